@@ -1,0 +1,1 @@
+"""What environments, streams and critics share. Nothing here is imported by users."""

@@ -1,0 +1,67 @@
+"""Array types, and the conversion of what users pass into them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+LARGEST = 1e100  # squares and sums of numbers below this cannot overflow
+
+
+def as_array(name: str, value: Any) -> NDArray[Any]:
+    """Real numbers from an array, a list or a tensor, in the dtype that they have."""
+    if hasattr(value, "detach"):  # a tensor, which may be on a device, in a graph or bfloat16
+        value = value.detach().cpu()
+        value = value.double() if value.is_floating_point() else value
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, got {value!r:.80}")
+    return array
+
+
+def as_floats(name: str, value: Any) -> Floats:
+    """A C-ordered float64 array, which is `value` itself if it already is one."""
+    if type(value) is not np.ndarray or value.dtype.kind != "f":
+        value = as_array(name, value)
+    return np.asarray(value, np.float64, "C")
+
+
+def as_finite(name: str, value: Any) -> Floats:
+    """As `as_floats`, but refuses NaN, infinity and numbers so large that they would overflow."""
+    array = as_floats(name, value)
+    if array.size and not (array.min() > -LARGEST and array.max() < LARGEST):
+        index = np.argwhere(~(np.abs(np.atleast_1d(array)) < LARGEST))[0].tolist()[: array.ndim]
+        raise ValueError(
+            f"{name}{index or ''} is {array[tuple(index)]}: "
+            f"expected finite numbers, below {LARGEST:g} in size"
+        )
+    return array
+
+
+def as_flags(name: str, value: Any) -> Flags:
+    """A C-ordered boolean array, from booleans or from zeros and ones."""
+    array = as_array(name, value)
+    if array.dtype.kind != "b" and (odd := array[(array != 0) & (array != 1)]).size:
+        raise ValueError(f"{name} must hold only booleans, or 0 and 1, got {odd[0]}")
+    return np.asarray(array, np.bool_, "C")
+
+
+def as_distributions(name: str, value: Any) -> Floats:
+    """A copy of probabilities whose last axis sums to 1, with rounding errors divided out."""
+    array = as_finite(name, value)
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"{name} must be an array of probabilities, got {value!r:.80}")
+    if array.min() < 0:
+        raise ValueError(f"{name} must hold probabilities, got {array.min():g}")
+    sums = array.sum(-1, keepdims=True)
+    if len(wrong := np.argwhere(np.abs(sums - 1) > 1e-5)):
+        index = wrong[0].tolist()
+        raise ValueError(f"{name}{index[:-1] or ''} sums to {sums[tuple(index)]:g}: expected 1")
+    return array / sums

@@ -1,0 +1,71 @@
+"""Environments by id, from PettingZoo's two registries and Gymnasium's."""
+
+import difflib
+import importlib
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+_PROVIDERS = ("marlpe.envs", "mpe2")  # they register their ids when imported
+
+
+def registered() -> dict[str, str]:
+    """Every id, with the interface that serves it best: "parallel", "aec" or "gymnasium"."""
+    import gymnasium
+    import pettingzoo
+
+    for provider in _PROVIDERS:
+        importlib.import_module(provider)
+    return (
+        dict.fromkeys(gymnasium.registry, "gymnasium")
+        | dict.fromkeys(pettingzoo.aec_registry, "aec")
+        | dict.fromkeys(pettingzoo.parallel_registry, "parallel")
+    )
+
+
+def full_id(name: str) -> str:
+    """The registered id that `name` means. Without a version it means the newest."""
+    known = registered()
+    wanted = re.sub(r"_v(\d+)$", r"-v\1", name.strip())
+    if wanted in known:
+        return wanted
+    versions = {
+        int(found[1]): id
+        for id in known
+        if (found := re.fullmatch(re.escape(wanted) + r"-v(\d+)", id))
+    }
+    if versions:
+        return versions[max(versions)]
+    by_stem = {_stem(id): id for id in sorted(known, key=lambda id: (len(id), id))}
+    nearest = difflib.get_close_matches(_stem(wanted), by_stem, n=1)
+    hint = f" Did you mean {by_stem[nearest[0]]!r}?" if nearest else ""
+    raise ValueError(f"unknown environment {name!r:.100}.{hint} `marlpe list` shows all ids")
+
+
+def maker(name: str) -> Callable[..., Any]:
+    """A function that makes the environment, also in a process where it is not registered."""
+    import gymnasium
+    import pettingzoo
+
+    id = full_id(name)
+    if (interface := registered()[id]) == "gymnasium":
+        return partial(_make, id, partial(gymnasium.make, gymnasium.spec(id)))
+    return partial(_make, id, pettingzoo.spec(interface, id).make)
+
+
+def _make(id: str, make: Callable[..., Any], /, **arguments: Any) -> Any:
+    from gymnasium.error import DependencyNotInstalled
+
+    try:
+        return make(**arguments)
+    except (ImportError, DependencyNotInstalled) as error:
+        raise ValueError(f"{id} needs a package that is not installed: {error}") from error
+    except (TypeError, AssertionError, KeyError) as error:
+        if not arguments:
+            raise
+        raise ValueError(f"{id} cannot be made with {arguments!r:.200}: {error}") from error
+
+
+def _stem(id: str) -> str:
+    return re.sub(r"^.*/|-v\d+$", "", id).lower()

@@ -1,0 +1,102 @@
+"""Files: a tree of plain values and arrays in one `.npz`, with no pickle.
+
+The entry `header` is JSON: the kind of file, its format number and the tree. In the tree,
+`{"$array": name}` stands for another entry, and `{"$tuple": [...]}` for a tuple.
+"""
+
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FilePath = str | os.PathLike[str]
+
+FORMAT = 1
+
+
+def write(path: FilePath, kind: str, tree: dict[str, Any]) -> None:
+    """Write `tree` to exactly `path`. A file already there is replaced only by a complete one."""
+    arrays: dict[str, Any] = {}
+    header = json.dumps({"kind": kind, "format": FORMAT, "tree": _pack(tree, arrays)})
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            np.savez(file, allow_pickle=False, header=np.bytes_(header), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:  # name the user's path, not the draft's
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+@contextmanager
+def read(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
+    """The tree in a file. An entry that the `with` block fails to find is reported as damage."""
+    damaged = f"{os.fspath(path)} is not a marlpe {kind} file, or is damaged"
+    with Path(path).open("rb") as file:
+        try:
+            entries = np.lib.npyio.NpzFile(file)
+            header = json.loads(entries["header"].item())
+            found, newer = header["kind"], header["format"] > FORMAT
+            tree = {} if newer else _unpack(header["tree"], entries)
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{damaged}: {error}") from None
+    if found != kind:
+        raise ValueError(f"{os.fspath(path)} holds a {found}, not a {kind}")
+    if newer:
+        raise ValueError(
+            f"{os.fspath(path)} has format {header['format']}, and this marlpe reads formats up "
+            f"to {FORMAT}: upgrade marlpe"
+        )
+    try:
+        yield tree
+    except KeyError as error:
+        raise ValueError(f"{damaged}: it lacks {error}") from None
+
+
+def storable_label(label: Hashable) -> Any:
+    """An agent's label as files hold it: numbers, text and tuples as they are, others as text."""
+    if isinstance(label, tuple):
+        return tuple(map(storable_label, label))
+    return label if isinstance(label, int | float | str | np.number) else str(label)
+
+
+def _pack(value: Any, arrays: dict[str, Any]) -> Any:
+    match value:
+        case np.ndarray():
+            name = f"array_{len(arrays)}"
+            arrays[name] = value
+            return {"$array": name}
+        case np.generic():
+            return value.item()
+        case tuple():
+            return {"$tuple": _pack(list(value), arrays)}
+        case list():
+            return [_pack(item, arrays) for item in value]
+        case dict():
+            return {key: _pack(item, arrays) for key, item in value.items()}
+    return value
+
+
+def _unpack(value: Any, entries: Any) -> Any:
+    match value:
+        case {"$array": name}:
+            return entries[name]
+        case {"$tuple": items}:
+            return tuple(_unpack(items, entries))
+        case list():
+            return [_unpack(item, entries) for item in value]
+        case dict():
+            return {key: _unpack(item, entries) for key, item in value.items()}
+    return value

@@ -1,0 +1,61 @@
+"""The form in which experience passes from streams to critics."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from marlpe._core import storage
+from marlpe._core.arrays import Flags, Floats, Integers, as_array
+
+_ARRAYS = ("features", "rewards", "next_features", "terminated", "truncated", "times")
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """T steps of N agents, as features and rewards.
+
+    Attributes:
+        features: (T, d) in the shared view, (T, N, d) in the own view.
+        rewards: (T, N), each agent's own.
+        next_features: like `features`, for the state that the step led to. Never a reset state.
+        terminated: (T,) or (T, N). Nothing follows this step, so nothing is bootstrapped.
+        truncated: (T,) or (T, N). The recording stops after this step, but the task would go on.
+        agents: the labels of the N columns. A critic whose network has the same labels in
+            another order puts the columns right.
+        times: (T,), the steps already taken in each step's episode.
+        continuing: whether they were recorded with no time limit, if that is known.
+    """
+
+    features: Floats
+    rewards: Floats
+    next_features: Floats
+    terminated: Flags
+    truncated: Flags
+    agents: tuple[Hashable, ...] | None = None
+    times: Integers | None = None
+    continuing: bool | None = None
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __getitem__(self, steps: slice) -> Self:
+        """A stretch of the steps, as in `transitions[100:200]`."""
+        if not isinstance(steps, slice):
+            raise TypeError(f"Transitions take a slice such as [3:4], got {steps!r:.80}")
+        return replace(self, **{name: array[steps] for name, array in self._arrays().items()})
+
+    def save(self, path: storage.FilePath) -> None:
+        """Write to one `.npz` file, which `Transitions.load` reads."""
+        arrays = {name: as_array(name, array) for name, array in self._arrays().items()}
+        agents = self.agents and tuple(map(storage.storable_label, self.agents))
+        storage.write(
+            path, "transitions", arrays | {"agents": agents, "continuing": self.continuing}
+        )
+
+    @classmethod
+    def load(cls, path: storage.FilePath) -> Self:
+        with storage.read(path, "transitions") as tree:
+            return cls(**tree)
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
