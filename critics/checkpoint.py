@@ -1,0 +1,84 @@
+"""Critics in files."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from scipy import sparse
+
+from marlpe._core import storage
+from marlpe._core.arrays import as_floats
+from marlpe.critics import schedules
+from marlpe.critics.critic import Critic
+from marlpe.critics.network import Network
+
+_USERS_FUNCTION = {"function": None}
+
+
+def load(path: storage.FilePath, **callables: Any) -> Critic:
+    """Read a critic that `save` wrote. It goes on exactly where the saved one stood.
+
+    Files hold no code. Pass your own functions again, as in `load(path, step_size=schedule)`, and
+    import your own critic classes first.
+    """
+    with storage.read(path, "critic") as tree:
+        return from_tree(tree, callables)
+
+
+def to_tree(critic: Critic) -> dict[str, Any]:
+    """All that makes up a critic, as plain values and arrays."""
+    weights = critic.network.weights
+    return {
+        "network": {
+            "agents": [storage.storable_label(agent) for agent in critic.network.agents],
+            "weights": (weights.data, weights.indices, weights.indptr),
+        },
+        "settings": {name: _describe(value) for name, value in critic._settings().items()},
+        "state": critic.state_dict(),
+    }
+
+
+def from_tree(tree: dict[str, Any], callables: dict[str, Any]) -> Critic:
+    """The inverse of `to_tree`."""
+    name = tree["state"]["critic"]
+    classes = [known for known in _descendants(Critic) if known.__name__ == name]
+    if not classes:
+        raise ValueError(f"the file holds a critic of the class {name!r}: import that class first")
+    settings = {key: _revive(key, value, callables) for key, value in tree["settings"].items()}
+    if unused := [key for key, given in callables.items() if settings.get(key) is not given]:
+        raise ValueError(f"the saved {name} has no function of yours as {unused[0]}: leave it out")
+
+    agents = tree["network"]["agents"]
+    weights = sparse.csr_array(tree["network"]["weights"], shape=(len(agents), len(agents)))
+    weights.check_format()
+    ours = [known for known in classes if known.__module__.startswith("marlpe.")]
+    critic = (ours or classes)[-1](Network.from_weights(weights, agents), **settings)
+    critic.load_state_dict(tree["state"])
+    critic.network._sent = list(critic._channel.sent)
+    return critic
+
+
+def _describe(value: Any) -> Any:
+    for name, schedule in schedules.BUILT_IN.items():
+        if type(value) is schedule:
+            return {"function": name, "arguments": asdict(value)}
+    if callable(value):
+        return _USERS_FUNCTION
+    return as_floats("a setting", value) if hasattr(value, "detach") else value
+
+
+def _revive(key: str, value: Any, callables: dict[str, Any]) -> Any:
+    match value:
+        case {"function": None}:
+            if key not in callables:
+                raise ValueError(f"{key} was a function of yours: pass it again, as {key}=...")
+            return callables[key]
+        case {"function": name, "arguments": arguments}:
+            return schedules.BUILT_IN[name](**arguments)
+    return value
+
+
+def _descendants(base: type[Critic]) -> Iterator[type[Critic]]:
+    for child in base.__subclasses__():
+        yield child
+        yield from _descendants(child)

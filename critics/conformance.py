@@ -1,0 +1,206 @@
+"""The four promises of a critic, as a suite that any critic can be put through."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from marlpe._core import checks
+from marlpe._core.arrays import Floats
+from marlpe._core.errors import DivergenceError
+from marlpe._core.transitions import Transitions
+from marlpe.critics.checkpoint import load
+from marlpe.critics.critic import Critic
+from marlpe.critics.network import Network
+
+_D = 3
+_T = 240
+_LONG_PATH = 300
+
+
+def check_critic(
+    make: Callable[..., Critic],
+    *,
+    views: Sequence[str] = checks.VIEWS,
+    copies: Sequence[int | None] = (None, 2),
+    seed: int = 0,
+) -> None:
+    """Raise `AssertionError`, naming the promise, if the critics that `make` builds break one.
+
+    1. Information travels between neighbours only, one hop for each counted round.
+    2. How samples are cut into calls, and saving and loading between them, changes nothing.
+    3. Bad input and blow-ups raise, and leave the critic as it was.
+    4. Networks that would give a wrong answer are refused, unless `allow_bias=True`.
+
+    Args:
+        make: `(network, n_features, *, gamma, view, n_copies, allow_bias) -> critic`, such as a
+            class or `partial(LocalTD, step_size=0.1)`. Features are no longer than 1.
+        views: the views to check. A TD critic without a step size serves only "shared".
+        copies: the values of `n_copies` to check.
+    """
+    for view in views:
+        for n_copies in copies:
+            trial = _Trial(make, view, n_copies, np.random.default_rng(seed))
+            for promise in (_locality, _agreement, _cuts, _bad_input, _blow_up, _refusals):
+                promise(trial)
+
+
+@dataclass
+class _Trial:
+    make: Callable[..., Critic]
+    view: str
+    n_copies: int | None
+    rng: np.random.Generator
+
+    def critic(self, network: Network | None = None, allow_bias: bool = False) -> Critic:
+        common = {"gamma": 0.9, "view": self.view, "n_copies": self.n_copies}
+        network = network or Network(nx.lollipop_graph(3, 2))
+        return self.make(network, _D, **common, allow_bias=allow_bias)
+
+    def samples(self, n_agents: int = 5) -> Transitions:
+        lead = (_T,) if self.n_copies is None else (_T, self.n_copies)
+        viewers = (*lead, n_agents) if self.view == "own" else lead
+        features, next_features = self.rng.uniform(-1, 1, (2, *viewers, _D)) / np.sqrt(_D)
+        rewards = self.rng.random((*lead, n_agents)) + np.linspace(0, 3, n_agents)
+        terminated, truncated = self.rng.random((2, *viewers)) < 0.1
+        return Transitions(features, rewards, next_features, terminated, truncated)
+
+    def values(self, critic: Critic) -> Floats:
+        """Each agent's values of the unit vectors, (d, N)."""
+        units = np.eye(_D)
+        if self.view == "own":
+            units = units[:, None].repeat(critic.network.n_agents, axis=1)
+        return critic.value(units)
+
+    def require(self, holds: Any, promise: int, fault: str) -> None:
+        if not holds:
+            raise AssertionError(
+                f"promise {promise} is broken (view={self.view!r}, n_copies={self.n_copies}): {fault}"
+            )
+
+    def require_error(self, call: Callable[[], Any], word: str, promise: int, what: str) -> None:
+        try:
+            call()
+        except ValueError as error:
+            self.require(word in str(error), promise, f"the error for {what} lacks {word!r}")
+        else:
+            self.require(False, promise, f"{what} raised no ValueError")
+
+
+def _locality(trial: _Trial) -> None:
+    network, samples = Network.path(_LONG_PATH), trial.samples(_LONG_PATH)
+    changed = replace(samples, rewards=samples.rewards + 5 * (np.arange(_LONG_PATH) == 0))
+    for n_steps in (1, 7, 101):
+        critics = trial.critic(network), trial.critic(network)
+        for critic, stream in zip(critics, (samples, changed), strict=True):
+            critic.update(stream[:n_steps])
+            try:
+                trial.values(critic)
+            except ValueError:  # it answers only after an agreement, and a rough one is short
+                critic.agree(tol=0.9)
+        rounds = critics[0].traffic.rounds
+        moved = np.flatnonzero((trial.values(critics[0]) != trial.values(critics[1])).any(axis=0))
+        hops = moved.max(initial=0)
+        trial.require(hops <= rounds, 1, f"a reward travelled {hops} hops in {rounds} rounds")
+        trial.require(critics[0].traffic.rounds == rounds, 1, "reading values took rounds")
+
+
+def _agreement(trial: _Trial) -> None:
+    samples = trial.samples()
+    results = []
+    for bonus in (np.zeros(5), *np.eye(5)):
+        critic = trial.critic()
+        critic.update(replace(samples, rewards=samples.rewards + bonus))
+        critic.agree()
+        results.append(values := trial.values(critic))
+        spread = np.ptp(values, axis=1).max()
+        trial.require(spread <= 1e-5 * np.abs(values).max(), 1, "agents differ after agree()")
+    for agent, values in enumerate(results[1:]):
+        heard = np.abs(values - results[0]).max() > 1e-6 * np.abs(values).max()
+        trial.require(heard, 1, f"the rewards of agent {agent} never reach the others")
+
+
+def _cuts(trial: _Trial) -> None:
+    samples = trial.samples()
+    whole, cut = trial.critic(), trial.critic()
+    whole.update(samples)
+    functions = {name: value for name, value in cut._settings().items() if _is_users(value)}
+    ends = [0, 0, 1, *np.sort(trial.rng.integers(2, _T, 6)), _T]
+    with TemporaryDirectory() as folder:
+        for turn, (start, stop) in enumerate(pairwise(ends)):
+            part = samples[start:stop]
+            arrays = part.features, part.rewards, part.next_features
+            if stop - start == 1:
+                cut.update(*(a[0] for a in (*arrays, part.terminated, part.truncated)))
+            else:
+                cut.update(part)
+            if turn % 2:
+                cut.save(path := Path(folder, "critic.npz"))
+                cut = load(path, **functions)
+            else:
+                state, cut = cut.state_dict(), trial.critic()
+                cut.load_state_dict(state)
+    whole.agree()
+    cut.agree()
+    same = np.allclose(trial.values(cut), trial.values(whole), rtol=1e-9, atol=1e-12)
+    trial.require(same, 2, "cutting the samples into calls, with saves between, changed the values")
+    trial.require(cut.traffic == whole.traffic, 2, "cutting the samples changed the traffic")
+
+
+def _bad_input(trial: _Trial) -> None:
+    samples, critic = trial.samples(), trial.critic()
+    critic.update(samples[:33])
+    before = critic.state_dict()
+    for name in ("features", "rewards", "next_features", "terminated", "truncated"):
+        good = getattr(samples, name)
+        faults = {"a wrong shape": good[..., :-1]}
+        for value in (np.nan, np.inf):
+            faults[str(value)] = good.astype(float)
+            faults[str(value)].flat[-1] = value
+        for fault, bad in faults.items():
+            batch, what = replace(samples, **{name: bad}), f"{fault} in {name}"
+            trial.require_error(partial(critic.update, batch), name, 3, what)
+            trial.require(_is_unchanged(critic, before), 3, f"{what} changed the critic")
+
+
+def _blow_up(trial: _Trial) -> None:
+    samples, critic = trial.samples(), trial.critic()
+    critic.update(samples[:33])
+    before = critic.state_dict()
+    huge = replace(
+        samples, features=samples.features * 1e4, next_features=samples.next_features * 1e4
+    )
+    try:
+        critic.update(huge)
+    except DivergenceError:
+        trial.require(_is_unchanged(critic, before), 3, "a blow-up changed the critic")
+    else:
+        critic.agree()
+        trial.require(np.abs(trial.values(critic)).max() < 1e6, 3, "a blow-up raised nothing")
+
+
+def _refusals(trial: _Trial) -> None:
+    neighbours = nx.to_numpy_array(nx.star_graph(3)) + np.eye(4)
+    networks = {
+        "disconnected": Network(nx.Graph([(0, 1), (2, 3)])),
+        "not doubly stochastic": Network.from_weights(
+            neighbours / neighbours.sum(1, keepdims=True)
+        ),
+    }
+    for word, network in networks.items():
+        trial.require_error(partial(trial.critic, network), word, 4, f"a network that is {word}")
+        trial.critic(network, allow_bias=True).update(trial.samples(4))
+
+
+def _is_users(setting: Any) -> bool:
+    return callable(setting) and not type(setting).__module__.startswith("marlpe.")
+
+
+def _is_unchanged(critic: Critic, before: dict[str, Any]) -> bool:
+    return all(np.array_equal(value, before[name]) for name, value in critic.state_dict().items())

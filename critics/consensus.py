@@ -1,0 +1,22 @@
+"""TD with a round of communication after every sample."""
+
+from marlpe._core.compiling import rule
+from marlpe.critics.scheme import Scheme, Step, Vectors
+from marlpe.critics.td import TDCritic
+
+
+@rule
+def merge(kept: Vectors, heard: Vectors, g: float, step: Step) -> Vectors:
+    (mixed,) = heard
+    return (mixed + step.size * g,)
+
+
+class ConsensusTD(TDCritic):
+    """TD learning in which agents mix their weights at every sample.
+
+        w <- W w + a g
+
+    Here g_i = delta_i phi is agent i's TD direction, from its own reward and its old weights.
+    """
+
+    scheme = Scheme(keeps=("weights",), merge=merge)

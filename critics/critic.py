@@ -1,0 +1,165 @@
+"""The interface of every critic."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from marlpe._core import checks, storage
+from marlpe._core.arrays import Floats, as_array
+from marlpe.critics.channel import Channel, Traffic
+from marlpe.critics.network import Network
+from marlpe.critics.samples import Adapter, Samples
+
+MOST_NUMBERS = 2**29  # in one of a critic's arrays: 4 GiB
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Critic(ABC):
+    """N agents that each learn the team's value function from their own rewards.
+
+    Only `update` and `agree` communicate. A call that raises leaves the critic as it was.
+    Settings are fixed once a critic is built.
+
+    Attributes:
+        network: who hears whom.
+        n_features: d, the length of a feature vector.
+        gamma: the discount. It may be 1 where episodes end.
+        view: "shared" if all agents see the same features, "own" if each has its own.
+        n_copies: B, if every time step brings one sample from each of B parallel environments.
+        allow_bias: admit a network on which the agents would not learn the team's value.
+    """
+
+    network: Network
+    n_features: int
+    _: KW_ONLY
+    gamma: float = 0.99
+    view: str = "shared"
+    n_copies: int | None = None
+    allow_bias: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.network, Network):
+            raise ValueError(
+                "network must be a Network, such as Network(graph) or Network.ring(agents), "
+                f"got {self.network!r:.80}"
+            )
+        checks.integer("n_features", self.n_features)
+        checks.number("gamma", self.gamma, 0, 1)
+        checks.choice("view", self.view, checks.VIEWS)
+        if self.n_copies is not None:
+            checks.integer("n_copies", self.n_copies)
+        if not self.allow_bias and (bias := self.network._bias()):
+            raise ValueError(f"{bias}, or build the critic with allow_bias=True to study this")
+
+    def update(
+        self,
+        features: Any,
+        rewards: Any = None,
+        next_features: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+    ) -> None:
+        """Learn from one time step, from a block of T, or from one `Transitions`.
+
+        Args:
+            features: the leading axes of `rewards`, then (d,), or (N, d) in the own view.
+            rewards: (N,) or (T, N). With `n_copies`, (B, N) or (T, B, N).
+            next_features: like `features`.
+            terminated: the leading axes, then (N,) in the own view. Stops the bootstrap and trace.
+            truncated: like `terminated`. Stops the trace only.
+
+        Lists, tensors and dicts by agent label serve as well as arrays.
+        """
+        self._learn(self._adapter.samples(features, rewards, next_features, terminated, truncated))
+
+    def agree(self, tol: float = 1e-8) -> None:
+        """Talk, without learning, until every agent holds the average to a relative `tol`."""
+        self._agree(checks.number("tol", tol, 1e-15, 0.9))
+
+    def value(self, features: Any) -> Floats:
+        """Each agent's value, (..., N), for features (..., d), or (..., N, d) in the own view."""
+        return self._value(self._adapter.states(features))
+
+    @property
+    def traffic(self) -> Traffic:
+        """What this critic has sent."""
+        return Traffic(*self._channel.sent)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that has been learned and counted, as arrays and plain values."""
+        arrays = {name: np.array(array, order="C") for name, array in self._arrays().items()}
+        return self._identity() | arrays | {"traffic": np.array(self._channel.sent)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from the `state_dict` of a critic of this kind. Its step size may differ."""
+        if not isinstance(state, Mapping):
+            raise ValueError(f"state must come from state_dict(), got {state!r:.80}")
+        for name, mine in self._identity().items():
+            if (theirs := state.get(name)) != mine:
+                raise ValueError(f"state has {name} {theirs!r}, but this critic has {mine!r}")
+        arrays = self._arrays() | {"traffic": np.array(self._channel.sent)}
+        loaded = {}
+        for name, array in arrays.items():
+            if name not in state:
+                raise ValueError(f"state lacks {name!r}: expected all that state_dict() gives")
+            loaded[name] = given = as_array(f"state[{name!r}]", state[name])
+            if given.shape != array.shape:
+                raise ValueError(f"state[{name!r}] has shape {given.shape}: expected {array.shape}")
+            if not np.isfinite(given).all():
+                raise ValueError(f"state[{name!r}] holds a NaN or an infinity: expected numbers")
+        for name, array in arrays.items():
+            array[...] = loaded[name]
+        self._channel.sent = arrays["traffic"].tolist()
+
+    def save(self, path: storage.FilePath) -> None:
+        """Write the critic and its network to one file, which `marlpe.critics.load` reads."""
+        from marlpe.critics.checkpoint import to_tree  # it needs every critic, so it comes last
+
+        storage.write(path, "critic", to_tree(self))
+
+    def __repr__(self) -> str:
+        shown = {k: v for k, v in self._settings().items() if k != "initial_weights"}
+        listed = ", ".join(f"{name}={value!r}" for name, value in shown.items())
+        return f"{type(self).__name__}({self.network!r}, {listed})"
+
+    @abstractmethod
+    def _learn(self, samples: Samples) -> None: ...
+
+    @abstractmethod
+    def _agree(self, tol: float) -> None: ...
+
+    @abstractmethod
+    def _value(self, features: Floats) -> Floats: ...
+
+    @abstractmethod
+    def _arrays(self) -> dict[str, Floats]:
+        """Views of all that the critic has learned, by the names that files use."""
+
+    def _identity(self) -> dict[str, Any]:
+        """The settings without which the arrays would mean something else."""
+        return {"critic": type(self).__name__, "gamma": float(self.gamma), "view": self.view}
+
+    def _settings(self) -> dict[str, Any]:
+        """The arguments that would build this critic again, but for the network."""
+        return {f.name: getattr(self, f.name) for f in fields(self)[1:] if f.init}
+
+    def _zeros(self, *shape: int) -> Floats:
+        if np.prod(shape, dtype=float) > MOST_NUMBERS:
+            raise ValueError(
+                f"{type(self).__name__} would hold an array of shape {shape}, and the limit is "
+                f"{MOST_NUMBERS:,} numbers: use fewer features"
+            )
+        return np.zeros(shape)
+
+    @cached_property
+    def _adapter(self) -> Adapter:
+        copies = None if self.n_copies is None else int(self.n_copies)
+        return Adapter(self.network.agents, int(self.n_features), self.view, copies)
+
+    @cached_property
+    def _channel(self) -> Channel:
+        return Channel(self.network)

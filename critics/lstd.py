@@ -1,0 +1,125 @@
+"""Least-squares TD with a single agreement."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from marlpe._core.arrays import Flags, Floats, as_finite
+from marlpe._core.compiling import kernel
+from marlpe._core.linear import least_norm_solve
+from marlpe.critics.direction import observe
+from marlpe.critics.linear import LinearCritic
+from marlpe.critics.samples import Samples
+
+_CHUNK = 2**17  # numbers at a time, so that traces stay in the processor's cache
+_UNSHARED = 2.0  # in place of the tolerance of the last agreement
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ConsensusLSTD(LinearCritic):
+    """Least-squares TD, which sends nothing until `agree`. The default critic.
+
+        A    = the mean of z (phi - gamma phi')^T
+        b_i  = the mean of z r_i
+        w    = (A + ridge)^-1 (the mean of b_i over agents)
+
+    With shared features every agent builds the same A, and w is linear in b. So each solves for
+    its own rewards, and one averaging of d numbers leaves all with centralized LSTD's weights.
+    In the own view they average A as well: d^2 + d numbers a message.
+
+    `weights` and `value` refuse to answer between an `update` and the next `agree`. Where the data
+    leaves weights open, the shortest are taken. `initial_weights` last until there is data.
+
+    Attributes:
+        ridge: a penalty for each sample, as one number or as (d,), one for each feature.
+    """
+
+    ridge: Any = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        d, ridge = self.n_features, as_finite("ridge", self.ridge)
+        if ridge.shape not in ((), (d,)) or ridge.min() < 0:
+            raise ValueError(
+                f"ridge must be a number of at least 0, or {d} of them, got {self.ridge!r:.80}"
+            )
+        self._state.update(
+            weights=self._starting_weights(),
+            matrix=self._zeros(self._adapter.trace_shape[1], d, d),  # one for all, or one each
+            targets=self._zeros(self.network.n_agents, d),
+            samples=np.zeros(()),
+            agreed_within=np.array(1.0),
+        )
+
+    def _learn(self, samples: Samples) -> None:
+        n_steps, n_copies, n_viewers, d = samples.features.shape
+        if n_steps == 0:
+            return
+        self._adapter.require_finite(samples)
+        new = {name: self._state[name].copy() for name in ("matrix", "targets", "traces")}
+        length = min(n_steps, max(_CHUNK // new["traces"].size, d // n_copies, 1))
+        buffers = np.empty((2, length, *new["traces"].shape))
+        for start in range(0, n_steps, length):
+            rewards = samples.rewards[start : start + length]
+            z, change = buffers[:, : len(rewards)]
+            gamma, lam = float(self.gamma), float(self.lam)
+            _unroll(*samples, start, gamma, lam, new["traces"], z, change)
+            # Rows are the samples of all copies, and each viewer has its own product.
+            z = z.reshape(-1, n_viewers, d).transpose(1, 2, 0)
+            new["matrix"] -= z @ change.reshape(-1, n_viewers, d).transpose(1, 0, 2)
+            by_viewer = rewards.reshape(z.shape[2], n_viewers, -1).transpose(1, 0, 2)
+            new["targets"] += (z @ by_viewer).transpose(0, 2, 1).reshape(-1, d)
+        count = np.array(self._state["samples"] + n_steps * n_copies)
+        self._state.update(new, samples=count, agreed_within=np.array(_UNSHARED))
+
+    def _agree(self, tol: float) -> None:
+        state, d = self._state, self.n_features
+        if state["agreed_within"] <= tol:
+            return
+        penalty = np.diag(state["samples"] * as_finite("ridge", self.ridge) * np.ones(d))
+        if state["samples"] == 0:
+            weights = self._channel.average(state["weights"], tol)
+        elif self.view == "shared":
+            own = least_norm_solve(state["matrix"][0] + penalty, state["targets"].T).T
+            weights = self._channel.average(own, tol)
+        else:
+            systems = np.concatenate([state["matrix"], state["targets"][..., None]], axis=2)
+            heard = self._channel.average(systems.reshape(len(systems), -1), tol)
+            solutions = [
+                least_norm_solve(system[:, :d] + penalty, system[:, d:])
+                for system in heard.reshape(systems.shape)
+            ]
+            weights = np.hstack(solutions).T
+        state.update(weights=weights, agreed_within=np.array(tol))
+
+    def _weights(self) -> Floats:
+        if self._state["agreed_within"] == _UNSHARED:
+            raise ValueError(
+                "ConsensusLSTD holds samples that the agents have not shared, so its weights "
+                "would be out of date: call agree() first"
+            )
+        return self._state["weights"]
+
+    def _arrays(self) -> dict[str, Floats]:
+        return self._state
+
+
+@kernel
+def _unroll(
+    features: Floats,
+    rewards: Floats,
+    next_features: Floats,
+    terminated: Flags,
+    truncated: Flags,
+    start: int,
+    gamma: float,
+    lam: float,
+    carried: Floats,
+    z: Floats,
+    change: Floats,
+) -> None:
+    """Fill `z` and `change`, (T, B, V, d), for the time steps from `start`."""
+    samples = Samples(features, rewards, next_features, terminated, truncated)
+    for t in range(len(z)):
+        observe(samples, start + t, gamma, lam, carried, z[t], change[t])

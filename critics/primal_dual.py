@@ -1,0 +1,76 @@
+"""TD that enforces agreement with dual variables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from scipy import sparse
+
+from marlpe._core import checks
+from marlpe._core.arrays import Floats
+from marlpe._core.compiling import rule
+from marlpe.critics.scheme import Scheme, Step, Vectors
+from marlpe.critics.td import TDCritic
+
+
+@rule
+def merge(kept: Vectors, heard: Vectors, g: float, step: Step) -> Vectors:
+    (w, u), (lw, lu), (a, eta) = kept, heard, step
+    return w + a * (g - eta * lw - eta * lu), u + a * eta * lw
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PrimalDualTD(TDCritic):
+    """TD learning in which a dual vector u absorbs the differences between agents' rewards.
+
+        w <- w + a (g - eta L w - eta L u)
+        u <- u + a eta L w
+
+    L is the graph Laplacian, and each message holds both vectors. The method is stable while
+    a eta lambda_max(L) < 1. From Lim and Lee, "A primal-dual perspective for distributed
+    TD-learning", equations 6 to 8.
+
+    Attributes:
+        eta: the strength of the coupling. By default 0.5 / (a lambda_max(L)) at the first step.
+    """
+
+    eta: float | None = None
+    scheme = Scheme(keeps=("weights", "dual"), n_sent=2, merge=merge)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.positive("eta", self._constant())
+
+    def _matrix(self) -> sparse.csr_array:
+        return self.network.laplacian
+
+    def _constant(self) -> float:
+        limit = self._stability_limit  # also refuses links that work one way only
+        if self.eta is not None:
+            return self.eta
+        if (first := super()._step_sizes(0, 1)[0]) == 0:
+            raise ValueError("step_size(0) is 0, so eta cannot be derived from it: pass eta")
+        return 0.5 * limit / first
+
+    def _step_sizes(self, first: int, count: int) -> Floats:
+        sizes = super()._step_sizes(first, count)
+        if self.eta is None and callable(self.step_size) and count:
+            if (largest := sizes.max()) * self._constant() >= self._stability_limit:
+                raise ValueError(
+                    f"step_size rises to {largest:.3g}, but the default eta is set from the first "
+                    f"step: pass an eta below {self._stability_limit:.3g} / the largest step"
+                )
+        return sizes
+
+    def _remedy(self) -> str:
+        product = self._step_sizes(0, 1)[0] * self._constant()
+        if product < self._stability_limit:
+            return super()._remedy()
+        return (
+            f"bring step_size * eta from {product:.3g} to below {self._stability_limit:.3g}, "
+            "which is 1 / lambda_max of the Laplacian, or leave eta out"
+        )
+
+    @cached_property
+    def _stability_limit(self) -> float:
+        """The bound on step_size * eta."""
+        return 1 / (self.network._laplacian_spectrum.largest or 1.0)

@@ -1,0 +1,191 @@
+"""The adapter at every critic's door: whatever users pass, as arrays of one form."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marlpe._core.arrays import Flags, Floats, as_finite, as_flags, as_floats
+from marlpe._core.transitions import Transitions
+from marlpe.critics.labels import columns
+
+_NO_FLAGS = np.zeros((0, 1, 1), dtype=bool)
+
+
+class Samples(NamedTuple):
+    """T time steps of B copies. V is 1 in the shared view, and N in the own view."""
+
+    features: Floats  # (T, B, V, d)
+    rewards: Floats  # (T, B, N)
+    next_features: Floats  # (T, B, V, d)
+    terminated: Flags  # (T, B, V), or empty when all are false
+    truncated: Flags  # the same
+
+
+class Adapter:
+    """Checks and converts the arguments of one critic."""
+
+    def __init__(
+        self, agents: tuple[Hashable, ...], n_features: int, view: str, n_copies: int | None
+    ) -> None:
+        self.agents = agents
+        self.is_own = view == "own"
+        self.n_copies = n_copies
+        n, copies = len(agents), () if n_copies is None else (n_copies,)
+        self.viewers = (n,) if self.is_own else ()
+        self.state_shape = (*self.viewers, n_features)
+        self.reward_shape = (*copies, n)
+        self.trace_shape = (n_copies or 1, n if self.is_own else 1, n_features)
+        self._as_rewards = (-1, n_copies or 1, n)
+        self._as_features = (-1, *self.trace_shape)
+
+    def samples(
+        self, features: Any, rewards: Any, next_features: Any, terminated: Any, truncated: Any
+    ) -> Samples:
+        """The arguments of `update`, with shapes checked. `require_finite` checks the numbers."""
+        if isinstance(features, Transitions):
+            if any(given is not None for given in (rewards, next_features, terminated, truncated)):
+                raise ValueError("pass either one Transitions or the arrays, not both")
+            return self._from_transitions(features)
+        if rewards is None or next_features is None:
+            raise ValueError("update needs features, rewards and next_features, or a Transitions")
+
+        rewards = self._by_agent("rewards", rewards, 0.0)
+        lead = self._leading_axes(rewards.shape)
+        shape = lead + self.state_shape
+        features = self._shaped("features", self._features("features", features), shape, rewards)
+        next_features = self._features("next_features", next_features)
+        next_features = self._shaped("next_features", next_features, shape, rewards)
+        if terminated is None and truncated is None:
+            terminated = truncated = _NO_FLAGS
+        else:
+            terminated, truncated = self._flags(terminated, truncated, rewards)
+        return Samples(
+            features.reshape(self._as_features),
+            rewards.reshape(self._as_rewards),
+            next_features.reshape(self._as_features),
+            terminated,
+            truncated,
+        )
+
+    def require_finite(self, samples: Samples) -> None:
+        """Refuse a NaN or an infinity, naming its place as (time step, ...)."""
+        as_finite("rewards", samples.rewards.reshape(-1, *self.reward_shape))
+        shape = (-1, *self.reward_shape[:-1], *self.state_shape)
+        as_finite("features", samples.features.reshape(shape))
+        as_finite("next_features", samples.next_features.reshape(shape))
+
+    def states(self, features: Any) -> Floats:
+        """The argument of `value`: (..., d), or (..., N, d) in the own view."""
+        array = as_finite("features", self._features("features", features))
+        if array.shape[-len(self.state_shape) :] != self.state_shape:
+            wanted = ", ".join(map(str, self.state_shape))
+            raise ValueError(
+                f"features has shape {array.shape}, but {self._describe()}: "
+                f"expected (..., {wanted})"
+            )
+        return array
+
+    def _from_transitions(self, batch: Transitions) -> Samples:
+        samples = self.samples(
+            batch.features, batch.rewards, batch.next_features, batch.terminated, batch.truncated
+        )
+        if batch.agents is None or batch.agents == self.agents:
+            return samples
+        order = columns(self.agents, batch.agents)
+        moved = [a.take(order, axis=2) if a.shape[2] == len(order) else a for a in samples]
+        return Samples(*moved)
+
+    def _leading_axes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        one = self.reward_shape
+        if shape == one or shape[1:] == one:
+            return shape[:-1]
+        if len(shape) - len(one) in (0, 1) and shape[-1] != one[-1]:
+            wanted = str(shape[: -len(one)] + one)
+        else:
+            wanted = f"{one} or (T, {', '.join(map(str, one))})"
+        cause = f"the network has {one[-1]} agents"
+        if self.n_copies is not None or len(shape) > 2:
+            cause += f" and n_copies is {self.n_copies}"
+        raise ValueError(f"rewards has shape {shape}, but {cause}: expected {wanted}")
+
+    def _shaped(self, name: str, array: Any, shape: tuple[int, ...], rewards: Floats) -> Any:
+        if array.shape != shape:
+            raise ValueError(
+                f"{name} has shape {array.shape}, but rewards has shape {rewards.shape} and "
+                f"{self._describe()}: expected {shape}"
+            )
+        return array
+
+    def _describe(self) -> str:
+        view = "own" if self.is_own else "shared"
+        return f"the critic has {self.state_shape[-1]} features in the {view} view"
+
+    def _features(self, name: str, value: Any) -> Floats:
+        if type(value) is np.ndarray:
+            return as_floats(name, value)
+        if self.is_own:
+            return self._by_agent(name, value, 0.0, axis=-2)
+        if _is_list_of_dicts(value):
+            return _stack(name, [self._features(name, step) for step in value], 0)
+        if not isinstance(value, Mapping):
+            return as_floats(name, value)
+        first, *others = self._entries(name, value).values()
+        if not all(np.array_equal(first, other, equal_nan=True) for other in others):
+            raise ValueError(
+                f"{name} differs between agents, but the critic's view is 'shared': pass "
+                "features of the global state, or build the critic with view='own'"
+            )
+        return first
+
+    def _flags(self, terminated: Any, truncated: Any, rewards: Floats) -> tuple[Flags, Flags]:
+        # An agent that has left counts as terminated.
+        stopped = self._flag("terminated", terminated, True, rewards)
+        cut = self._flag("truncated", truncated, False, rewards)
+        if not self.is_own and stopped.shape[2] + cut.shape[2] > 2:
+            # These came by agent. The team's episode ends when everyone's has.
+            cut = (stopped | cut).all(2, keepdims=True) & cut.any(2, keepdims=True)
+            stopped = stopped.all(2, keepdims=True)
+        return stopped, cut
+
+    def _flag(self, name: str, value: Any, absent: bool, rewards: Floats) -> Flags:
+        shape, kernel_shape = rewards.shape[:-1] + self.viewers, self._as_features[:-1]
+        if value is None:
+            value = np.zeros(shape, dtype=bool)
+        elif isinstance(value, Mapping) or _is_list_of_dicts(value):
+            value = self._by_agent(name, value, absent)
+            shape, kernel_shape = rewards.shape, self._as_rewards
+        return self._shaped(name, as_flags(name, value), shape, rewards).reshape(kernel_shape)
+
+    def _by_agent(self, name: str, value: Any, absent: float, axis: int = -1) -> Floats:
+        """An array as it is, or dicts by label stacked along the agent axis."""
+        if type(value) is np.ndarray:
+            return as_floats(name, value)
+        if _is_list_of_dicts(value):
+            return _stack(name, [self._by_agent(name, step, absent, axis) for step in value], 0)
+        if not isinstance(value, Mapping):
+            return as_floats(name, value)
+        entries = self._entries(name, value)
+        blank = np.full_like(next(iter(entries.values())), absent)
+        return _stack(name, [entries.get(agent, blank) for agent in self.agents], axis)
+
+    def _entries(self, name: str, value: Mapping[Hashable, Any]) -> dict[Hashable, Floats]:
+        if not value:
+            raise ValueError(f"{name} is an empty dict: expected an entry for each live agent")
+        if unknown := value.keys() - set(self.agents):
+            raise ValueError(
+                f"{name} has the key {unknown.pop()!r}, but the network's agents are "
+                f"{list(self.agents)!r:.200}"
+            )
+        return {agent: as_floats(f"{name}[{agent!r}]", entry) for agent, entry in value.items()}
+
+
+def _is_list_of_dicts(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
+
+
+def _stack(name: str, arrays: list[Floats], axis: int) -> Floats:
+    shapes = sorted({array.shape for array in arrays})
+    if len(shapes) > 1:
+        raise ValueError(f"{name} has entries of unlike shapes, {shapes[0]} and {shapes[1]}")
+    return np.stack(arrays, max(axis, -len(shapes[0]) - 1))

@@ -1,0 +1,51 @@
+"""Step sizes that shrink with the time step k = 0, 1, 2, ..."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from marlpe._core import checks
+from marlpe._core.arrays import Floats
+
+Schedule = Callable[[int], float]
+
+
+@dataclass(frozen=True)
+class Harmonic:
+    """The step size `scale / (k + offset)`."""
+
+    scale: float
+    offset: float
+
+    def __post_init__(self) -> None:
+        checks.positive("scale", self.scale)
+        checks.positive("offset", self.offset)
+
+    def __call__(self, k: Any) -> Any:
+        return self.scale / (k + self.offset)
+
+
+@dataclass(frozen=True)
+class InverseSqrt:
+    """The step size `scale / sqrt(k + 1)`."""
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.positive("scale", self.scale)
+
+    def __call__(self, k: Any) -> Any:
+        return self.scale / np.sqrt(k + 1)
+
+
+BUILT_IN: dict[str, type] = {"harmonic": Harmonic, "inverse-sqrt": InverseSqrt}
+
+
+def step_sizes(schedule: Schedule, first: int, count: int) -> Floats:
+    """The sizes of `count` steps from step `first`. A user's function gets one int at a time."""
+    if isinstance(schedule, Harmonic | InverseSqrt):
+        return schedule(np.arange(first, first + count, dtype=float))
+    steps = range(first, first + count)
+    return np.array([checks.number(f"step_size({k})", schedule(k), 0) for k in steps])
