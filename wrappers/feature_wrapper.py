@@ -1,0 +1,78 @@
+"""Features as observations, for code with its own loop."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper
+
+from marlpe._core import checks
+from marlpe._core.arrays import Floats
+from marlpe.wrappers.actions import find_mask
+from marlpe.wrappers.readers import make_reader, read_next
+from marlpe.wrappers.stream import FeatureStream
+
+ByAgent = dict[Hashable, Any]
+
+
+class FeatureWrapper(BaseParallelWrapper):
+    """A PettingZoo parallel environment whose observations are features, (d,) for each agent.
+
+    Rewards and flags pass through unchanged. `infos[agent]["observation"]` holds the environment's
+    own observation, for a policy that needs it.
+
+    Args:
+        features: as for `FeatureStream`. Whatever they leave open is fitted to a warm-up of the
+            random policy, with `gamma` and `seed`. Pass `stream.features` to match a stream.
+        view: "shared" for features of the global state, "own" for those of each observation.
+    """
+
+    def __init__(
+        self,
+        env: ParallelEnv,
+        features: Any = None,
+        *,
+        view: str = "shared",
+        gamma: float = 0.99,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(env, ParallelEnv):
+            raise ValueError(f"env must be a PettingZoo parallel environment, got {env!r:.80}")
+        super().__init__(env)
+        self.view = checks.choice("view", view, checks.VIEWS)
+        stream = FeatureStream(env, gamma=gamma, features=features, view=view, seed=seed)
+        self.features, self.n_features = stream.features, stream.n_features
+        box = (-np.inf, np.inf, (self.n_features,), np.float64)
+        self.observation_spaces = {agent: spaces.Box(*box) for agent in env.possible_agents}
+        self._places = {agent: place for place, agent in enumerate(env.possible_agents)}
+        self._is_seeded = False
+
+    def observation_space(self, agent: Hashable) -> spaces.Space[Any]:
+        return self.observation_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        if seed is None and not self._is_seeded:  # or every run would follow on from the warm-up
+            seed = int(np.random.default_rng().integers(2**31))
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self._reader, self._time, self._is_seeded = make_reader(self.env, self.view), 0, True
+        self._state = self._reader(observations)
+        return self._observe(observations, infos)
+
+    def step(self, actions: Mapping[Hashable, Any]) -> tuple[ByAgent, ...]:
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        self._time += 1
+        self._state = read_next(self._reader, observations, self._state, not self.env.agents)
+        features, infos = self._observe(observations, infos)
+        return features, rewards, terminated, truncated, infos
+
+    def _observe(self, observations: ByAgent, infos: ByAgent) -> tuple[ByAgent, ByAgent]:
+        rows: Floats = self.features(self._state, self._time)
+        features, infos = {}, dict(infos)
+        for agent in (agent for agent in observations if agent in self._places):
+            features[agent] = (rows[self._places[agent]] if self.view == "own" else rows).copy()
+            infos[agent] = {**infos.get(agent, {}), "observation": observations[agent]}
+            if (mask := find_mask(observations[agent], None)) is not None:
+                infos[agent]["action_mask"] = mask
+        return features, infos

@@ -1,0 +1,28 @@
+"""Feature maps. `a + b` puts two side by side, and `a >> b` feeds one to the other."""
+
+from marlpe.wrappers.features.base import FeatureMap, Flattened, Function
+from marlpe.wrappers.features.bases import Absolute, Bias, Polynomial, RandomFourier, Tiles
+from marlpe.wrappers.features.clock import Clock, TimeToGo
+from marlpe.wrappers.features.discrete import OneHot, Table
+from marlpe.wrappers.features.navigation import NavigationDistances
+from marlpe.wrappers.features.scaling import Pooled, Scaled, Standardised, UnitNorm
+
+__all__ = [
+    "Absolute",
+    "Bias",
+    "Clock",
+    "FeatureMap",
+    "Flattened",
+    "Function",
+    "NavigationDistances",
+    "OneHot",
+    "Polynomial",
+    "Pooled",
+    "RandomFourier",
+    "Scaled",
+    "Standardised",
+    "Table",
+    "Tiles",
+    "TimeToGo",
+    "UnitNorm",
+]

@@ -1,0 +1,180 @@
+"""Feature maps, and the two ways to combine them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from numpy.typing import NDArray
+
+from marlpe._core.arrays import Floats, as_array, as_floats
+
+MOST_FEATURES = 100_000
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """What a map may learn its settings from."""
+
+    states: NDArray[Any]  # (T, *state)
+    times: NDArray[Any]  # (T,)
+    gamma: float
+    horizon: int | None
+    space: Discrete | None  # set if the states are numbers from this space
+    rng: np.random.Generator
+
+
+class FeatureMap(ABC):
+    """A function from states, (..., *state), and the step in the episode to features, (..., d).
+
+    `a + b` puts two maps' features side by side, and `a >> b` feeds those of `a` to `b`. Either may
+    be a plain function. Settings that are left out are filled in from a stream's warm-up, and
+    `stream.features` is the finished map.
+    """
+
+    def __call__(self, states: Any, step: Any = 0) -> Floats:
+        return self.apply(as_array("states", states), np.asarray(step))
+
+    def __add__(self, other: Any) -> "FeatureMap":
+        return Joined(self, as_map(other))
+
+    def __radd__(self, other: Any) -> "FeatureMap":
+        return Joined(as_map(other), self)
+
+    def __rshift__(self, other: Any) -> "FeatureMap":
+        return Piped(self, as_map(other))
+
+    def __rrshift__(self, other: Any) -> "FeatureMap":
+        return Piped(as_map(other), self)
+
+    __array_ufunc__ = None  # so that `table + map` reaches __radd__
+
+    @abstractmethod
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        """The features. `step` broadcasts against the leading axes of `states`."""
+
+    def fit(self, warm_up: WarmUp) -> "FeatureMap":
+        """This map, with any settings that were left out filled in."""
+        return self
+
+    def _unfitted(self, setting: str) -> ValueError:
+        return ValueError(
+            f"{type(self).__name__} does not know its {setting} yet: give it, or pass the map to a "
+            "FeatureStream and use stream.features"
+        )
+
+
+class VectorMap(FeatureMap):
+    """A map of vectors. States of another shape are flattened for it."""
+
+    def fit(self, warm_up: WarmUp) -> FeatureMap:
+        if warm_up.states.ndim == 2:
+            return self.fit_vectors(warm_up)
+        return Piped(Flattened(warm_up.states.ndim - 1), self).fit(warm_up)
+
+    def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Joined(FeatureMap):
+    left: FeatureMap
+    right: FeatureMap
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        return np.concatenate([self.left.apply(states, step), self.right.apply(states, step)], -1)
+
+    def fit(self, warm_up: WarmUp) -> FeatureMap:
+        return Joined(self.left.fit(warm_up), self.right.fit(warm_up))
+
+
+@dataclass(frozen=True, eq=False)
+class Piped(FeatureMap):
+    first: FeatureMap
+    second: FeatureMap
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        return self.second.apply(self.first.apply(states, step), step)
+
+    def fit(self, warm_up: WarmUp) -> FeatureMap:
+        first = self.first.fit(warm_up)
+        passed = replace(warm_up, states=first.apply(warm_up.states, warm_up.times), space=None)
+        return Piped(first, self.second.fit(passed))
+
+
+@dataclass(frozen=True, eq=False)
+class Flattened(FeatureMap):
+    """The state's own numbers, as one vector. `axes` is the number of axes that a state has."""
+
+    axes: int | None = None
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        lead = states.ndim - (1 if self.axes is None else self.axes)
+        size = int(np.prod(states.shape[lead:]))
+        return as_floats("states", states).reshape(*states.shape[:lead], size)
+
+    def fit(self, warm_up: WarmUp) -> FeatureMap:
+        return Flattened(warm_up.states.ndim - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Function(FeatureMap):
+    """Any function from a batch of states, (T, *state), to their features, (T, d)."""
+
+    function: Callable[[Any], Any] | None  # None after loading from a file
+    axes: int | None = None  # of one state
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        if self.function is None:
+            raise ValueError(
+                "the features include a function of yours, which files cannot hold: pass the same "
+                "features again, as in Report.load(path, features=...)"
+            )
+        if self.axes is None:
+            return as_floats("features", self.function(states))
+        lead = states.shape[: states.ndim - self.axes]
+        batch = states.reshape(-1, *states.shape[len(lead) :]).copy()  # it may write to them
+        try:
+            features = as_floats("its result", self.function(batch))
+        except Exception as error:
+            raise ValueError(
+                f"the feature function failed on a batch of states of shape {batch.shape}: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        if features.ndim != 2 or len(features) != len(batch) or not features.shape[1]:
+            raise ValueError(
+                f"the feature function gave shape {features.shape} for a batch of states of shape "
+                f"{batch.shape}: expected ({len(batch)}, d). It must work along the last axes"
+            )
+        return features.reshape(*lead, features.shape[1])
+
+    def fit(self, warm_up: WarmUp) -> FeatureMap:
+        fitted, states = Function(self.function, warm_up.states.ndim - 1), warm_up.states[:7]
+        together = fitted(states)
+        alone = np.stack([fitted(state) for state in states])
+        slack = 1e-4 * np.abs(np.nan_to_num(together)).max()
+        if alone.shape != together.shape or np.any(np.abs(alone - together) > slack):
+            raise ValueError(
+                "the feature function gives a state other features alone than in a batch: it must "
+                "treat each row by itself, for example with axis=-1, and draw no random numbers"
+            )
+        return fitted
+
+
+def as_map(features: Any) -> FeatureMap:
+    """A map from a map, a function, or an (S, d) table."""
+    from marlpe.wrappers.features.discrete import Table  # it builds on this file
+
+    if isinstance(features, FeatureMap):
+        return features
+    if isinstance(features, type) and issubclass(features, FeatureMap):
+        raise ValueError(f"features is a class: call it, as in {features.__name__}()")
+    if callable(features):
+        return Function(features)
+    if isinstance(features, np.ndarray | list | tuple):
+        return Table(features)
+    raise ValueError(
+        f"features must be a feature map, a function or an (S, d) table, got {features!r:.80}"
+    )

@@ -1,0 +1,127 @@
+"""Maps that let a linear critic fit curved value functions."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marlpe._core import checks
+from marlpe._core.arrays import Floats, Integers
+from marlpe.wrappers.features.base import MOST_FEATURES, FeatureMap, VectorMap, WarmUp
+
+
+@dataclass(frozen=True, eq=False)
+class Bias(FeatureMap):
+    """The single feature 1, as in `Standardised() + Bias()`."""
+
+    axes: int = 1  # of one state
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        return np.ones((*states.shape[: states.ndim - self.axes], 1))
+
+    def fit(self, warm_up: WarmUp) -> FeatureMap:
+        return Bias(warm_up.states.ndim - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Absolute(VectorMap):
+    """The size of each number."""
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        return np.abs(states, dtype=float)
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial(VectorMap):
+    """All products of 1 to `degree` of the numbers, the numbers themselves first."""
+
+    degree: int = 2
+
+    def __post_init__(self) -> None:
+        checks.integer("degree", self.degree, 1, 100)
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        size, states = states.shape[-1], states.astype(float)
+        count = math.comb(size + self.degree, self.degree) - 1
+        checks.integer(f"the number of products of {size} numbers", count, 1, MOST_FEATURES)
+        orders = range(1, self.degree + 1)
+        return np.concatenate([states[..., _factors(size, k)].prod(-2) for k in orders], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomFourier(VectorMap):
+    """n random cosines, whose products approximate a Gaussian kernel of that `width`.
+
+    By default the width is the root mean square distance of the warm-up's states from their mean.
+    """
+
+    n: int = 256
+    width: float | None = None
+    frequencies: Any = None  # (k, n)
+    phases: Any = None  # (n,)
+
+    def __post_init__(self) -> None:
+        checks.integer("n", self.n, 1, MOST_FEATURES)
+        if self.width is not None:
+            checks.positive("width", self.width)
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        if self.frequencies is None:
+            raise self._unfitted("frequencies")
+        return math.sqrt(2 / self.n) * np.cos(states @ self.frequencies + self.phases)
+
+    def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
+        if self.frequencies is not None:
+            return self
+        width = self.width or math.sqrt(warm_up.states.var(0, dtype=float).sum()) or 1.0
+        frequencies = warm_up.rng.standard_normal((warm_up.states.shape[1], self.n)) / width
+        return RandomFourier(self.n, width, frequencies, warm_up.rng.uniform(0, 2 * np.pi, self.n))
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles(VectorMap):
+    """Tile coding: `tilings` shifted grids, each with `tiles` cells from `low` to `high`.
+
+    Each number is tiled by itself, unless `joint`. The range is the warm-up's by default, and the
+    outer cells take all that lies beyond it.
+    """
+
+    tiles: int = 8
+    tilings: int = 4
+    joint: bool = False
+    low: Any = None
+    high: Any = None
+
+    def __post_init__(self) -> None:
+        checks.integer("tiles", self.tiles)
+        checks.integer("tilings", self.tilings)
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        if self.low is None or self.high is None:
+            raise self._unfitted("low and high")
+        size, tiles = states.shape[-1], int(self.tiles)
+        n_cells = tiles**size if self.joint else tiles
+        count = int(self.tilings) * n_cells * (1 if self.joint else size)
+        checks.integer(f"the number of tiles of {size} numbers", count, 1, MOST_FEATURES)
+        span = np.subtract(self.high, self.low, dtype=float)
+        places = (states.astype(float) - self.low) / np.where(span > 0, span, 1) * tiles
+        shifts = (np.arange(self.tilings)[:, None] - (self.tilings - 1) / 2) / self.tilings
+        cells = np.clip(places[..., None, :] + shifts, 0, tiles - 1).astype(np.int64)
+        if self.joint:
+            cells = cells @ tiles ** np.arange(size)
+        features = cells[..., None] == np.arange(n_cells)
+        return features.reshape(*states.shape[:-1], count).astype(float)
+
+    def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
+        low = warm_up.states.min(0) if self.low is None else self.low
+        high = warm_up.states.max(0) if self.high is None else self.high
+        return replace(self, low=low, high=high)
+
+
+@cache
+def _factors(size: int, order: int) -> Integers:
+    return np.array(list(combinations_with_replacement(range(size), order))).T

@@ -1,0 +1,79 @@
+"""Maps that bring states to a useful size."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marlpe._core import checks
+from marlpe._core.arrays import Floats
+from marlpe.wrappers.features.base import FeatureMap, VectorMap, WarmUp
+
+
+@dataclass(frozen=True, eq=False)
+class Standardised(VectorMap):
+    """(state - mean) / scale, kept within `clip` of 0. By default as seen in the warm-up."""
+
+    mean: Any = None
+    scale: Any = None
+    clip: float = 10.0
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        if self.mean is None or self.scale is None:
+            raise self._unfitted("mean and scale")
+        return np.clip((states.astype(float) - self.mean) / self.scale, -self.clip, self.clip)
+
+    def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
+        mean, spread = warm_up.states.mean(0, dtype=float), warm_up.states.std(0, dtype=float)
+        # What stood still in the warm-up may move later, most likely by about its own size.
+        scale = np.where(spread > 1e-6 * np.abs(mean), spread, np.maximum(np.abs(mean), 1))
+        return replace(
+            self,
+            mean=mean if self.mean is None else self.mean,
+            scale=scale if self.scale is None else self.scale,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class UnitNorm(VectorMap):
+    """The vector scaled to length 1. Zero stays zero."""
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        length = np.linalg.norm(states.astype(float), axis=-1, keepdims=True)
+        return states / np.where(length > 0, length, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(VectorMap):
+    """The vector times `factor`."""
+
+    factor: float
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        return np.multiply(states, self.factor, dtype=float)
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled(FeatureMap):
+    """The means of at most `size` blocks of neighbouring numbers: a coarse grid, for an image."""
+
+    size: int = 128
+    axes: int | None = None  # of one state
+
+    def __post_init__(self) -> None:
+        checks.integer("size", self.size)
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        first = states.ndim - (1 if self.axes is None else self.axes)
+        blocks = [min(length, self.size) for length in states.shape[first:]]
+        while math.prod(blocks) > self.size:
+            blocks[np.argmax(blocks)] -= 1
+        for axis, count in enumerate(blocks, start=first):
+            parts = np.array_split(states, count, axis)
+            states = np.stack([part.mean(axis, dtype=float) for part in parts], axis)
+        return states.astype(float).reshape(*states.shape[:first], math.prod(blocks))
+
+    def fit(self, warm_up: WarmUp) -> FeatureMap:
+        return Pooled(self.size, warm_up.states.ndim - 1)

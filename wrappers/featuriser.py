@@ -1,0 +1,144 @@
+"""From a task's steps to features: the warm-up that fits a map, and the use of that map."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from marlpe._core.arrays import Floats
+from marlpe._core.quantity import Quantity
+from marlpe._core.steps import Steps, join
+from marlpe._core.transitions import Transitions
+from marlpe.wrappers import seeds
+from marlpe.wrappers.features.base import FeatureMap, WarmUp, as_map
+from marlpe.wrappers.features.default import Default, default_features
+from marlpe.wrappers.task import ALL, require_finite
+
+_WARM_UP_STEPS = 500
+_FIRST_EPISODE_STEPS = 2000  # how long a warm-up waits to see an episode end
+_WARM_UP_BYTES = 2**27
+_CHUNK_BYTES = 2**24
+_CHUNK_STEPS = 2**14
+
+
+class Experience(Protocol):
+    """What we need of a `Task`, or of a log that stands in for one."""
+
+    agents: tuple[Hashable, ...]
+    quantity: Quantity
+    stated_limit: int | None
+    is_tabular: bool
+    view: str
+    seed: int
+
+    @property
+    def space(self) -> Discrete | None: ...
+
+    def take(self, count: int, episodes: int = ALL) -> Steps: ...
+
+
+def warm_up(task: Experience, most_steps: int = ALL, episodes: int = ALL) -> Steps:
+    """A task's first steps: enough to size up its states, and if possible a whole episode."""
+    parts = [task.take(1, episodes)]
+    most = min(most_steps, max(2, _WARM_UP_BYTES // max(parts[0].states.nbytes, 1)))
+    goals = [(_WARM_UP_STEPS, episodes)]
+    if not task.quantity.continuing:
+        goals.append((_FIRST_EPISODE_STEPS, 1))
+    for wanted, ends in goals:
+        count = min(wanted, most) - sum(len(part.ends) for part in parts)
+        left = ends - sum(int(part.ends.sum()) for part in parts)
+        if count > 0 and left > 0:
+            parts.append(task.take(count, left))
+    return join(parts)
+
+
+@dataclass(frozen=True)
+class Featuriser:
+    """A fitted feature map, as applied to steps.
+
+    Attributes:
+        default: what goes with the default features, if they are in use.
+        chunk: how many steps to hold at a time.
+    """
+
+    features: FeatureMap
+    n_features: int
+    state_shape: tuple[int, ...]
+    horizon: int | None
+    default: Default | None
+    chunk: int
+
+    @classmethod
+    def fit(cls, features: Any, task: Experience, steps: Steps) -> "Featuriser":
+        """Fit the user's features, or the default ones, to the steps of a warm-up."""
+        require_finite(steps.states, "number in the state", steps)
+        everyone = steps.present.all()  # spares a copy of states that may be huge
+        states = steps.states.reshape(steps.present.size, *steps.states.shape[steps.present.ndim :])
+        times = steps.times.repeat(steps.present[0].size)
+        if not everyone:
+            states, times = states[steps.present.ravel()], times[steps.present.ravel()]
+        rng = np.random.default_rng(seeds.derive(task.seed, seeds.Stream.FEATURES))
+        seen = WarmUp(states, times, task.quantity.gamma, _horizon(task, steps), task.space, rng)
+        default = default_features(seen, task.is_tabular) if features is None else None
+        fitted = default.features if default else as_map(features).fit(seen)
+        n_features = fitted(states[:1], times[:1]).shape[-1]
+        row_bytes = max(
+            steps.states[0].nbytes, 8 * n_features * steps.present[0].size, steps.rewards[0].nbytes
+        )
+        chunk = min(max(_CHUNK_BYTES // row_bytes, 1), _CHUNK_STEPS)
+        return cls(fitted, n_features, states.shape[1:], seen.horizon, default, chunk)
+
+    def __call__(self, steps: Steps) -> Steps:
+        """The same steps, with features in place of states."""
+        is_own = steps.present.ndim == 2
+        times = steps.times[:, None] if is_own else steps.times
+        features = self._apply(steps.states, times, steps)
+        # Most next states are the following row's state, and need no work of their own.
+        next_features = np.empty_like(features)
+        next_features[:-1] = features[1:]
+        fresh = steps.ends.copy()
+        fresh[-1] = True
+        if is_own:
+            fresh |= (steps.present & (steps.terminated | steps.truncated)).any(1)
+        last = Steps(*(field[fresh] for field in steps))
+        next_features[fresh] = self._apply(last.next_states, times[fresh] + 1, last)
+        if is_own:
+            features[~steps.present] = 0
+            next_features[~steps.present & steps.terminated] = 0
+        return steps._replace(states=features, next_states=next_features)
+
+    def _apply(self, states: Any, times: Any, steps: Steps) -> Floats:
+        require_finite(states, "number in the state", steps)
+        features = self.features.apply(states, times)
+        if features.shape[-1] != self.n_features:
+            raise ValueError(
+                f"the feature map gave {features.shape[-1]} features, but {self.n_features} before"
+            )
+        require_finite(features, "feature", steps)
+        return features.copy() if np.may_share_memory(features, states) else features
+
+
+def as_transitions(steps: Steps, task: Experience) -> Transitions:
+    """Featurised steps in the form that critics take."""
+    return Transitions(
+        steps.states,
+        steps.rewards,
+        steps.next_states,
+        steps.terminated,
+        steps.truncated & ~steps.terminated,
+        agents=task.agents,
+        times=steps.times,
+        continuing=task.quantity.continuing,
+    )
+
+
+def _horizon(task: Experience, steps: Steps) -> int | None:
+    """The time limit. What the warm-up met counts for more than what the environment states."""
+    met = steps.times[steps.timed_out()] + 1
+    if task.quantity.continuing:
+        return None
+    if len(met):
+        return int(met.max())
+    return task.stated_limit if (task.stated_limit or 0) > steps.times.max() else None

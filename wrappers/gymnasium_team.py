@@ -1,0 +1,98 @@
+"""Gymnasium environments for teams."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import gymnasium
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from marlpe._core import checks, registry
+from marlpe._core.arrays import as_floats
+
+ByAgent = dict[str, Any]
+
+
+class GymnasiumTeam(ParallelEnv):
+    """A Gymnasium environment as a PettingZoo parallel one, watched by N agents.
+
+    All see its observation, which is also the state. `agent_0` takes the action, so a policy for
+    the Gymnasium environment serves unchanged; the others have the single action 0.
+
+    Args:
+        env: the environment, or its id.
+        split: `(reward, observation, info) -> (N,)`, each agent's reward for a step that led to
+            `observation`. The team's is their mean. By default all get the whole reward.
+    """
+
+    metadata: ClassVar[dict[str, Any]] = {"name": "gymnasium_team_v0", "render_modes": []}
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any] | str,
+        n_agents: int = 1,
+        split: Callable[[float, Any, dict[str, Any]], Any] | None = None,
+    ) -> None:
+        self.env = registry.maker(env)() if isinstance(env, str) else env
+        if not isinstance(self.env, gymnasium.Env):
+            raise ValueError(f"env must be a single Gymnasium environment, got {env!r:.80}")
+        self.split = split
+        self.possible_agents = [
+            f"agent_{i}" for i in range(checks.integer("n_agents", n_agents, 1, 10**6))
+        ]
+        self.actors = self.possible_actors = self.possible_agents[:1]
+        self.agents: list[str] = []
+        self.state_space, self.render_mode = self.env.observation_space, self.env.render_mode
+        self._no_choice: spaces.Space[Any] = spaces.Discrete(1)
+
+    @property
+    def continuing(self) -> bool:
+        return getattr(self.env.unwrapped, "continuing", False) is True
+
+    def observation_space(self, agent: str) -> spaces.Space[Any]:
+        return self.env.observation_space
+
+    def action_space(self, agent: str) -> spaces.Space[Any]:
+        return self.env.action_space if agent in self.actors else self._no_choice
+
+    def state(self) -> Any:
+        return self._observation
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        self._observation, info = self.env.reset(seed=seed, options=options)
+        self.agents = list(self.possible_agents)
+        return dict.fromkeys(self.agents, self._observation), self._infos(info)
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:
+        agents = self.agents
+        if not agents:
+            return {}, {}, {}, {}, {}
+        self._observation, reward, terminated, truncated, info = self.env.step(actions[agents[0]])
+        if terminated or truncated:
+            self.agents = []
+        return (
+            dict.fromkeys(agents, self._observation),
+            self._rewards(reward, info),
+            dict.fromkeys(agents, bool(terminated)),
+            dict.fromkeys(agents, bool(truncated)),
+            self._infos(info),
+        )
+
+    def _rewards(self, reward: Any, info: dict[str, Any]) -> ByAgent:
+        agents = self.possible_agents
+        if self.split is None:
+            return dict.fromkeys(agents, reward)
+        shares = as_floats("the result of split", self.split(reward, self._observation, info))
+        if shares.shape != (len(agents),):
+            raise ValueError(f"split gave shape {shares.shape}: expected ({len(agents)},)")
+        return dict(zip(agents, shares.tolist(), strict=True))
+
+    def _infos(self, info: dict[str, Any]) -> ByAgent:
+        # Only the agent that acts gets the info, which may hold its action mask.
+        return {agent: info if agent in self.actors else {} for agent in self.possible_agents}

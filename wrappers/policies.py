@@ -1,0 +1,186 @@
+"""The forms that a policy can take, each turned into one function of all agents' observations."""
+
+import copy
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from marlpe._core.arrays import as_array
+from marlpe._core.policy_table import TabularPolicy, has_table, policy_table
+
+ByAgent = Mapping[Hashable, Any]
+Choose = Callable[[Any, Any], Any]  # (one agent's observation, its mask or None) -> its action
+
+
+@dataclass(frozen=True)
+class JointPolicy:
+    """A function from the dict of observations to the dict of actions, for the agents that act."""
+
+    function: Callable[[dict[Any, Any]], Mapping[Any, Any]]
+
+
+@dataclass(frozen=True)
+class BatchPolicy:
+    """A function from stacked observations, (..., N, *observation), to actions, (..., N, *action).
+
+    The rows of agents that are absent, or whose turn it is not, are zero. Their actions are unused.
+    """
+
+    function: Callable[[Any], Any]
+
+
+class RandomChoice:
+    """Uniform over the actions that the mask allows, or the space's own `sample`."""
+
+    def __init__(self, space: spaces.Space[Any], rng: np.random.Generator) -> None:
+        self._space, self._rng = copy.deepcopy(space), rng  # agents may share one space object
+
+    def reset(self) -> None:
+        if not isinstance(self._space, spaces.Discrete):
+            self._space.seed(int(self._rng.integers(2**31)))
+
+    def __call__(self, observation: Any, mask: Any) -> Any:
+        space = self._space
+        if not isinstance(space, spaces.Discrete):
+            return space.sample(mask)
+        if mask is None or not len(allowed := np.flatnonzero(mask)):
+            return int(space.start) + int(self._rng.random() * space.n)
+        return int(space.start + allowed[int(self._rng.random() * len(allowed))])
+
+
+class TableChoice:
+    """A draw from one agent's rows of a `TabularPolicy`."""
+
+    def __init__(
+        self, table: Any, first_state: int, first_action: int, rng: np.random.Generator
+    ) -> None:
+        self._cumulative, self._rng = table.cumsum(1), rng
+        self._first_state, self._first_action = first_state, first_action
+
+    def __call__(self, observation: Any, mask: Any) -> int:
+        row = self._cumulative[int(observation) - self._first_state]
+        return self._first_action + int(row.searchsorted(self._rng.random() * row[-1], "right"))
+
+
+class Prediction:
+    """An object's `predict`. One in the manner of Stable-Baselines3 also gets its recurrent state."""
+
+    def __init__(self, model: Any, space: spaces.Space[Any]) -> None:
+        self._model, self._takes = model, _parameters(model.predict)
+        self._gives_state = "state" in self._takes or not isinstance(space, spaces.Tuple)
+        self.reset()
+
+    def reset(self) -> None:
+        self._state, self._starts = None, True
+
+    def __call__(self, observation: Any, mask: Any) -> Any:
+        offered = {
+            "state": self._state,
+            "episode_start": np.array([self._starts]),
+            "action_masks": mask,
+        }
+        result = self._model.predict(
+            observation, **{k: offered[k] for k in offered.keys() & self._takes}
+        )
+        self._starts = False
+        if self._gives_state and isinstance(result, tuple) and len(result) == 2:
+            result, self._state = result
+        return result
+
+
+def chooser(policy: Any, env: Any, agent: Hashable, rng: np.random.Generator) -> Choose:
+    """One agent's part of a policy that is not joint."""
+    space = env.action_space(agent)
+    if isinstance(policy, TabularPolicy):
+        seen, agents = env.observation_space(agent), acting_agents(env)
+        actions = [env.action_space(each) for each in agents]
+        if not all(isinstance(each, spaces.Discrete) for each in (seen, *actions)):
+            raise ValueError(
+                f"a TabularPolicy needs Discrete spaces, but {agent!r} observes {seen} and acts in {space}"
+            )
+        table = policy_table(policy, int(seen.n), [int(each.n) for each in actions])
+        return TableChoice(table[:, agents.index(agent)], int(seen.start), int(space.start), rng)
+    if has_table(policy):
+        return RandomChoice(space, rng)
+    if hasattr(policy, "predict"):
+        return Prediction(policy, space)
+    return lambda observation, mask: policy(observation)
+
+
+def check_policy(policy: Any) -> None:
+    """Refuse what is no form of policy."""
+    if isinstance(policy, JointPolicy | BatchPolicy) and callable(policy.function):
+        return
+    for part in policy.values() if isinstance(policy, Mapping) else [policy]:
+        if isinstance(part, type):
+            raise ValueError(f"policy is a class: pass an instance, such as {part.__name__}()")
+        if not (has_table(part) or hasattr(part, "predict") or callable(part)):
+            raise ValueError(
+                "policy must be 'random', a function of one observation, an object with predict, a "
+                "dict of those by agent, a JointPolicy, a BatchPolicy or a TabularPolicy; got "
+                f"{part!r:.80}"
+            )
+
+
+def acting_agents(env: Any) -> list[Hashable]:
+    """The agents that are ever asked for an action."""
+    return list(getattr(env, "possible_actors", env.possible_agents))
+
+
+def reset_hooks(policy: Any) -> list[Callable[[int], Any]]:
+    """The `reset` methods of a policy and its parts, each once, as functions of a seed."""
+    parts = list(policy.values()) if isinstance(policy, Mapping) else [policy]
+    if isinstance(policy, JointPolicy | BatchPolicy):
+        parts = [policy.function]
+    # A bound method such as `model.act` stands for its object.
+    owners = {id(owner): owner for owner in (getattr(part, "__self__", part) for part in parts)}
+    return [
+        _with_seed(owner.reset)
+        for owner in owners.values()
+        if callable(getattr(owner, "reset", None))
+    ]
+
+
+def stack_observations(observations: ByAgent, agents: list[Hashable]) -> Any:
+    """The argument of a `BatchPolicy` for one environment: an array, or a dict of arrays."""
+    first = next(iter(observations.values()))
+    if isinstance(first, Mapping):
+        return {
+            key: stack_observations(
+                {agent: seen[key] for agent, seen in observations.items()}, agents
+            )
+            for key in first
+        }
+    blank = np.zeros_like(first)
+    rows = [np.asarray(observations.get(agent, blank)) for agent in agents]
+    if len(shapes := sorted({row.shape for row in rows})) > 1:
+        raise ValueError(
+            f"a BatchPolicy needs observations of one shape, got {shapes[0]} and {shapes[1]}: use a "
+            "JointPolicy, or a dict of policies"
+        )
+    return np.stack(rows)
+
+
+def batch_actions(result: Any, shape: tuple[int, ...]) -> Any:
+    """What a `BatchPolicy` returned, with its leading axes checked."""
+    actions = as_array("the BatchPolicy's result", result)
+    if actions.shape[: len(shape)] != shape:
+        raise ValueError(
+            f"the BatchPolicy gave shape {actions.shape}: expected it to begin {shape}"
+        )
+    return actions
+
+
+def _with_seed(reset: Callable[..., Any]) -> Callable[[int], Any]:
+    return (lambda seed: reset(seed=seed)) if "seed" in _parameters(reset) else lambda seed: reset()
+
+
+def _parameters(function: Callable[..., Any]) -> set[str]:
+    try:
+        return set(inspect.signature(function).parameters)
+    except ValueError:  # compiled code may have no signature
+        return set()

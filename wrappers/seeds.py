@@ -1,0 +1,47 @@
+"""One seed, split into streams that do not disturb each other."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    ENVIRONMENT = 0
+    POLICY = 1
+    FEATURES = 2
+    NETWORK = 3
+    GLOBALS = 4
+
+
+def derive(seed: int, stream: Stream, episode: int = 0) -> int:
+    """A seed for one stream and episode: a plain int below 2^31, which every library accepts."""
+    return int(np.random.SeedSequence(seed, spawn_key=(stream, episode)).generate_state(1)[0] >> 1)
+
+
+def seed_globals(seed: int) -> None:
+    """Seed the generators that a policy uses when it has none of its own."""
+    random.seed(seed)
+    np.random.seed(seed + 2**31)  # noqa: NPY002 - offset, as torch would draw the same bits
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)
+
+
+@contextmanager
+def globals_restored() -> Iterator[None]:
+    """Put those generators back as they were."""
+    restorers = [(random.setstate, random.getstate()), (np.random.set_state, np.random.get_state())]  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        restorers.append((torch.set_rng_state, torch.get_rng_state()))
+        if torch.cuda.is_initialized():
+            restorers.append((torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
+    try:
+        yield
+    finally:
+        for restore, state in restorers:
+            restore(state)  # type: ignore[operator]

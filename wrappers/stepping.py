@@ -1,0 +1,144 @@
+"""Steps from a PettingZoo parallel environment."""
+
+from collections.abc import Hashable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from marlpe._core.arrays import as_floats
+from marlpe._core.quantity import layers, own_limit
+from marlpe._core.steps import Steps
+from marlpe.wrappers import seeds
+from marlpe.wrappers.actor import Actor
+from marlpe.wrappers.limits import lifted
+from marlpe.wrappers.readers import Reader, make_reader, read_next
+
+
+@dataclass(frozen=True)
+class Run:
+    """How episodes are to be run."""
+
+    view: str
+    seed: int
+    limit: int | None  # where we cut an episode
+    lifts: bool  # whether to run past the environment's own limit
+    masks_bind: bool
+    seeds_globals: bool
+
+    def begin(self, episode: int) -> tuple[int, int]:
+        """The seeds of an episode's environment and policy."""
+        if self.seeds_globals:
+            seeds.seed_globals(seeds.derive(self.seed, seeds.Stream.GLOBALS, episode))
+        streams = seeds.Stream.ENVIRONMENT, seeds.Stream.POLICY
+        env_seed, policy_seed = (seeds.derive(self.seed, stream, episode) for stream in streams)
+        return env_seed, policy_seed
+
+
+class Stepper:
+    """The `Source` that calls `reset` and `step`. It never steps ahead of what is taken."""
+
+    reader: Reader | None = None
+
+    def __init__(self, env: Any, policy: Any, run: Run) -> None:
+        self._env, self._run, self._actor = env, run, Actor(policy, env, run.masks_bind)
+        self._agents = list(env.possible_agents)
+        self._takes_turns = hasattr(env, "actors")
+        inner = (layer.env for layer in layers(env) if type(layer).__name__ == "black_death_par")
+        self._behind_black_death = next(inner, None)
+        self.seek(0)
+
+    def seek(self, episode: int) -> None:
+        self._episode, self._time = episode, 0
+
+    def take(self, count: int, episodes: int) -> Steps:
+        rows, last = [], self._episode + episodes
+        with lifted(self._env) if self._run.lifts else nullcontext():
+            try:
+                while len(rows) < count and self._episode < last:
+                    if self._time == 0:
+                        self._reset()
+                    rows.append(self._step())
+            except BaseException:
+                self.seek(self._episode + 1)  # this episode has a gap now
+                raise
+        return as_steps(rows)
+
+    def _reset(self) -> None:
+        env_seed, policy_seed = self._run.begin(self._episode)
+        result = self._env.reset(seed=env_seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
+            raise ValueError(
+                "the environment's reset() must return (observations, infos), two dicts by agent, "
+                f"got {result!r:.100}"
+            )
+        self._observations, self._infos = result
+        self._live = self._live_agents()
+        if not self._live:
+            raise ValueError("the environment has no agents after reset()")
+        self._actor.reset(self._episode, policy_seed)
+        self.reader = self.reader or make_reader(self._env, self._run.view)
+        self._state = self.reader(self._observations)
+
+    def _step(self) -> tuple[Any, ...]:
+        env, live, time, state = self._env, self._live, self._time, self._state
+        seen = {
+            agent: self._observations[agent]
+            for agent in (env.actors if self._takes_turns else live)
+        }
+        result = env.step(self._actor.act(seen, self._infos or {}, time))
+        if len(result) != 5:
+            raise ValueError(
+                "the environment's step() must return (observations, rewards, terminations, "
+                f"truncations, infos), got {len(result)} values"
+            )
+        self._observations, paid, stopped, cut, self._infos = result
+        self._live = [a for a in self._live_agents() if not (stopped.get(a) or cut.get(a))]
+        if self._behind_black_death is not None and not self._behind_black_death.agents:
+            # That wrapper hides the flags, and would tell of the end only after an empty step.
+            self._live, stopped, cut = (
+                [],
+                {},
+                dict.fromkeys(live, time + 1 >= (own_limit(env) or np.inf)),
+            )
+        ends = not self._live or time + 1 == self._run.limit
+        limited = [a for a in live if cut.get(a) and not stopped.get(a)]
+        if self._run.view == "own":
+            terminated: Any = [a not in self._live and a not in limited for a in self._agents]
+            truncated: Any = [a in limited for a in self._agents]
+            present: Any = [a in live for a in self._agents]
+        else:
+            truncated, present = not self._live and bool(limited), True
+            terminated = not self._live and not limited
+        assert self.reader is not None
+        self._state = read_next(self.reader, self._observations, state, has_ended=not self._live)
+        self._episode, self._time = (self._episode + 1, 0) if ends else (self._episode, time + 1)
+        rewards = [paid.get(agent, 0.0) for agent in self._agents]
+        return state, rewards, self._state, terminated, truncated, present, time, ends
+
+    def _live_agents(self) -> list[Hashable]:
+        agents = list(self._env.agents)
+        if agents != self._agents and (strangers := [a for a in agents if a not in self._agents]):
+            raise ValueError(f"the agent {strangers[0]!r} appeared, but is not in possible_agents")
+        return agents
+
+
+def as_steps(rows: list[tuple[Any, ...]]) -> Steps:
+    """Arrays from single steps, each a tuple with the fields of `Steps`."""
+    states, rewards, next_states, *rest = zip(*rows, strict=True)
+    if len(shapes := sorted({state.shape for state in states + next_states})) > 1:
+        raise ValueError(
+            f"the environment's states differ in shape, {shapes[0]} and {shapes[1]}: pad them to one"
+        )
+    try:
+        paid = np.array(rewards, dtype=float).reshape(len(rows), len(rewards[0]))
+    except (ValueError, TypeError):  # arrays of one number among plain ones, or worse
+        paid = np.array([[_number(reward) for reward in row] for row in rewards])
+    return Steps(np.array(states), paid, np.array(next_states), *map(np.array, rest))
+
+
+def _number(reward: Any) -> float:
+    if (array := as_floats("a reward", reward)).size != 1:
+        raise ValueError(f"each agent's reward must be one number, got {reward!r:.80}")
+    return array.item()

@@ -1,0 +1,96 @@
+"""A policy's experience as an endless stream of features and rewards."""
+
+from collections.abc import Hashable, Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from marlpe._core import checks
+from marlpe._core.quantity import Quantity
+from marlpe._core.steps import join
+from marlpe._core.transitions import Transitions
+from marlpe.wrappers.environments import env_maker, opened
+from marlpe.wrappers.features.base import FeatureMap, Function, as_map
+from marlpe.wrappers.features.discrete import Table
+from marlpe.wrappers.featuriser import Featuriser, as_transitions, warm_up
+from marlpe.wrappers.task import ALL, Task
+
+_MOST_NUMBERS = 2**30  # in the features of one `take`: 8 GiB, and as much for the next features
+_PROBE_STEPS = 7
+
+
+class FeatureStream:
+    """Runs a policy in an environment, episode after episode, and gives `Transitions`.
+
+    Building a stream runs a short warm-up, to fit the features. The stream then starts afresh.
+
+    Args:
+        env: an id, an environment, or a function that makes one.
+        policy: any form that `evaluate` takes.
+        gamma, horizon, continuing: the quantity, as in `evaluate`. A time limit that counts is
+            given as `terminated`.
+        features: a map from `marlpe.wrappers.features`, a function, or an (S, d) table. The default
+            is chosen from the spaces, and includes the clock.
+        view: "shared" for features of the global state, "own" for those of each observation.
+        sampling: "trajectory", or for a tabular task "iid" from the stationary distribution.
+        env_kwargs: arguments for an id or a function.
+
+    Attributes:
+        agents: the labels of the reward columns.
+        n_features: d.
+        features: the fitted map, `features(states, step)`.
+    """
+
+    agents: tuple[Hashable, ...]
+    n_features: int
+    features: FeatureMap
+
+    def __init__(
+        self,
+        env: Any,
+        policy: Any = "random",
+        *,
+        gamma: float = 0.99,
+        horizon: int | None = None,
+        continuing: bool = False,
+        features: Any = None,
+        view: str = "shared",
+        sampling: str = "trajectory",
+        env_kwargs: Mapping[str, Any] | None = None,
+        seed: int = 0,
+    ) -> None:
+        iid = checks.choice("sampling", sampling, ("trajectory", "iid")) == "iid"
+        is_ready = features is not None and isinstance(as_map(features), Function | Table)
+        with ExitStack() as stack:
+            env = stack.enter_context(opened(env_maker(env, env_kwargs) or env))
+            quantity = Quantity.of(env, gamma, horizon, continuing)
+            self._task = Task(env, policy, quantity, view, seed, iid=iid)
+            steps = warm_up(self._task, _PROBE_STEPS if is_ready else ALL)
+            self._featuriser = Featuriser.fit(features, self._task, steps)
+            self._none = self._featuriser(steps.rows(slice(1))).rows(slice(0))
+            self._closers = stack.pop_all()
+        self._task.seek(0)
+        self.agents = self._task.agents
+        self.n_features, self.features = self._featuriser.n_features, self._featuriser.features
+
+    def take(self, steps: int) -> Transitions:
+        """The next steps. The next call goes on where this one stopped."""
+        width = max(int(np.prod(self._none.states.shape[1:])), len(self.agents))
+        steps, chunk = (
+            checks.integer("steps", steps, 0, _MOST_NUMBERS // width),
+            self._featuriser.chunk,
+        )
+        counts = (min(chunk, steps - start) for start in range(0, steps, chunk))
+        parts = [self._featuriser(self._task.take(count)) for count in counts]
+        return as_transitions(join(parts or [self._none]), self._task)
+
+    def close(self) -> None:
+        """Close the environment, if the stream made it."""
+        self._closers.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,143 @@
+"""An environment, a policy and a quantity, joined into a source of steps."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from gymnasium.vector import VectorEnv
+
+from marlpe._core import checks
+from marlpe._core.quantity import Quantity, own_limit
+from marlpe._core.steps import RollsOut, Source, Steps
+from marlpe.wrappers import seeds
+from marlpe.wrappers.environments import has_tables, steppable
+from marlpe.wrappers.stepping import Run, Stepper
+from marlpe.wrappers.vector import AGENT, Waves
+
+ALL = 2**62  # as a number of episodes
+
+# A bootstrapped episode must be so long that the discount leaves no more than this of its tail.
+_MOST_TAIL = 0.05
+
+
+class Task:
+    """Gives steps whose flags fit the quantity: a time limit that counts is `terminated`.
+
+    Args:
+        cap: cut longer episodes here, as `truncated`.
+        iid: draw every step afresh from the stationary distribution.
+        seeds_globals: also seed the global generators for each episode.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        policy: Any,
+        quantity: Quantity,
+        view: str,
+        seed: int,
+        *,
+        cap: int | None = None,
+        iid: bool = False,
+        seeds_globals: bool = False,
+    ) -> None:
+        self.env, self.quantity, self.iid = steppable(env), quantity, iid
+        self.view = checks.choice("view", view, checks.VIEWS)
+        self.seed = checks.integer("seed", seed, 0, 2**128)
+        is_vector = isinstance(self.env, VectorEnv)
+        self.agents: tuple[Hashable, ...] = (
+            (AGENT,) if is_vector else tuple(self.env.possible_agents)
+        )
+        self.stated_limit = None if quantity.continuing else quantity.horizon or own_limit(self.env)
+        self.limit = quantity.horizon or cap
+        self.is_tabular = has_tables(self.env)
+        compiled = self._compiled(policy, cap)
+        self.is_compiled = compiled is not None
+        lifts = quantity.continuing or quantity.horizon is not None
+        run = Run(self.view, self.seed, self.limit, lifts, not self.is_tabular, seeds_globals)
+        self._source: Source = compiled or (Waves if is_vector else Stepper)(self.env, policy, run)
+
+    @property
+    def space(self) -> Discrete | None:
+        """The space of the states, if they are single whole numbers. Known after a first `take`."""
+        if isinstance(self._source, Stepper):
+            return self._source.reader.space if self._source.reader else None
+        space = self.env.state_space if self.is_compiled else self.env.single_observation_space
+        return space if isinstance(space, Discrete) else None
+
+    def seek(self, episode: int) -> None:
+        self._source.seek(episode)
+
+    def take(self, count: int, episodes: int = ALL) -> Steps:
+        steps = self._source.take(count, episodes)
+        if self.is_compiled and self.view == "own":
+            steps = steps.for_each(len(self.agents))
+        require_finite(steps.rewards, "reward", steps, self.agents)
+        return settle_flags(steps, self.quantity)
+
+    def _compiled(self, policy: Any, cap: int | None) -> Source | None:
+        source = None
+        # A wrapper would pass on `rollout`, but not take part in it.
+        if isinstance(self.env, RollsOut) and self.env.unwrapped is self.env:
+            if self.iid and self.stated_limit:
+                raise ValueError(
+                    "sampling='iid' has no clock, so it cannot follow a time limit: set continuing=True"
+                )
+            streams = seeds.Stream.ENVIRONMENT, seeds.Stream.POLICY
+            env_seed, policy_seed = (seeds.derive(self.seed, stream) for stream in streams)
+            source = self.env.rollout(
+                policy, env_seed, policy_seed, self.stated_limit or cap, self.iid
+            )
+        if source is not None:
+            self.quantity = replace(self.quantity, horizon=self.stated_limit)
+        elif self.iid:
+            raise ValueError(
+                "sampling='iid' needs the stationary distribution, so it serves only an unwrapped "
+                "TabularMDP with the random policy or a TabularPolicy"
+            )
+        return source
+
+
+def settle_flags(steps: Steps, quantity: Quantity) -> Steps:
+    """Mark every cut as `truncated`, and also as `terminated` if nothing after it counts."""
+    by_agent = (slice(None), *[None] * (steps.terminated.ndim - 1))
+    lengths = (steps.times + 1)[by_agent]
+    if quantity.continuing:
+        if steps.truncated.any():
+            _refuse_short(
+                int(np.broadcast_to(lengths, steps.truncated.shape)[steps.truncated].min()),
+                quantity.gamma,
+            )
+        terminated = steps.terminated
+    else:
+        terminated = steps.terminated | steps.truncated | (lengths == quantity.horizon)
+    truncated = (steps.truncated | steps.ends[by_agent]) & ~steps.terminated
+    return steps._replace(terminated=terminated, truncated=truncated)
+
+
+def require_finite(array: Any, what: str, steps: Steps, agents: Any = None) -> None:
+    """Refuse a NaN or an infinity in an array with a row for each of the steps."""
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        row, *rest = index = np.argwhere(~np.isfinite(array))[0]
+        whose = f" of agent {agents[rest[0]]!r}" if agents else ""
+        raise ValueError(
+            f"a {what}{whose} is {array[tuple(index)]} at step {steps.times[row]} of an episode: "
+            "expected finite numbers"
+        )
+
+
+def steps_to_fade(gamma: float, share: float) -> int:
+    """The steps after which the discount, gamma < 1, has fallen to `share`."""
+    return max(1, math.ceil(math.log(share) / math.log(gamma))) if gamma > 0 else 1
+
+
+def _refuse_short(length: int, gamma: float) -> None:
+    if length < (needed := steps_to_fade(gamma, _MOST_TAIL)):
+        raise ValueError(
+            f"continuing=True needs episodes of at least {needed} steps at gamma = {gamma:g}, but "
+            f"one was truncated after {length}, by a limit that marlpe cannot lift: make the "
+            "environment with a longer limit, lower gamma, or leave continuing out"
+        )

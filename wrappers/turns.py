@@ -1,0 +1,63 @@
+"""Turn-based games as parallel environments."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
+
+ByAgent = dict[Hashable, Any]
+
+
+class OneTurnAStep(ParallelEnv):
+    """An AEC environment in which each step is one move, by the one agent in `actors`."""
+
+    def __init__(self, env: AECEnv) -> None:
+        self.env = env
+        self.possible_agents = env.possible_agents
+        self.state_space = getattr(env, "state_space", None)
+
+    @property
+    def actors(self) -> list[Hashable]:
+        return [self.env.agent_selection]
+
+    @property
+    def unwrapped(self) -> Any:
+        return self.env.unwrapped
+
+    def observation_space(self, agent: Hashable) -> spaces.Space[Any]:
+        return self.env.observation_space(agent)
+
+    def action_space(self, agent: Hashable) -> spaces.Space[Any]:
+        return self.env.action_space(agent)
+
+    def state(self) -> Any:
+        return self.env.state()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        self.env.reset(seed=seed, options=options)
+        self.agents = list(self.env.agents)
+        return {agent: self.env.observe(agent) for agent in self.agents}, dict(self.env.infos)
+
+    def step(self, actions: Mapping[Hashable, Any]) -> tuple[ByAgent, ...]:
+        env = self.env
+        env.step(actions[env.agent_selection])
+        observations = {agent: env.observe(agent) for agent in env.agents}
+        rewards, infos = dict(env.rewards), dict(env.infos)
+        terminated, truncated = dict(env.terminations), dict(env.truncations)
+        # Finished agents leave by a turn of their own, which is no move but may still pay.
+        while env.agents and (
+            env.terminations[env.agent_selection] or env.truncations[env.agent_selection]
+        ):
+            env.step(None)
+            for agent in env.agents:
+                rewards[agent] = rewards.get(agent, 0) + env.rewards[agent]
+                terminated[agent], truncated[agent] = (
+                    env.terminations[agent],
+                    env.truncations[agent],
+                )
+        self.agents = [agent for agent in env.agents if not (terminated[agent] or truncated[agent])]
+        return observations, rewards, terminated, truncated, infos
