@@ -1,10 +1,10 @@
 """Feature maps. `a + b` puts two side by side, and `a >> b` feeds one to the other."""
 
 from marlpe.wrappers.features.base import FeatureMap, Flattened, Function
-from marlpe.wrappers.features.bases import Absolute, Bias, Polynomial, RandomFourier, Tiles
+from marlpe.wrappers.features.bases import Absolute, Bias, PairLengths, Polynomial, RandomFourier, Tiles
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.discrete import OneHot, Table
-from marlpe.wrappers.features.navigation import NavigationDistances
+from marlpe.wrappers.features.distances import NavigationDistances, navigation
 from marlpe.wrappers.features.scaling import Pooled, Scaled, Standardised, UnitNorm
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Function",
     "NavigationDistances",
     "OneHot",
+    "PairLengths",
     "Polynomial",
     "Pooled",
     "RandomFourier",
@@ -25,4 +26,5 @@ __all__ = [
     "Tiles",
     "TimeToGo",
     "UnitNorm",
+    "navigation",
 ]

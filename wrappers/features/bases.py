@@ -122,6 +122,40 @@ class Tiles(VectorMap):
         return replace(self, low=low, high=high)
 
 
+@dataclass(frozen=True, eq=False)
+class PairLengths(VectorMap):
+    """The length of each pair of numbers, read as (x, y), and the lesser of any two such lengths.
+
+    States often list offsets in the plane, and rewards depend on the nearest of them. Pairs whose
+    length is constant in the warm-up, or repeats another's, are left out. Beyond `most` minima,
+    a random choice is made.
+    """
+
+    most: int = 160
+    pairs: Any = None  # (2, d): for each feature, the two pairs of which it takes the shorter
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        if self.pairs is None:
+            raise self._unfitted("pairs")
+        lengths = _pair_lengths(states)
+        return np.minimum(lengths.take(self.pairs[0], -1), lengths.take(self.pairs[1], -1))
+
+    def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
+        if self.pairs is not None:
+            return self
+        lengths = _pair_lengths(warm_up.states)
+        kept = np.sort(np.unique(lengths, axis=1, return_index=True)[1])
+        kept = kept[np.ptp(lengths[:, kept], axis=0) > 0]
+        minima = kept[np.array(np.triu_indices(len(kept), 1))]
+        chosen = np.sort(warm_up.rng.permutation(minima.shape[1])[: self.most])
+        return PairLengths(self.most, np.hstack([[kept, kept], minima[:, chosen]]))
+
+
+def _pair_lengths(states: NDArray[Any]) -> Floats:
+    squares = np.square(states[..., : states.shape[-1] // 2 * 2], dtype=float)
+    return np.sqrt(squares[..., ::2] + squares[..., 1::2])
+
+
 @cache
 def _factors(size: int, order: int) -> Integers:
     return np.array(list(combinations_with_replacement(range(size), order))).T

@@ -1,13 +1,16 @@
 """The features that are used when none are given."""
 
 import math
+from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe.wrappers.features.base import FeatureMap, Flattened, WarmUp
-from marlpe.wrappers.features.bases import Absolute, Bias, RandomFourier
+from marlpe.wrappers.features.bases import Absolute, Bias, PairLengths, RandomFourier
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.discrete import OneHot
 from marlpe.wrappers.features.scaling import Pooled, Scaled, Standardised
@@ -26,23 +29,33 @@ class Default(NamedTuple):
 
 
 def default_features(warm_up: WarmUp, is_markov: bool) -> Default:
-    """One-hot features for a `Discrete` state; otherwise curved ones of the standardised state."""
+    """One-hot features for a `Discrete` state, and curved ones of any other, with the clock."""
     space = warm_up.space
-    if space is not None:
-        is_whole = space.n <= _MOST_STATES
-        state: FeatureMap = OneHot() if is_whole else OneHot(_MOST_STATES, fold=True)
-        if (
-            is_whole and is_markov and warm_up.horizon is None
-        ):  # any value function fits, so nothing needs help
-            return Default((state + Bias()).fit(warm_up), 0.0, np.zeros(space.n + 1))
-        penalised = np.zeros(min(space.n, _MOST_STATES))
+    parts: list[FeatureMap]
+    if space is None:
+        is_huge = warm_up.states[0].size > _MOST_NUMBERS
+        first = (Pooled(_MOST_NUMBERS) if is_huge else Flattened()).fit(warm_up)
+        warm_up = replace(warm_up, states=first(warm_up.states))
+        parts = [
+            _of_length_one(Standardised() >> (Flattened() + Absolute()), warm_up),
+            Standardised() >> RandomFourier(_N_COSINES),
+        ]
+        if not is_huge:  # neighbouring blocks of an image are no coordinates
+            parts.append(_of_length_one(PairLengths() >> Standardised(), warm_up))
+    elif space.n <= _MOST_STATES and is_markov and warm_up.horizon is None:
+        # Any value function fits, so nothing needs help. The constant speeds up TD's steps.
+        return Default((OneHot() + Bias()).fit(warm_up), 0.0, np.zeros(space.n + 1))
     else:
-        size = min(math.prod(warm_up.states.shape[1:]), _MOST_NUMBERS)
-        state = Pooled(_MOST_NUMBERS) if size == _MOST_NUMBERS else Flattened()
-        size = state.fit(warm_up)(warm_up.states[0]).size
-        # Each part is scaled to a length near 1, so that no part slows TD's steps for the others.
-        kinks = (Flattened() + Absolute()) >> Scaled(1 / math.sqrt(2 * size or 1))
-        state = state >> Standardised() >> (kinks + RandomFourier(_N_COSINES))
-        penalised = np.repeat([1 / (2 * size or 1), 1 / _N_COSINES], [2 * size, _N_COSINES])
-    features = ((state + Bias()) >> TimeToGo()) + Clock()
-    return Default(features.fit(warm_up), 0.8, np.append(penalised, np.zeros(3)))
+        parts = [OneHot() if space.n <= _MOST_STATES else OneHot(_MOST_STATES, fold=True)]
+
+    parts = [part.fit(warm_up) for part in parts]
+    sizes = [part(warm_up.states[0]).size for part in parts]
+    penalised = np.concatenate([np.ones(size) / size for size in sizes] + [np.zeros(3)])
+    features = (((reduce(add, parts) + Bias()) >> TimeToGo()) + Clock()).fit(warm_up)
+    return Default(first >> features if space is None else features, 0.8, penalised)
+
+
+def _of_length_one(part: FeatureMap, warm_up: WarmUp) -> FeatureMap:
+    """Standardised features, scaled so that they do not slow TD's steps for the others."""
+    part = part.fit(warm_up)
+    return part >> Scaled(1 / math.sqrt(part(warm_up.states[0]).size or 1))

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats
-from marlpe.wrappers.features.base import VectorMap
+from marlpe.wrappers.features.base import FeatureMap, Flattened, VectorMap
+from marlpe.wrappers.features.bases import Bias
+from marlpe.wrappers.features.clock import Clock, TimeToGo
 
 _LOOK_AHEAD = 0.4  # seconds: how far an agent coasts before damping stops it
 _CROWDING_RANGES = (0.3, 0.6)  # agents collide within the first
@@ -42,6 +44,16 @@ class NavigationDistances(VectorMap):
             sums += [np.exp(-((apart / width) ** 2)) for width in _CROWDING_RANGES]
         sums.append(_distances(landmarks, landmarks).mean(-1))
         return np.stack([terms.sum(-1) for terms in sums], -1)
+
+
+def navigation() -> FeatureMap:
+    """Features that are ready for simple_spread: its distances, with the clock.
+
+    They enter times the time to go and times its square, since a good policy soon makes up for
+    a bad position and a poor one does not.
+    """
+    once = (NavigationDistances() + Bias()) >> TimeToGo()
+    return (once >> (Flattened() + TimeToGo())) + Clock()
 
 
 def _distances(points: NDArray[Any], others: NDArray[Any]) -> Floats:

@@ -1,0 +1,3 @@
+from marlpe.cli import main
+
+main()

@@ -1,0 +1,222 @@
+"""The `marlpe` command. It imports the rest only when a command runs, so that help is quick."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from marlpe import cli_values
+from marlpe.text import printable, table
+
+app = typer.Typer(
+    help="Evaluate multi-agent policies with decentralized critics.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Env = Annotated[
+    str, Argument(help="An id from `marlpe list`, module:name, or logged transitions (.npz).")
+]
+EnvArgs = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="An argument of the environment. Repeat for more."),
+]
+Gamma = Annotated[float, Option(help="The discount.")]
+Horizon = Annotated[
+    int | None, Option(help="The most steps in an episode. By default the environment's limit.")
+]
+Continuing = Annotated[bool, Option("--continuing", help="Estimate the value with no time limit.")]
+Episodes = Annotated[int | None, Option(help="The whole budget, in episodes.")]
+Steps = Annotated[int | None, Option(help="The whole budget, in steps. By default about 20,000.")]
+Features = Annotated[
+    str | None, Option(metavar="MODULE:NAME", help="A feature map, function or table.")
+]
+View = Annotated[
+    str, Option(help="shared: features of the state. own: of each agent's observation.")
+]
+Network = Annotated[str, Option(help="A name from `marlpe list`, or module:name.")]
+Critic = Annotated[str, Option(help="A name from `marlpe list`, or module:name.")]
+CriticArgs = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="A setting of the critic, such as step_size=0.05."),
+]
+Seed = Annotated[int, Option(help="Decides the whole run.")]
+Workers = Annotated[int, Option(help="The processes that run episodes.")]
+Progress = Annotated[
+    bool | None, Option("--progress/--no-progress", help="By default only on a terminal.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
+Plot = Annotated[Path | None, Option(help="Write a figure to this file (.png, .pdf or .svg).")]
+Traceback = Annotated[bool, Option("--traceback", help="Show where an error arose.")]
+
+
+@app.command()
+def evaluate(
+    context: typer.Context,
+    env: Env,
+    policy: Annotated[str, Option(help="random, module:name or file.py:name.")] = "random",
+    env_arg: EnvArgs = None,
+    gamma: Gamma = 0.99,
+    horizon: Horizon = None,
+    continuing: Continuing = False,
+    episodes: Episodes = None,
+    steps: Steps = None,
+    features: Features = None,
+    view: View = "shared",
+    network: Network = "ring",
+    critic: Critic = "lstd",
+    critic_arg: CriticArgs = None,
+    seed: Seed = 0,
+    workers: Workers = 1,
+    progress: Progress = None,
+    as_json: Json = False,
+    plot: Plot = None,
+    save: Annotated[
+        Path | None, Option(help="Write the report, with its critic, to this file.")
+    ] = None,
+    traceback: Traceback = False,
+) -> None:
+    """Estimate the team's value under one policy."""
+    from marlpe.evaluation import evaluate
+
+    with _plain_errors(traceback):
+        _check_outputs(plot, save)
+        with _stdout_to_stderr():
+            report = evaluate(
+                cli_values.environment(env), cli_values.policy(policy), **_settings(context.params)
+            )
+        if not env.endswith(".npz"):
+            report.settings["policy"] = policy
+        _show(report, as_json, plot, save)
+
+
+@app.command()
+def compare(
+    context: typer.Context,
+    env: Env,
+    policy: Annotated[
+        list[str],
+        Option(
+            metavar="[LABEL=]POLICY", help="random, module:name or file.py:name. Give two or more."
+        ),
+    ],
+    env_arg: EnvArgs = None,
+    gamma: Gamma = 0.99,
+    horizon: Horizon = None,
+    continuing: Continuing = False,
+    episodes: Episodes = None,
+    steps: Steps = None,
+    features: Features = None,
+    view: View = "shared",
+    network: Network = "ring",
+    critic: Critic = "lstd",
+    critic_arg: CriticArgs = None,
+    seed: Seed = 0,
+    workers: Workers = 1,
+    progress: Progress = None,
+    as_json: Json = False,
+    plot: Plot = None,
+    traceback: Traceback = False,
+) -> None:
+    """Run policies on the same seeds, and give intervals on their differences."""
+    from marlpe.comparison import compare
+
+    with _plain_errors(traceback):
+        _check_outputs(plot, None)
+        labelled = {text.split("=", 1)[0]: text.split("=", 1)[-1] for text in policy}
+        if len(labelled) < max(len(policy), 2):
+            raise ValueError("give --policy at least twice, each with a label of its own")
+        with _stdout_to_stderr():
+            policies = {label: cli_values.policy(text) for label, text in labelled.items()}
+            comparison = compare(cli_values.environment(env), policies, **_settings(context.params))
+        _show(comparison, as_json, plot, None)
+
+
+@app.command("list")
+def list_names(as_json: Json = False) -> None:
+    """Show the names of environments, critics and networks."""
+    from marlpe._core.registry import registered
+    from marlpe.critics.catalogue import CRITICS
+    from marlpe.critics.network import NAMES
+
+    first = ("marlpe/", "mpe/")
+    ids = sorted(registered(), key=lambda id: (not id.startswith(first), "/" not in id, id))
+    if as_json:
+        print(
+            json.dumps({"environments": ids, "critics": list(CRITICS), "networks": NAMES}, indent=2)
+        )
+        return
+    summaries = [(name, (kind.__doc__ or "").partition("\n")[0]) for name, kind in CRITICS.items()]
+    print(
+        "Environments (other libraries' may need packages of their own)",
+        table([(id,) for id in ids]),
+        sep="\n",
+    )
+    print("\nCritics", table(summaries), "\nNetworks", table([(name,) for name in NAMES]), sep="\n")
+
+
+def main() -> None:
+    app(prog_name="marlpe")
+
+
+def _settings(options: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that `evaluate` and `compare` share, from the options of those names."""
+    plain = "gamma horizon continuing episodes steps view seed workers progress"
+    return {name: options[name] for name in plain.split()} | {
+        "env_kwargs": cli_values.keyword_arguments("--env-arg", options["env_arg"]),
+        "features": cli_values.name_or_object(options["features"]),
+        "network": cli_values.name_or_object(options["network"]),
+        "critic": cli_values.critic(options["critic"], options["critic_arg"]),
+    }
+
+
+def _check_outputs(plot: Path | None, save: Path | None) -> None:
+    """Refuse now what would otherwise fail after a long run."""
+    if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ValueError(f"--plot takes a file that ends in .png, .pdf or .svg, got {str(plot)!r}")
+    for path in (plot, save):
+        if path is not None and (path.is_dir() or not path.parent.is_dir()):
+            raise ValueError(f"cannot write {str(path)!r}: expected a file in a folder that exists")
+
+
+def _show(result: Any, as_json: bool, plot: Path | None, save: Path | None) -> None:
+    print(json.dumps(result.to_dict(), indent=2) if as_json else result, flush=True)
+    if save is not None:
+        result.save(save)
+    if plot is not None:
+        result.plot().savefig(plot)
+
+
+@contextlib.contextmanager
+def _plain_errors(traceback: bool) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if traceback or isinstance(error, BrokenPipeError):
+            raise
+        is_ours = isinstance(error, ValueError | ArithmeticError | OSError)
+        message = error if is_ours else f"{type(error).__name__}: {error} (--traceback shows where)"
+        print(f"error: {printable(' '.join(str(message).split()))}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep standard output for the result, whatever environments, policies and workers print."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

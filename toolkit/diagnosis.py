@@ -1,0 +1,58 @@
+"""The warnings of a report."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from marlpe.critics import ConsensusLSTD
+from marlpe.ledger import Ledger
+from marlpe.report import Report
+from marlpe.text import number
+
+_TOLERANCE = 0.05
+_FEW_EPISODES = 10
+
+
+def diagnose(report: Report, ledger: Ledger) -> Iterator[str]:
+    """Plain sentences on whatever limits the result."""
+    settings, (mean, _, high) = report.settings, report.monte_carlo
+    rounding = 1e-6 * ledger.largest_reward * report.steps / report.episodes
+    estimates = np.array([report.value]) if settings["view"] == "own" else report.values
+    worst = estimates[np.abs(estimates - mean).argmax()]
+    if abs(worst - mean) > max(high - mean, _TOLERANCE * abs(mean), rounding):
+        yield (
+            f"The critic has not converged to the team's value: it gives {number(worst)} where "
+            f"Monte Carlo gives {number(mean)}. {_remedy(report)}"
+        )
+    critic, clock = report.explained_variance, report.baseline_explained_variance
+    if critic is not None and clock is not None and critic < clock - 0.1:
+        yield (
+            "On held-out episodes the critic explains less than the clock alone, so its values of "
+            "single states are unreliable. Give it more episodes, or features that suit the task."
+        )
+    if ledger.n_cut and not settings["continuing"]:
+        yield (
+            f"{ledger.n_cut} of {report.episodes} episodes had not ended at the cap of "
+            f"{settings['step_cap']:,} steps, and were cut there. Episode returns count only those "
+            "steps. Set horizon for a time limit, or continuing=True for a task that never ends."
+        )
+    if ledger.largest_reward > 0 and len(report.values) > 1:
+        if np.abs(report.episode_returns).max() <= 1e-3 * rounding < _largest_return(report):
+            yield (
+                "The agents' rewards cancel: the game is zero-sum, so the team's value is 0 for "
+                "every policy. Read agent_returns instead."
+            )
+    if report.episodes < _FEW_EPISODES:
+        yield f"The intervals rest on only {report.episodes} episodes: raise the budget."
+
+
+def _largest_return(report: Report) -> float:
+    return max(abs(bound) for each in report.agent_returns.values() for bound in each)
+
+
+def _remedy(report: Report) -> str:
+    if not isinstance(report.critic, ConsensusLSTD):
+        return "Give it more episodes or another step size, or use critic='lstd'."
+    if report.settings["features"] is not None:
+        return "The features cannot express this value: add Clock() to them, or leave features out."
+    return "Give it more episodes."

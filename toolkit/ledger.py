@@ -1,0 +1,129 @@
+"""The Monte Carlo side of an evaluation: returns, and how well held-out values predict them."""
+
+import numpy as np
+
+from marlpe._core.arrays import Flags, Floats, Integers
+from marlpe._core.compiling import kernel
+from marlpe._core.steps import Steps
+from marlpe.estimate import Moments
+
+_MOST_TAIL = 0.05  # a return is scored only if at most this share of it is a guess
+_MOST_POINTS = 2000
+
+
+class Ledger:
+    """Keeps two numbers for each episode and running sums, and steps only until their episode ends.
+
+    Attributes:
+        time_limit: the length of the longest episode that a time limit ended, or 0.
+        n_cut: the episodes that stopped although their future counts.
+        largest_reward: the largest size of any agent's reward.
+        held_out: up to 2,000 pairs of a held-out step's value and its return, (n, 2).
+    """
+
+    def __init__(self, n_agents: int, gamma: float) -> None:
+        self._gamma = gamma
+        self._returns: list[Floats] = []
+        self._waiting: list[Floats] = []  # the unfinished episode's team rewards and values, (t, 2)
+        self._unfinished = np.zeros(n_agents)
+        self._start_sum: Floats = np.zeros(())
+        self._by_time = np.zeros((2, 0))  # the count and sum of training returns
+        self._errors = Moments(3)  # of predicting nothing, the critic's value, and the clock's
+        self.agent_returns = Moments(n_agents)
+        self.time_limit = self.n_cut = 0
+        self.largest_reward, self.held_out = 0.0, np.zeros((0, 2))
+
+    def record(self, steps: Steps, values: Floats | None = None) -> None:
+        """Take in featurised steps: training ones, or held-out ones with the team's values, (T,)."""
+        self.largest_reward = max(self.largest_reward, steps.rewards.max(), -steps.rewards.min())
+        self._start_sum = self._start_sum + _start_features(steps, self._gamma)
+        lengths = np.flatnonzero(steps.ends) + 1
+        self._add_agent_returns(steps.rewards, lengths)
+        team = steps.rewards.mean(1)
+        self._waiting.append(np.column_stack([team, team if values is None else values]))
+        if not len(lengths):
+            return
+        rows = np.concatenate(self._waiting)
+        lengths += len(rows) - len(team)
+        rows, self._waiting = rows[: lengths[-1]], [rows[lengths[-1] :].copy()]
+        is_cut = steps.cut_short()[steps.ends]
+        self.time_limit = int((steps.times[steps.timed_out()] + 1).max(initial=self.time_limit))
+        self.n_cut += int(is_cut.sum())
+        returns, times, is_known = _returns_to_go(rows[:, 0].copy(), lengths, is_cut, self._gamma)
+        starts = np.append(0, lengths[:-1])
+        self._returns.append(
+            np.column_stack([returns[starts], np.add.reduceat(rows[:, 0], starts)])
+        )
+        if values is None:
+            self._learn_clock(times, returns)
+        else:
+            self._score(times[is_known], returns[is_known], rows[is_known, 1])
+
+    @property
+    def returns(self) -> Floats:
+        """Each episode's team return, discounted and not, (E, 2)."""
+        return np.concatenate(self._returns)
+
+    @property
+    def start_features(self) -> Floats:
+        """The mean features at the start of an episode."""
+        return self._start_sum / self.agent_returns.count
+
+    def explained_variances(self) -> tuple[float | None, float | None]:
+        """The critic's and the clock's, or `None` where held-out returns do not vary."""
+        total, critic, clock = self._errors.squares.tolist()
+        if (
+            total
+            <= self._errors.count
+            * (1e-9 * max(abs(self._errors.mean[0]), self.largest_reward)) ** 2
+        ):
+            return None, None
+        return 1 - critic / total, 1 - clock / total
+
+    def _add_agent_returns(self, rewards: Floats, lengths: Integers) -> None:
+        sums = np.add.reduceat(rewards, np.append(0, lengths[lengths < len(rewards)]))
+        sums[0] += self._unfinished
+        self.agent_returns.add(sums[: len(lengths)])
+        self._unfinished = sums[len(lengths) :].sum(0)
+
+    def _learn_clock(self, times: Integers, returns: Floats) -> None:
+        known = self._by_time.shape[1]
+        sums = np.array([np.bincount(times, weights, known) for weights in (None, returns)])
+        sums[:, :known] += self._by_time
+        self._by_time = sums
+
+    def _score(self, times: Integers, returns: Floats, values: Floats) -> None:
+        counts, sums = self._by_time[:, np.minimum(times, self._by_time.shape[1] - 1)]
+        self._errors.add(np.column_stack([returns, returns - values, returns - sums / counts]))
+        room = _MOST_POINTS - len(self.held_out)
+        self.held_out = np.vstack([self.held_out, np.column_stack([values[:room], returns[:room]])])
+
+
+def _start_features(steps: Steps, gamma: float) -> Floats:
+    """The sum of the features at starts. An agent that joins late starts then, discounted."""
+    total = steps.states[steps.times == 0].sum(0)
+    if not steps.present.all():
+        discounts = (~steps.present & ~steps.terminated) * gamma ** (steps.times[:, None] + 1.0)
+        total += np.einsum("ti,tid->id", discounts, steps.next_states)
+    return total
+
+
+@kernel
+def _returns_to_go(
+    rewards: Floats, ends: Integers, is_cut: Flags, gamma: float
+) -> tuple[Floats, Integers, Flags]:
+    """For each step of whole episodes: its discounted return, its time, and whether to score it.
+
+    An episode that was cut is taken to go on earning what it earned in its second half.
+    """
+    returns, times = np.empty(len(rewards)), np.empty(len(rewards), np.int64)
+    is_known, start = np.empty(len(rewards), np.bool_), 0
+    for episode in range(len(ends)):
+        end, future, guess = ends[episode], 0.0, 0.0
+        if is_cut[episode] and gamma < 1:
+            future, guess = rewards[(start + end) // 2 : end].mean() / (1 - gamma), 1.0
+        for t in range(end - 1, start - 1, -1):
+            future, guess = rewards[t] + gamma * future, gamma * guess
+            returns[t], times[t], is_known[t] = future, t - start, guess <= _MOST_TAIL
+        start = end
+    return returns, times, is_known

@@ -1,0 +1,30 @@
+"""A progress bar on standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from marlpe.text import printable
+
+
+@contextmanager
+def progress_bar(show: bool | None, label: str) -> Iterator[Callable[[float], None]]:
+    """A function that takes the share done. With `show=None` the bar shows only on a terminal."""
+    if not (sys.stderr is not None and sys.stderr.isatty() if show is None else show):
+        yield lambda share: None
+        return
+
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    console = Console(stderr=True)
+    options = {"transient": console.is_terminal, "redirect_stdout": False}
+    with progress.Progress(*columns, console=console, **options) as bar:  # type: ignore[arg-type]
+        task = bar.add_task(printable(label), total=1.0)
+        yield lambda share: bar.update(task, completed=share)

@@ -1,0 +1,14 @@
+"""The versions that a result depends on."""
+
+import platform
+from functools import cache
+from importlib.metadata import version
+
+__version__ = version("marlpe")
+
+_PACKAGES = ("marlpe", "numpy", "numba", "gymnasium", "pettingzoo", "mpe2")
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
