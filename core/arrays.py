@@ -14,11 +14,8 @@ LARGEST = 1e100  # squares and sums of numbers below this cannot overflow
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
     """Real numbers from an array, a list or a tensor, in the dtype that they have."""
-    if hasattr(value, "detach"):  # a tensor, which may be on a device, in a graph or bfloat16
-        value = value.detach().cpu()
-        value = value.double() if value.is_floating_point() else value
     try:
-        array = np.asarray(value)
+        array = np.asarray(_without_tensors(value))
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
@@ -65,3 +62,13 @@ def as_distributions(name: str, value: Any) -> Floats:
         index = wrong[0].tolist()
         raise ValueError(f"{name}{index[:-1] or ''} sums to {sums[tuple(index)]:g}: expected 1")
     return array / sums
+
+
+def _without_tensors(value: Any) -> Any:
+    """Tensors may be on a device, in a graph or in bfloat16, and NumPy takes none of those."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        return (value.double() if value.is_floating_point() else value).numpy()
+    if isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
+        return [_without_tensors(item) for item in value]
+    return value

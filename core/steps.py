@@ -25,8 +25,8 @@ class Steps(NamedTuple):
     times: Integers  # (T,): the steps already taken in the episode
     ends: Flags  # (T,): the last step of an episode, for whatever reason
 
-    def rows(self, rows: slice) -> "Steps":
-        return Steps(*(field[rows] for field in self))
+    def rows(self, rows: slice | Flags) -> "Steps":
+        return Steps._make(field[rows] for field in self)
 
     def timed_out(self) -> Flags:
         """(T,): where a time limit that counts ended an episode. For settled flags."""
@@ -63,7 +63,7 @@ class Source(Protocol):
 class RollsOut(Protocol):
     """An environment that can run some policies in compiled code."""
 
-    def rollout(
+    def compiled_source(
         self, policy: Any, env_seed: int, policy_seed: int, limit: int | None, iid: bool
     ) -> Source | None:
         """A source of steps in the shared view, or `None` if this policy must be stepped.

@@ -7,8 +7,6 @@ The entry `header` is JSON: the kind of file, its format number and the tree. In
 import json
 import os
 import uuid
-import zipfile
-import zlib
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,7 +48,7 @@ def read(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
             header = json.loads(entries["header"].item())
             found, newer = header["kind"], header["format"] > FORMAT
             tree = {} if newer else _unpack(header["tree"], entries)
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+        except Exception as error:  # zipfile, NumPy and json each have several ways to say so
             raise ValueError(f"{damaged}: {error}") from None
     if found != kind:
         raise ValueError(f"{os.fspath(path)} holds a {found}, not a {kind}")

@@ -7,7 +7,6 @@ from typing import Any
 from scipy import sparse
 
 from marlpe._core import storage
-from marlpe._core.arrays import as_floats
 from marlpe.critics import schedules
 from marlpe.critics.critic import Critic
 from marlpe.critics.network import Network
@@ -64,7 +63,7 @@ def _describe(value: Any) -> Any:
             return {"function": name, "arguments": asdict(value)}
     if callable(value):
         return _USERS_FUNCTION
-    return as_floats("a setting", value) if hasattr(value, "detach") else value
+    return value
 
 
 def _revive(key: str, value: Any, callables: dict[str, Any]) -> Any:
@@ -78,7 +77,7 @@ def _revive(key: str, value: Any, callables: dict[str, Any]) -> Any:
     return value
 
 
-def _descendants(base: type[Critic]) -> Iterator[type[Critic]]:
+def _descendants(base: Any) -> Iterator[type[Critic]]:
     for child in base.__subclasses__():
         yield child
         yield from _descendants(child)

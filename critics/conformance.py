@@ -80,9 +80,8 @@ class _Trial:
 
     def require(self, holds: Any, promise: int, fault: str) -> None:
         if not holds:
-            raise AssertionError(
-                f"promise {promise} is broken (view={self.view!r}, n_copies={self.n_copies}): {fault}"
-            )
+            mode = f"view={self.view!r}, n_copies={self.n_copies}"
+            raise AssertionError(f"promise {promise} is broken ({mode}): {fault}")
 
     def require_error(self, call: Callable[[], Any], word: str, promise: int, what: str) -> None:
         try:

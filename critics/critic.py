@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from marlpe._core import checks, storage
-from marlpe._core.arrays import Floats, as_array
+from marlpe._core.arrays import Floats, as_array, as_finite
 from marlpe.critics.channel import Channel, Traffic
 from marlpe.critics.network import Network
 from marlpe.critics.samples import Adapter, Samples
@@ -122,7 +122,7 @@ class Critic(ABC):
         storage.write(path, "critic", to_tree(self))
 
     def __repr__(self) -> str:
-        shown = {k: v for k, v in self._settings().items() if k != "initial_weights"}
+        shown = {k: v for k, v in self._settings().items() if np.ndim(v) == 0}
         listed = ", ".join(f"{name}={value!r}" for name, value in shown.items())
         return f"{type(self).__name__}({self.network!r}, {listed})"
 
@@ -146,6 +146,12 @@ class Critic(ABC):
     def _settings(self) -> dict[str, Any]:
         """The arguments that would build this critic again, but for the network."""
         return {f.name: getattr(self, f.name) for f in fields(self)[1:] if f.init}
+
+    def _own_copy(self, setting: str) -> Floats:
+        """A setting as an array. The critic keeps a copy, out of reach of the caller's changes."""
+        array = as_finite(setting, getattr(self, setting)).copy()
+        object.__setattr__(self, setting, array if array.ndim else array.item())
+        return array
 
     def _zeros(self, *shape: int) -> Floats:
         if np.prod(shape, dtype=float) > MOST_NUMBERS:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats, as_finite
+from marlpe._core.arrays import Floats
 from marlpe.critics.critic import Critic
 
 
@@ -48,7 +48,7 @@ class LinearCritic(Critic):
     def _starting_weights(self) -> Floats:
         weights = self._zeros(self.network.n_agents, self.n_features)
         if self.initial_weights is not None:
-            given = as_finite("initial_weights", self.initial_weights)
+            given = self._own_copy("initial_weights")
             if given.shape not in (weights.shape, weights.shape[1:]):
                 raise ValueError(
                     f"initial_weights has shape {given.shape}: "

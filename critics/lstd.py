@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marlpe._core.arrays import Flags, Floats, as_finite
+from marlpe._core.arrays import Flags, Floats
 from marlpe._core.compiling import kernel
 from marlpe._core.linear import least_norm_solve
 from marlpe.critics.direction import observe
@@ -39,7 +39,7 @@ class ConsensusLSTD(LinearCritic):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        d, ridge = self.n_features, as_finite("ridge", self.ridge)
+        d, ridge = self.n_features, self._own_copy("ridge")
         if ridge.shape not in ((), (d,)) or ridge.min() < 0:
             raise ValueError(
                 f"ridge must be a number of at least 0, or {d} of them, got {self.ridge!r:.80}"
@@ -77,7 +77,7 @@ class ConsensusLSTD(LinearCritic):
         state, d = self._state, self.n_features
         if state["agreed_within"] <= tol:
             return
-        penalty = np.diag(state["samples"] * as_finite("ridge", self.ridge) * np.ones(d))
+        penalty = np.diag(state["samples"] * self.ridge * np.ones(d))
         if state["samples"] == 0:
             weights = self._channel.average(state["weights"], tol)
         elif self.view == "shared":

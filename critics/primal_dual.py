@@ -53,12 +53,12 @@ class PrimalDualTD(TDCritic):
 
     def _step_sizes(self, first: int, count: int) -> Floats:
         sizes = super()._step_sizes(first, count)
-        if self.eta is None and callable(self.step_size) and count:
-            if (largest := sizes.max()) * self._constant() >= self._stability_limit:
-                raise ValueError(
-                    f"step_size rises to {largest:.3g}, but the default eta is set from the first "
-                    f"step: pass an eta below {self._stability_limit:.3g} / the largest step"
-                )
+        is_at_risk = self.eta is None and callable(self.step_size)
+        if is_at_risk and sizes.max(initial=0) * self._constant() >= self._stability_limit:
+            raise ValueError(
+                f"step_size rises to {sizes.max():.3g}, but the default eta is set from the first "
+                f"step: pass an eta below {self._stability_limit:.3g} / the largest step"
+            )
         return sizes
 
     def _remedy(self) -> str:

@@ -94,7 +94,7 @@ class Adapter:
             return samples
         order = columns(self.agents, batch.agents)
         moved = [a.take(order, axis=2) if a.shape[2] == len(order) else a for a in samples]
-        return Samples(*moved)
+        return Samples._make(moved)
 
     def _leading_axes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         one = self.reward_shape
@@ -144,8 +144,8 @@ class Adapter:
         cut = self._flag("truncated", truncated, False, rewards)
         if not self.is_own and stopped.shape[2] + cut.shape[2] > 2:
             # These came by agent. The team's episode ends when everyone's has.
-            cut = (stopped | cut).all(2, keepdims=True) & cut.any(2, keepdims=True)
-            stopped = stopped.all(2, keepdims=True)
+            cut = np.asarray((stopped | cut).all(2, keepdims=True) & cut.any(2, keepdims=True))
+            stopped = np.asarray(stopped.all(2, keepdims=True))
         return stopped, cut
 
     def _flag(self, name: str, value: Any, absent: bool, rewards: Floats) -> Flags:

@@ -40,7 +40,7 @@ class InverseSqrt:
         return self.scale / np.sqrt(k + 1)
 
 
-BUILT_IN: dict[str, type] = {"harmonic": Harmonic, "inverse-sqrt": InverseSqrt}
+BUILT_IN: dict[str, Any] = {"harmonic": Harmonic, "inverse-sqrt": InverseSqrt}
 
 
 def step_sizes(schedule: Schedule, first: int, count: int) -> Floats:

@@ -170,7 +170,7 @@ class TabularMDP(ParallelEnv):
         going = ~tables.terminal
         return Chain(transitions * going * going[:, None], rewards * going, self._start)
 
-    def rollout(
+    def compiled_source(
         self, policy: Any, env_seed: int, policy_seed: int, limit: int | None, iid: bool
     ) -> Source | None:
         """Run a policy in compiled code, for streams. The environment's own state is untouched."""

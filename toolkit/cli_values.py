@@ -44,7 +44,7 @@ def name_or_object(text: str | None) -> Any:
         raise ValueError(f"cannot load {text!r}: {type(error).__name__}: {error}") from error
     if is_file and not Path(place).samefile(module.__file__ or "."):
         raise ValueError(
-            f"cannot load {text!r}: another module has the name {module.__name__!r}. Rename the file"
+            f"cannot load {text!r}: another module is called {module.__name__!r}, so rename it"
         )
     return found
 

@@ -7,19 +7,21 @@ import numpy as np
 from marlpe.critics import ConsensusLSTD
 from marlpe.ledger import Ledger
 from marlpe.report import Report
-from marlpe.text import number
+from marlpe.text import counted, number
 
 _TOLERANCE = 0.05
 _FEW_EPISODES = 10
 
 
-def diagnose(report: Report, ledger: Ledger) -> Iterator[str]:
-    """Plain sentences on whatever limits the result."""
+def diagnose(report: Report, ledger: Ledger, horizon: int | None) -> Iterator[str]:
+    """Plain sentences on whatever limits the result. `horizon` is the one that was asked for."""
     settings, (mean, _, high) = report.settings, report.monte_carlo
     rounding = 1e-6 * ledger.largest_reward * report.steps / report.episodes
-    estimates = np.array([report.value]) if settings["view"] == "own" else report.values
+    is_own = settings["view"] == "own"
+    estimates = np.array([report.value]) if is_own else report.values
+    is_zero_sum = np.abs(report.episode_returns).max() <= 1e-3 * rounding < _largest_return(report)
     worst = estimates[np.abs(estimates - mean).argmax()]
-    if abs(worst - mean) > max(high - mean, _TOLERANCE * abs(mean), rounding):
+    if not is_zero_sum and abs(worst - mean) > max(high - mean, _TOLERANCE * abs(mean), rounding):
         yield (
             f"The critic has not converged to the team's value: it gives {number(worst)} where "
             f"Monte Carlo gives {number(mean)}. {_remedy(report)}"
@@ -36,14 +38,18 @@ def diagnose(report: Report, ledger: Ledger) -> Iterator[str]:
             f"{settings['step_cap']:,} steps, and were cut there. Episode returns count only those "
             "steps. Set horizon for a time limit, or continuing=True for a task that never ends."
         )
-    if ledger.largest_reward > 0 and len(report.values) > 1:
-        if np.abs(report.episode_returns).max() <= 1e-3 * rounding < _largest_return(report):
-            yield (
-                "The agents' rewards cancel: the game is zero-sum, so the team's value is 0 for "
-                "every policy. Read agent_returns instead."
-            )
+    if 0 < ledger.time_limit < (horizon or 0):
+        yield (
+            f"The environment ended episodes after {ledger.time_limit} steps, by a limit that "
+            f"marlpe cannot lift, so the horizon is that and not {horizon}."
+        )
+    if is_zero_sum:
+        yield (
+            "The agents' rewards cancel: the game is zero-sum, so the team's value is 0 and says "
+            "nothing of the policy. Read agent_returns instead."
+        )
     if report.episodes < _FEW_EPISODES:
-        yield f"The intervals rest on only {report.episodes} episodes: raise the budget."
+        yield f"The result rests on only {counted(report.episodes, 'episode')}: raise the budget."
 
 
 def _largest_return(report: Report) -> float:

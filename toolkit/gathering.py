@@ -1,128 +1,90 @@
-"""Featurised steps for an evaluation, from this process or from several.
+"""The featurised steps of an evaluation, from its warm-up until its budget is met.
 
 Episodes come in fixed blocks, and blocks in fixed chunks, so the number of workers changes nothing.
 """
 
-import hashlib
 import math
-import pickle
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from marlpe._core.steps import Steps, join
 from marlpe.budget import Budget, Count
-from marlpe.wrappers.featuriser import Experience, Featuriser
-from marlpe.wrappers.seeds import globals_restored
-from marlpe.wrappers.task import Task
-
-OpenTask = Callable[[], AbstractContextManager[Task]]
+from marlpe.subjects import Subject
+from marlpe.workers import Workers
+from marlpe.wrappers.featuriser import Featuriser
 
 _BLOCK_STEPS = 1000
-_MOST_BLOCKS_A_JOB = 8
+_MOST_BLOCKS_A_WORKER = 8
 
 
 class Gatherer:
-    """The steps of a run, from its warm-up until its budget is met."""
-
-    def __init__(self, task: Experience, featuriser: Featuriser, budget: Budget) -> None:
-        self._task, self._featuriser, self._budget = task, featuriser, budget
+    def __init__(self, subject: Subject, featuriser: Featuriser, budget: Budget) -> None:
+        self._subject, self._featuriser, self._budget = subject, featuriser, budget
         self._done, self._is_met = Count(), False
-        self.could_not_spread = False
 
-    def gather(self, warm_up: Steps, workers: int, open_task: OpenTask | None) -> Iterator[Steps]:
-        """`open_task` makes the same task in a worker. It is `None` if that cannot pay."""
-        chunk, n_warm = self._featuriser.chunk, len(warm_up.ends)
-        fingerprint = _fingerprint(warm_up) if workers > 1 else None
-        for start in range(0, n_warm, chunk):
-            yield from self._count(self._featuriser(warm_up.rows(slice(start, start + chunk))))
+    def gather(self, warm_up: Steps, n_workers: int) -> Iterator[Steps]:
+        """The chunks in order, starting with the steps that the warm-up has already taken."""
+        chunk, open_task = self._featuriser.chunk, self._subject.open_task
+        starts = range(0, len(warm_up.ends), chunk)
+        yield from self._within_budget(
+            self._featuriser(warm_up.rows(slice(k, k + chunk))) for k in starts
+        )
         if not warm_up.ends[-1]:
-            yield from self._take_block(1)
-        del warm_up  # it may be large
+            yield from self._within_budget(self._block(1))
 
-        length = self._done.steps / self._done.episodes
-        block = math.ceil((_BLOCK_STEPS if open_task else chunk) / length)
-        if workers > 1 and open_task and not self._is_met:
-            from joblib import Parallel, delayed
-
-            with Parallel(workers, max_nbytes=None) as pool:
-                try:
-                    replays = pool(delayed(_replay)(open_task, n_warm) for _ in range(workers))
-                except pickle.PicklingError as error:
-                    raise ValueError(
-                        "workers need copies of the environment and the policy, but one of them "
-                        "cannot be pickled: pass a function that makes the environment"
-                    ) from error
-                self.could_not_spread = set().union(*replays) != {fingerprint}
-                while not (self._is_met or self.could_not_spread):
-                    jobs = self._jobs(block, workers)
-                    for chunks in pool(
-                        delayed(_run)(open_task, self._featuriser, *job) for job in jobs
-                    ):
-                        for steps in chunks:
-                            yield from self._count(steps)
+        workers = Workers(n_workers, open_task) if n_workers > 1 and open_task else None
+        if workers and not self._is_met and not workers.can_repeat(warm_up):
+            workers = None
+            self._subject.notes.append(
+                "One process ran all episodes, because the seed alone does not decide them. Let "
+                "the policy draw its randomness from a method reset(seed), and the environment too."
+            )
+        block_steps = min(_BLOCK_STEPS, chunk) if open_task else chunk
+        block = math.ceil(block_steps * self._done.episodes / self._done.steps)
         while not self._is_met:
-            yield from self._take_block(block)
-
-    def _count(self, steps: Steps) -> Iterator[Steps]:
-        """The steps, as far as they are within the budget."""
-        if not self._is_met:
-            rows = self._budget.rows_until_met(self._done, steps)
-            self._is_met = rows is not None
-            self._done.add(steps := steps.rows(slice(rows)))
-            yield steps
-
-    def _take_block(self, episodes: int) -> Iterator[Steps]:
-        last = self._done.episodes + episodes
-        while self._done.episodes < last and not self._is_met:
-            parts, done = [], replace(self._done)
-            while (
-                room := self._featuriser.chunk - done.steps + self._done.steps
-            ) and done.episodes < last:
-                count, ends = self._budget.allowance(done)
-                parts.append(
-                    part := self._task.take(min(count, room), min(ends, last - done.episodes))
+            if workers:
+                blocks = self._next_blocks(block, workers.count * _MOST_BLOCKS_A_WORKER)
+                yield from self._within_budget(
+                    workers.run(self._featuriser, self._done.episodes, blocks)
                 )
-                done.add(part)
-                if part.ends[-1] and self._budget.is_met(done.steps, done.episodes):
-                    break
-            yield from self._count(self._featuriser(join(parts)))
+            else:
+                yield from self._within_budget(self._block(block))
 
-    def _jobs(self, block: int, workers: int) -> list[tuple[int, list[int]]]:
-        """For each worker its first episode and its blocks' sizes, to share out what seems left."""
+    def _within_budget(self, chunks: Iterable[Steps]) -> Iterator[Steps]:
+        for steps in chunks:
+            rows = self._budget.rows_until_met(self._done, steps)
+            self._done.add(steps := steps.rows(slice(rows)))
+            self._is_met = rows is not None
+            yield steps
+            if self._is_met:
+                return
+
+    def _block(self, episodes: int) -> Iterator[Steps]:
+        last = self._done.episodes + episodes
+        while self._done.episodes < last:
+            yield self._featuriser(self._chunk(last))
+
+    def _chunk(self, last_episode: int) -> Steps:
+        """A whole chunk, unless the block or the budget ends first."""
+        parts, done = [], replace(self._done)
+        last_step = done.steps + self._featuriser.chunk
+        while done.steps < last_step and done.episodes < last_episode:
+            steps, episodes = self._budget.allowance(done)
+            steps, episodes = (
+                min(steps, last_step - done.steps),
+                min(episodes, last_episode - done.episodes),
+            )
+            parts.append(part := self._subject.task.take(steps, episodes))
+            done.add(part)
+            if part.ends[-1] and self._budget.is_met(done.steps, done.episodes):
+                break
+        return join(parts)
+
+    def _next_blocks(self, block: int, most: int) -> list[int]:
+        """The sizes of up to `most` blocks, to cover what seems to be left of the budget."""
         done, budget = self._done, self._budget
-        wanted = max(round(done.episodes / budget.share(done)) - done.episodes, 1)
-        count = min(math.ceil(wanted / block), workers * _MOST_BLOCKS_A_JOB)
-        sizes = [block] * count
-        if budget.steps == 0:  # then the number of episodes is known
-            sizes[-1] = min(block, budget.episodes - done.episodes - block * (count - 1))
-        each = math.ceil(count / workers)
-        return [(done.episodes + k * block, sizes[k : k + each]) for k in range(0, count, each)]
-
-
-def _run(open_task: OpenTask, featuriser: Featuriser, first: int, blocks: list[int]) -> list[Steps]:
-    chunks = []
-    with globals_restored(), open_task() as task:
-        task.seek(first)
-        for episodes in blocks:
-            while episodes:
-                chunks.append(featuriser(task.take(featuriser.chunk, episodes)))
-                episodes -= int(chunks[-1].ends.sum())
-    return chunks
-
-
-def _replay(open_task: OpenTask, count: int) -> set[bytes]:
-    """Run the warm-up twice. Anything that seeds do not decide shows as a difference."""
-    fingerprints = set()
-    with globals_restored(), open_task() as task:
-        for _ in range(2):
-            task.seek(0)
-            fingerprints.add(_fingerprint(task.take(count)))
-    return fingerprints
-
-
-def _fingerprint(steps: Steps) -> bytes:
-    digest = hashlib.sha256()
-    for array in (steps.states, steps.rewards, steps.ends):
-        digest.update(array.tobytes())
-    return digest.digest()
+        if budget.steps == 0:
+            left = budget.episodes - done.episodes
+            return [min(block, left - k) for k in range(0, min(left, block * most), block)]
+        guess = done.episodes / budget.share(done) - done.episodes
+        return [block] * min(int(guess / block) + 1, most)

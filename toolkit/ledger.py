@@ -24,7 +24,7 @@ class Ledger:
     def __init__(self, n_agents: int, gamma: float) -> None:
         self._gamma = gamma
         self._returns: list[Floats] = []
-        self._waiting: list[Floats] = []  # the unfinished episode's team rewards and values, (t, 2)
+        self._waiting: list[Floats] = []  # the team rewards and values of an open episode
         self._unfinished = np.zeros(n_agents)
         self._start_sum: Floats = np.zeros(())
         self._by_time = np.zeros((2, 0))  # the count and sum of training returns
@@ -88,7 +88,7 @@ class Ledger:
 
     def _learn_clock(self, times: Integers, returns: Floats) -> None:
         known = self._by_time.shape[1]
-        sums = np.array([np.bincount(times, weights, known) for weights in (None, returns)])
+        sums = np.array([np.bincount(times, each, known) for each in (None, returns)], dtype=float)
         sums[:, :known] += self._by_time
         self._by_time = sums
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from marlpe.estimate import Estimate
 from marlpe.report import Report
-from marlpe.text import describe_quantity, printable
+from marlpe.text import describe_fit, describe_quantity, printable
 
 if TYPE_CHECKING:
     from marlpe.comparison import Comparison
@@ -65,10 +65,10 @@ def report_figure(report: Report) -> Figure:
     fit.plot(values, outcomes, ".", color=_CRITIC, alpha=0.4, markersize=3)
     if len(values):
         fit.axline((values.mean(), values.mean()), slope=1, color=_EXACT, linewidth=0.8)
-    title = "Held-out steps"
     if report.explained_variance is not None:
-        title += f": {report.explained_variance:.2f} explained (clock: {report.baseline_explained_variance:.2f})"
-    fit.set(title=title, xlabel="critic's value", ylabel="return from that step")
+        fit.text(0.02, 0.98, describe_fit(report), va="top", size="small", transform=fit.transAxes)
+        fit.margins(y=0.12)
+    fit.set(title="Held-out steps", xlabel="critic's value", ylabel="return from that step")
     return figure
 
 

@@ -1,7 +1,7 @@
 """Results as text for a terminal, and as JSON."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -49,40 +49,39 @@ def describe_quantity(settings: dict[str, Any]) -> str:
     return f"gamma {settings['gamma']:g}, {span}"
 
 
+def describe_fit(report: "Report") -> str:
+    critic, clock = report.explained_variance, report.baseline_explained_variance
+    return f"{critic:.2f} of held-out variance  (the clock alone: {clock:.2f})"
+
+
 def report_text(report: "Report") -> str:
-    settings, traffic, n = report.settings, report.traffic, len(report.agents)
-    spread = f"agents from {number(report.values.min())} to {number(report.values.max())}"
-    rows = [
-        ("critic's value", f"{number(report.value)}  ({spread})" if n > 1 else number(report.value))
-    ]
-    rows.append(("Monte Carlo", interval(report.monte_carlo)))
-    if report.exact is not None:
-        rows.append(("exact value", number(report.exact)))
-    label = f"sum of {settings['step_cap']} rewards" if settings["continuing"] else "episode return"
-    rows.append((label, interval(report.episode_return)))
-    if 1 < n <= _MOST_AGENTS_LISTED:
-        rows += [(f"  {agent}", interval(each)) for agent, each in report.agent_returns.items()]
-    if report.explained_variance is not None:
-        fit = f"{report.explained_variance:.2f} of held-out variance"
-        rows.append(
-            (
-                "critic explains",
-                f"{fit}  (the clock alone: {report.baseline_explained_variance:.2f})",
-            )
-        )
-    rows.append(
-        (
-            "traffic",
-            f"{_count(traffic.rounds, 'round')}, {_count(traffic.messages, 'message')}, {_count(traffic.floats, 'float')}",
-        )
+    settings, critic = report.settings, report.critic
+    heading = (
+        f"{settings['env']}: {counted(len(report.agents), 'agent')}, policy {settings['policy']}, "
+        f"{describe_quantity(settings)}",
+        f"{counted(report.episodes, 'episode')}, {counted(report.steps, 'step')}, "
+        f"seed {report.seed}; {type(critic).__name__} with "
+        f"{counted(critic.n_features, 'feature')}, network {settings['network']}",
     )
-    heading = [
-        f"{settings['env']}: {_count(n, 'agent')}, policy {settings['policy']}, {describe_quantity(settings)}",
-        f"{_count(report.episodes, 'episode')}, {_count(report.steps, 'step')}, seed {report.seed}; "
-        f"{type(report.critic).__name__} with {_count(report.critic.n_features, 'feature')}, network {settings['network']}",
-    ]
     notes = [f"Warning: {printable(warning)}" for warning in report.warnings]
-    return "\n\n".join(["\n".join(map(printable, heading)), table(rows), *notes])
+    return "\n\n".join(["\n".join(map(printable, heading)), table(list(_rows(report))), *notes])
+
+
+def _rows(report: "Report") -> Iterator[tuple[str, str]]:
+    values, settings, traffic = report.values, report.settings, report.traffic
+    spread = f"  (agents from {number(values.min())} to {number(values.max())})"
+    yield "critic's value", number(report.value) + spread * (len(values) > 1)
+    yield "Monte Carlo", interval(report.monte_carlo)
+    if report.exact is not None:
+        yield "exact value", number(report.exact)
+    label = f"sum of {settings['step_cap']} rewards" if settings["continuing"] else "episode return"
+    yield label, interval(report.episode_return)
+    if 1 < len(values) <= _MOST_AGENTS_LISTED:
+        yield from ((f"  {agent}", interval(each)) for agent, each in report.agent_returns.items())
+    if report.explained_variance is not None:
+        yield "critic explains", describe_fit(report)
+    counts = {"round": traffic.rounds, "message": traffic.messages, "float": traffic.floats}
+    yield "traffic", ", ".join(counted(count, noun) for noun, count in counts.items())
 
 
 def json_ready(value: Any) -> Any:
@@ -111,5 +110,5 @@ def name_of(thing: Any) -> str:
     return str(getattr(thing, "__name__", type(thing).__name__))
 
 
-def _count(n: int, noun: str) -> str:
+def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'s' * (n != 1)}"

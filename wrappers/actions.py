@@ -40,7 +40,11 @@ def checked(action: Any, space: spaces.Space[Any], mask: Any = None) -> Any:
         isinstance(space, spaces.Dict) and isinstance(action, Mapping) and set(action) == set(space)
     ):
         return {key: checked(action[key], part) for key, part in space.items()}
-    elif isinstance(space, spaces.Tuple) and np.iterable(action) and len(action) == len(space):
+    elif (
+        isinstance(space, spaces.Tuple)
+        and isinstance(action, tuple | list | np.ndarray)
+        and len(action) == len(space)
+    ):
         return tuple(map(checked, action, space.spaces))
     if not space.contains(action):
         raise _outside(space)

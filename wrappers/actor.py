@@ -76,8 +76,9 @@ class Actor:
         try:
             return checked(action, self._spaces[agent], mask if self._masks_bind else None)
         except ValueError as error:
+            shown = action.tolist() if hasattr(action, "tolist") else action
             raise PolicyError(
-                f"the policy gave agent {agent!r} the action {action!r:.200} at step {step} of "
+                f"the policy gave agent {agent!r} the action {shown!r:.200} at step {step} of "
                 f"episode {self._episode}, {error}"
             ) from None
 

@@ -70,11 +70,12 @@ def steppable(env: Any) -> Any:
 
 
 def has_tables(env: Any) -> bool:
-    """Whether an environment is tabular underneath: its states are Markov, and no action is illegal."""
+    """Whether tables lie underneath: then states are Markov, and no action is illegal."""
     if isinstance(env, VectorEnv):
         call = getattr(env.unwrapped, "call", None)
-        return bool(call and all(call("has_wrapper_attr", "P")))
-    return any("P" in vars(layer) or hasattr(type(layer), "chain") for layer in layers(env))
+        return bool(call and all(call("has_wrapper_attr", "initial_state_distrib")))
+    marks = ("initial_state_distrib", "follows_tables")  # Gymnasium's, and ours
+    return any(hasattr(layers(env)[-1], mark) for mark in marks)
 
 
 def _inside_supersuit(env: Any) -> Any:

@@ -102,7 +102,7 @@ class Featuriser:
         fresh[-1] = True
         if is_own:
             fresh |= (steps.present & (steps.terminated | steps.truncated)).any(1)
-        last = Steps(*(field[fresh] for field in steps))
+        last = steps.rows(fresh)
         next_features[fresh] = self._apply(last.next_states, times[fresh] + 1, last)
         if is_own:
             features[~steps.present] = 0

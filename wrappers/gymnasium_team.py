@@ -40,7 +40,7 @@ class GymnasiumTeam(ParallelEnv):
         self.possible_agents = [
             f"agent_{i}" for i in range(checks.integer("n_agents", n_agents, 1, 10**6))
         ]
-        self.actors = self.possible_actors = self.possible_agents[:1]
+        self.agents_to_act = self.possible_agents_to_act = self.possible_agents[:1]
         self.agents: list[str] = []
         self.state_space, self.render_mode = self.env.observation_space, self.env.render_mode
         self._no_choice: spaces.Space[Any] = spaces.Discrete(1)
@@ -53,7 +53,7 @@ class GymnasiumTeam(ParallelEnv):
         return self.env.observation_space
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
-        return self.env.action_space if agent in self.actors else self._no_choice
+        return self.env.action_space if agent in self.agents_to_act else self._no_choice
 
     def state(self) -> Any:
         return self._observation
@@ -95,4 +95,6 @@ class GymnasiumTeam(ParallelEnv):
 
     def _infos(self, info: dict[str, Any]) -> ByAgent:
         # Only the agent that acts gets the info, which may hold its action mask.
-        return {agent: info if agent in self.actors else {} for agent in self.possible_agents}
+        return {
+            agent: info if agent in self.agents_to_act else {} for agent in self.possible_agents
+        }

@@ -67,7 +67,7 @@ class TableChoice:
 
 
 class Prediction:
-    """An object's `predict`. One in the manner of Stable-Baselines3 also gets its recurrent state."""
+    """An object's `predict`. One like Stable-Baselines3's also gets its recurrent state."""
 
     def __init__(self, model: Any, space: spaces.Space[Any]) -> None:
         self._model, self._takes = model, _parameters(model.predict)
@@ -100,7 +100,8 @@ def chooser(policy: Any, env: Any, agent: Hashable, rng: np.random.Generator) ->
         actions = [env.action_space(each) for each in agents]
         if not all(isinstance(each, spaces.Discrete) for each in (seen, *actions)):
             raise ValueError(
-                f"a TabularPolicy needs Discrete spaces, but {agent!r} observes {seen} and acts in {space}"
+                f"a TabularPolicy needs Discrete spaces, but {agent!r} observes {seen} "
+                f"and acts in {space}"
             )
         table = policy_table(policy, int(seen.n), [int(each.n) for each in actions])
         return TableChoice(table[:, agents.index(agent)], int(seen.start), int(space.start), rng)
@@ -128,7 +129,7 @@ def check_policy(policy: Any) -> None:
 
 def acting_agents(env: Any) -> list[Hashable]:
     """The agents that are ever asked for an action."""
-    return list(getattr(env, "possible_actors", env.possible_agents))
+    return list(getattr(env, "possible_agents_to_act", env.possible_agents))
 
 
 def reset_hooks(policy: Any) -> list[Callable[[int], Any]]:
@@ -159,8 +160,8 @@ def stack_observations(observations: ByAgent, agents: list[Hashable]) -> Any:
     rows = [np.asarray(observations.get(agent, blank)) for agent in agents]
     if len(shapes := sorted({row.shape for row in rows})) > 1:
         raise ValueError(
-            f"a BatchPolicy needs observations of one shape, got {shapes[0]} and {shapes[1]}: use a "
-            "JointPolicy, or a dict of policies"
+            f"a BatchPolicy needs observations of one shape, got {shapes[0]} and {shapes[1]}: "
+            "use a JointPolicy, or a dict of policies"
         )
     return np.stack(rows)
 

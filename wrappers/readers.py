@@ -26,8 +26,14 @@ def make_reader(env: Any, view: str) -> Reader:
         reader = GlobalState(env)
         reader({})
     except (NotImplementedError, TypeError, AttributeError, ValueError):
-        return JoinedObservations(env)  # state() always exists, and fails in all these ways
-    return reader
+        pass  # state() always exists, and where there is no state it fails in all these ways
+    else:
+        return reader
+    everyone = list(_observation_spaces(env).values())
+    if len(everyone) == 1:
+        return OnlyObservation(env)
+    are_images = _are_like_boxes(everyone) and len(everyone[0].shape) > 1
+    return OwnObservations(env) if are_images else JoinedObservations(env)
 
 
 def read_next(
@@ -69,24 +75,14 @@ class OwnObservations:
     """Each agent's observation, or zeros. Unlike observations are flattened and padded."""
 
     def __init__(self, env: Any) -> None:
-        self._spaces = {agent: env.observation_space(agent) for agent in env.possible_agents}
+        self._spaces = _observation_spaces(env)
         first, *_ = everyone = list(self._spaces.values())
-        for agent, space in self._spaces.items():
-            if not space.is_np_flattenable:
-                raise ValueError(
-                    f"agent {agent!r} observes {space}, which has no fixed size: give the "
-                    "environment a state(), or wrap it so that its observations are arrays"
-                )
-        is_number = isinstance(first, spaces.Discrete) and all(space == first for space in everyone)
-        self.space: Any = first if is_number else None
-        self._keeps_shape = is_number or all(
-            isinstance(space, spaces.Box) and space.shape == first.shape for space in everyone
-        )
-        self.sizes = np.array([spaces.flatdim(space) for space in everyone])
-        shape = first.shape if self._keeps_shape else (self.sizes.max(),)
-        self._blank = np.full(
-            shape, first.start if is_number else 0, dtype=np.uint8 if not is_number else np.int64
-        )
+        is_number = isinstance(first, spaces.Discrete) and all(each == first for each in everyone)
+        self.space = first if is_number else None
+        self._keeps_shape = is_number or _are_like_boxes(everyone)
+        shape = first.shape if self._keeps_shape else max(map(spaces.flatdim, everyone))
+        # The smallest dtype gives way to that of the real observations.
+        self._blank = np.array(first.start) if is_number else np.zeros(shape, np.uint8)
 
     def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
         return np.stack([self._row(agent, observations.get(agent)) for agent in self._spaces])
@@ -94,41 +90,61 @@ class OwnObservations:
     def _row(self, agent: Hashable, observation: Any) -> NDArray[Any]:
         if observation is None:
             return self._blank
-        space = self._spaces[agent]
-        row = (
-            to_array(space, observation)
-            if self._keeps_shape
-            else np.asarray(spaces.flatten(space, observation))
-        )
-        if row.size != (
-            math.prod(self._blank.shape) if self._keeps_shape else spaces.flatdim(space)
-        ):
-            raise ValueError(
-                f"agent {agent!r} has an observation of shape {np.shape(observation)}, which does "
-                f"not fit its observation space {space}"
-            )
+        if self.space:
+            return to_array(self.space, observation).reshape(())
+        row = _flat(agent, self._spaces[agent], observation)
         if self._keeps_shape:
             return row.reshape(self._blank.shape)
         return np.concatenate([row, self._blank[len(row) :]])
 
 
 class JoinedObservations:
-    """All agents' observations, for an environment with no state."""
+    """All agents' observations end to end, with zeros for the absent, where there is no state."""
+
+    space: Any = None
 
     def __init__(self, env: Any) -> None:
-        self._each = OwnObservations(env)
-        self._is_alone = len(env.possible_agents) == 1
-        self.space = self._each.space if self._is_alone else None
+        self._spaces = _observation_spaces(env)
 
     def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
-        rows, each = self._each(observations), self._each
-        if self._is_alone:
-            return rows[0, ...]
-        if each.space:  # as one-hot vectors, since the numbers themselves have no order
-            present = np.array([agent in observations for agent in each._spaces])
-            return (
-                (rows[:, None] == each.space.start + np.arange(each.space.n)) & present[:, None]
-            ).ravel()
-        if rows.ndim > 2:  # images stay images
-            return rows
-        return rows[np.arange(rows.shape[1]) < each.sizes[:, None]]
+        rows = [
+            _flat(agent, space, observations.get(agent)) for agent, space in self._spaces.items()
+        ]
+        return np.concatenate(rows)
+
+
+class OnlyObservation(OwnObservations):
+    """The observation of the only agent, where there is no state."""
+
+    def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
+        return super().__call__(observations)[0, ...]
+
+
+def _observation_spaces(env: Any) -> dict[Hashable, Any]:
+    found = {agent: env.observation_space(agent) for agent in env.possible_agents}
+    for agent, space in found.items():
+        if not space.is_np_flattenable:
+            raise ValueError(
+                f"agent {agent!r} observes {space}, which has no fixed size: give the environment "
+                "a state(), or wrap it so that its observations are arrays"
+            )
+    return found
+
+
+def _are_like_boxes(everyone: list[Any]) -> bool:
+    return all(
+        isinstance(each, spaces.Box) and each.shape == everyone[0].shape for each in everyone
+    )
+
+
+def _flat(agent: Hashable, space: spaces.Space[Any], observation: Any) -> NDArray[Any]:
+    if observation is None:
+        return np.zeros(spaces.flatdim(space), np.uint8)
+    if not isinstance(space, spaces.Box):
+        return np.asarray(spaces.flatten(space, observation))
+    if (row := to_array(space, observation).ravel()).size != math.prod(space.shape):
+        raise ValueError(
+            f"agent {agent!r} has an observation of shape {np.shape(observation)}, which does not "
+            f"fit its observation space {space}"
+        )
+    return row

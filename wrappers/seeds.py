@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,8 @@ def seed_globals(seed: int) -> None:
 @contextmanager
 def globals_restored() -> Iterator[None]:
     """Put those generators back as they were."""
-    restorers = [(random.setstate, random.getstate()), (np.random.set_state, np.random.get_state())]  # noqa: NPY002
+    restorers: list[tuple[Any, Any]] = [(random.setstate, random.getstate())]
+    restorers.append((np.random.set_state, np.random.get_state()))  # noqa: NPY002
     if torch := sys.modules.get("torch"):
         restorers.append((torch.set_rng_state, torch.get_rng_state()))
         if torch.cuda.is_initialized():
@@ -44,4 +46,4 @@ def globals_restored() -> Iterator[None]:
         yield
     finally:
         for restore, state in restorers:
-            restore(state)  # type: ignore[operator]
+            restore(state)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from marlpe.wrappers import seeds
 from marlpe.wrappers.actor import Actor
 from marlpe.wrappers.limits import lifted
 from marlpe.wrappers.readers import Reader, make_reader, read_next
+
+_last_users: WeakValueDictionary[int, "Stepper"] = WeakValueDictionary()  # by environment
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Stepper:
     def __init__(self, env: Any, policy: Any, run: Run) -> None:
         self._env, self._run, self._actor = env, run, Actor(policy, env, run.masks_bind)
         self._agents = list(env.possible_agents)
-        self._takes_turns = hasattr(env, "actors")
+        self._takes_turns = hasattr(env, "agents_to_act")
         inner = (layer.env for layer in layers(env) if type(layer).__name__ == "black_death_par")
         self._behind_black_death = next(inner, None)
         self.seek(0)
@@ -53,7 +56,15 @@ class Stepper:
         self._episode, self._time = episode, 0
 
     def take(self, count: int, episodes: int) -> Steps:
-        rows, last = [], self._episode + episodes
+        if _last_users.get(id(layers(self._env)[-1])) is not self and self._time > 0:
+            self.seek(self._episode + 1)
+            raise ValueError(
+                "another stream or an evaluation has used this one's environment in mid-episode: "
+                "give each its own, for example by passing an id or a function that makes one"
+            )
+        _last_users[id(layers(self._env)[-1])] = self
+        rows: list[tuple[Any, ...]] = []
+        last = self._episode + episodes
         with lifted(self._env) if self._run.lifts else nullcontext():
             try:
                 while len(rows) < count and self._episode < last:
@@ -83,10 +94,8 @@ class Stepper:
 
     def _step(self) -> tuple[Any, ...]:
         env, live, time, state = self._env, self._live, self._time, self._state
-        seen = {
-            agent: self._observations[agent]
-            for agent in (env.actors if self._takes_turns else live)
-        }
+        acting = env.agents_to_act if self._takes_turns else live
+        seen = {agent: self._observations[agent] for agent in acting}
         result = env.step(self._actor.act(seen, self._infos or {}, time))
         if len(result) != 5:
             raise ValueError(
@@ -95,27 +104,28 @@ class Stepper:
             )
         self._observations, paid, stopped, cut, self._infos = result
         self._live = [a for a in self._live_agents() if not (stopped.get(a) or cut.get(a))]
+        timed_out = [a for a in live if cut.get(a) and not stopped.get(a)]
         if self._behind_black_death is not None and not self._behind_black_death.agents:
             # That wrapper hides the flags, and would tell of the end only after an empty step.
-            self._live, stopped, cut = (
-                [],
-                {},
-                dict.fromkeys(live, time + 1 >= (own_limit(env) or np.inf)),
-            )
-        ends = not self._live or time + 1 == self._run.limit
-        limited = [a for a in live if cut.get(a) and not stopped.get(a)]
-        if self._run.view == "own":
-            terminated: Any = [a not in self._live and a not in limited for a in self._agents]
-            truncated: Any = [a in limited for a in self._agents]
-            present: Any = [a in live for a in self._agents]
-        else:
-            truncated, present = not self._live and bool(limited), True
-            terminated = not self._live and not limited
+            self._live, timed_out = [], live if time + 1 == own_limit(env) else []
+
         assert self.reader is not None
         self._state = read_next(self.reader, self._observations, state, has_ended=not self._live)
+        ends = not self._live or time + 1 == self._run.limit
         self._episode, self._time = (self._episode + 1, 0) if ends else (self._episode, time + 1)
         rewards = [paid.get(agent, 0.0) for agent in self._agents]
-        return state, rewards, self._state, terminated, truncated, present, time, ends
+        return state, rewards, self._state, *self._flags(live, timed_out), time, ends
+
+    def _flags(self, acted: list[Hashable], timed_out: list[Hashable]) -> tuple[Any, Any, Any]:
+        """`terminated`, `truncated` and `present`, for the team or for each agent."""
+        if self._run.view == "shared":
+            return not (self._live or timed_out), bool(timed_out) and not self._live, True
+        live, was_live, is_cut = set(self._live), set(acted), set(timed_out)
+        return (
+            [agent not in live and agent not in is_cut for agent in self._agents],
+            [agent in is_cut for agent in self._agents],
+            [agent in was_live for agent in self._agents],
+        )
 
     def _live_agents(self) -> list[Hashable]:
         agents = list(self._env.agents)
@@ -129,7 +139,7 @@ def as_steps(rows: list[tuple[Any, ...]]) -> Steps:
     states, rewards, next_states, *rest = zip(*rows, strict=True)
     if len(shapes := sorted({state.shape for state in states + next_states})) > 1:
         raise ValueError(
-            f"the environment's states differ in shape, {shapes[0]} and {shapes[1]}: pad them to one"
+            f"the environment's states differ in shape, {shapes[0]} and {shapes[1]}: pad them"
         )
     try:
         paid = np.array(rewards, dtype=float).reshape(len(rows), len(rewards[0]))

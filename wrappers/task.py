@@ -52,12 +52,12 @@ class Task:
             (AGENT,) if is_vector else tuple(self.env.possible_agents)
         )
         self.stated_limit = None if quantity.continuing else quantity.horizon or own_limit(self.env)
-        self.limit = quantity.horizon or cap
         self.is_tabular = has_tables(self.env)
         compiled = self._compiled(policy, cap)
         self.is_compiled = compiled is not None
         lifts = quantity.continuing or quantity.horizon is not None
-        run = Run(self.view, self.seed, self.limit, lifts, not self.is_tabular, seeds_globals)
+        limit = quantity.horizon or cap
+        run = Run(self.view, self.seed, limit, lifts, not self.is_tabular, seeds_globals)
         self._source: Source = compiled or (Waves if is_vector else Stepper)(self.env, policy, run)
 
     @property
@@ -79,25 +79,22 @@ class Task:
         return settle_flags(steps, self.quantity)
 
     def _compiled(self, policy: Any, cap: int | None) -> Source | None:
-        source = None
-        # A wrapper would pass on `rollout`, but not take part in it.
-        if isinstance(self.env, RollsOut) and self.env.unwrapped is self.env:
-            if self.iid and self.stated_limit:
-                raise ValueError(
-                    "sampling='iid' has no clock, so it cannot follow a time limit: set continuing=True"
-                )
-            streams = seeds.Stream.ENVIRONMENT, seeds.Stream.POLICY
-            env_seed, policy_seed = (seeds.derive(self.seed, stream) for stream in streams)
-            source = self.env.rollout(
-                policy, env_seed, policy_seed, self.stated_limit or cap, self.iid
-            )
-        if source is not None:
-            self.quantity = replace(self.quantity, horizon=self.stated_limit)
-        elif self.iid:
+        # A wrapper would pass on the method, but not take part in it.
+        source, is_bare = None, self.env.unwrapped is self.env
+        if is_bare and isinstance(self.env, RollsOut):
+            env_seed = seeds.derive(self.seed, seeds.Stream.ENVIRONMENT)
+            policy_seed = seeds.derive(self.seed, seeds.Stream.POLICY)
+            limit = self.stated_limit or cap
+            source = self.env.compiled_source(policy, env_seed, policy_seed, limit, self.iid)
+        if self.iid and source is None:
             raise ValueError(
                 "sampling='iid' needs the stationary distribution, so it serves only an unwrapped "
                 "TabularMDP with the random policy or a TabularPolicy"
             )
+        if self.iid and self.stated_limit:
+            raise ValueError("sampling='iid' has no clock for a time limit: set continuing=True")
+        if source is not None:  # it knows no limit but the one that we give it
+            self.quantity = replace(self.quantity, horizon=self.stated_limit)
         return source
 
 
@@ -106,11 +103,8 @@ def settle_flags(steps: Steps, quantity: Quantity) -> Steps:
     by_agent = (slice(None), *[None] * (steps.terminated.ndim - 1))
     lengths = (steps.times + 1)[by_agent]
     if quantity.continuing:
-        if steps.truncated.any():
-            _refuse_short(
-                int(np.broadcast_to(lengths, steps.truncated.shape)[steps.truncated].min()),
-                quantity.gamma,
-            )
+        if len(limited := np.nonzero(steps.truncated)[0]):
+            _refuse_short(int(steps.times[limited].min()) + 1, quantity.gamma)
         terminated = steps.terminated
     else:
         terminated = steps.terminated | steps.truncated | (lengths == quantity.horizon)

@@ -10,7 +10,7 @@ ByAgent = dict[Hashable, Any]
 
 
 class OneTurnAStep(ParallelEnv):
-    """An AEC environment in which each step is one move, by the one agent in `actors`."""
+    """An AEC environment in which each step is one move, by the one agent in `agents_to_act`."""
 
     def __init__(self, env: AECEnv) -> None:
         self.env = env
@@ -18,7 +18,7 @@ class OneTurnAStep(ParallelEnv):
         self.state_space = getattr(env, "state_space", None)
 
     @property
-    def actors(self) -> list[Hashable]:
+    def agents_to_act(self) -> list[Hashable]:
         return [self.env.agent_selection]
 
     @property

@@ -82,9 +82,8 @@ class Waves:
         states = [to_array(space, each) for each in iterate(env.observation_space, batch)]
         for time in range(limit := self._run.limit or LONGEST_WAVE):
             self._choose(batch, infos, live, time, actions)
-            joint = concatenate(
-                env.single_action_space, actions, create_empty_array(env.single_action_space, n)
-            )
+            empty: Any = create_empty_array(env.single_action_space, n)
+            joint = concatenate(env.single_action_space, actions, empty)
             batch, rewards, stopped, cut, infos = env.step(joint)
             done = np.logical_or(stopped, cut)
             observations = list(iterate(env.observation_space, batch))

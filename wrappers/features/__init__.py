@@ -1,7 +1,14 @@
 """Feature maps. `a + b` puts two side by side, and `a >> b` feeds one to the other."""
 
 from marlpe.wrappers.features.base import FeatureMap, Flattened, Function
-from marlpe.wrappers.features.bases import Absolute, Bias, PairLengths, Polynomial, RandomFourier, Tiles
+from marlpe.wrappers.features.bases import (
+    Absolute,
+    Bias,
+    PairLengths,
+    Polynomial,
+    RandomFourier,
+    Tiles,
+)
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.discrete import OneHot, Table
 from marlpe.wrappers.features.distances import NavigationDistances, navigation

@@ -1,0 +1,35 @@
+import subprocess
+import sys
+
+RULE = "from marlpe._core.compiling import rule\n@rule\ndef bump(x):\n    return x + {}\n"
+KERNEL = """
+from marlpe._core.compiling import kernel
+from rules import bump
+@kernel
+def run(x):
+    return bump(x)
+"""
+SCRIPT = "from kernels import run; print(run(1), sum(run.stats.cache_hits.values()))"
+
+
+def run(folder, script=SCRIPT):
+    command = [sys.executable, "-B", "-c", script]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
+def test_the_cache_is_used_and_notices_an_edited_rule_in_another_file(tmp_path):
+    (tmp_path / "kernels.py").write_text(KERNEL)
+    (tmp_path / "rules.py").write_text(RULE.format(1))
+    assert [run(tmp_path), run(tmp_path)] == ["2 0\n", "2 1\n"]
+    (tmp_path / "rules.py").write_text(RULE.format(5))
+    assert run(tmp_path) == "6 0\n"
+
+
+def test_kernels_run_where_no_cache_can_be_written(tmp_path):
+    (tmp_path / "kernels.py").write_text(KERNEL)
+    (tmp_path / "rules.py").write_text(RULE.format(1))
+    # Files stand where the cache folders would go, which stops root too.
+    (tmp_path / "__pycache__").touch()
+    home = "import os; os.environ.pop('NUMBA_CACHE_DIR', 0); "
+    home += "os.environ['HOME'] = os.environ['XDG_CACHE_HOME'] = os.path.abspath('rules.py'); "
+    assert run(tmp_path, home + SCRIPT) == "2 0\n"

@@ -1,0 +1,71 @@
+import copy
+import pickle
+
+import networkx as nx
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+from transcriptions import random_samples
+
+from marlpe.critics import BatchTD, ConsensusLSTD, Harmonic, LocalTD, Network, load
+from marlpe.critics.catalogue import CRITICS
+
+GIVEN, _ = random_samples(np.random.default_rng(0), 33, 6, 3)
+
+
+@pytest.mark.parametrize("name", CRITICS)
+def test_copies_go_on_exactly_like_the_original(name, tmp_path):
+    options = {"ridge": np.arange(3.0)} if name == "lstd" else {"step_size": Harmonic(1, 10)}
+    network = Network(nx.grid_2d_graph(2, 3))
+    critic = CRITICS[name](network, np.int64(3), gamma=np.float32(0.9), lam=0.5, **options)
+    critic.update(*GIVEN)
+    critic.save(tmp_path / "critic")
+    twins = [load(tmp_path / "critic"), copy.deepcopy(critic), pickle.loads(pickle.dumps(critic))]
+    for each in (critic, *twins):
+        each.update(*GIVEN)
+        each.agree()
+    for twin in twins:
+        assert type(twin) is type(critic)
+        assert twin.network.agents == network.agents
+        assert twin.network.traffic == network.traffic
+        assert_equal(twin.state_dict(), critic.state_dict())
+
+
+def test_a_users_schedule_is_passed_again(tmp_path):
+    def schedule(k):
+        return 1 / (k + 10)
+
+    LocalTD(Network.ring(6), 3, step_size=schedule).save(path := tmp_path / "critic.npz")
+    with pytest.raises(ValueError, match="pass it again, as step_size="):
+        load(path)
+    assert load(path, step_size=schedule).step_size is schedule
+    with pytest.raises(ValueError, match="no function of yours as eta"):
+        load(path, step_size=schedule, eta=1)
+
+
+def test_later_changes_to_the_callers_arrays_reach_neither_critic_nor_file(tmp_path):
+    ridge = np.ones(3)
+    critic = ConsensusLSTD(Network.ring(6), 3, ridge=ridge)
+    ridge[:] = -1
+    critic.save(tmp_path / "critic")
+    assert_equal(load(tmp_path / "critic").ridge, np.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (LocalTD(Network.ring(6), 3), "critic 'LocalTD'"),
+        (BatchTD(Network.ring(5), 3), r"shape \(5, 3\): expected \(6, 3\)"),
+        (BatchTD(Network.ring(6), 3, gamma=0.5), "gamma 0.5"),
+        (BatchTD(Network.ring(6), 3, batch_size=2), "batch_size 2"),
+    ],
+)
+def test_the_state_of_another_critic_is_refused(other, message):
+    critic = BatchTD(Network.ring(6), 3)
+    critic.update(*GIVEN)
+    before = critic.state_dict()
+    with pytest.raises(ValueError, match=message):
+        critic.load_state_dict(other.state_dict())
+    with pytest.raises(ValueError, match="traces"):
+        critic.load_state_dict(before | {"weights": np.ones((6, 3)), "traces": [[[np.nan] * 3]]})
+    assert_equal(critic.state_dict(), before)

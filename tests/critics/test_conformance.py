@@ -1,0 +1,90 @@
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pytest
+
+from marlpe.critics import (
+    ConsensusLSTD,
+    ConsensusTD,
+    DivergenceError,
+    InverseSqrt,
+    LocalTD,
+    check_critic,
+)
+from marlpe.critics.catalogue import CRITICS
+
+
+@pytest.mark.parametrize("name", CRITICS)
+def test_our_critics_keep_the_promises(name):
+    check_critic(CRITICS[name], views=["shared"])
+    for step_size in (0.1, InverseSqrt(0.3), lambda k: 1 / (k + 10)):
+        options = {} if name == "lstd" else {"step_size": step_size}
+        check_critic(partial(CRITICS[name], lam=0.6, **options))
+
+
+class PeeksAtTheMean(ConsensusTD):
+    def _learn(self, samples):
+        super()._learn(
+            samples._replace(rewards=samples.rewards + samples.rewards.mean(-1, keepdims=True))
+        )
+
+
+class AgreesForFree(ConsensusLSTD):
+    def _agree(self, tol):
+        super()._agree(tol)
+        self._channel.sent[0] = 0
+
+
+class NeverAgrees(LocalTD):
+    def _agree(self, tol):
+        pass
+
+
+class ForgetsTraces(ConsensusTD):
+    def _learn(self, samples):
+        super()._learn(samples)
+        self._state["traces"][:] = 0
+
+
+class HidesNaN(ConsensusTD):
+    def _learn(self, samples):
+        super()._learn(
+            samples._replace(rewards=np.where(np.isnan(samples.rewards), 0, samples.rewards))
+        )
+
+
+class KeepsPartOfABadBlock(ConsensusTD):
+    def _learn(self, samples):
+        for t in range(len(samples.rewards)):
+            super()._learn(type(samples)(*(a[t : t + 1] for a in samples)))
+
+
+class HidesBlowUps(ConsensusTD):
+    def _learn(self, samples):
+        with suppress(DivergenceError):
+            return super()._learn(samples)
+        self._weights()[:] = 1e60
+
+
+def always_biased(network, n_features, **common):
+    return ConsensusTD(network, n_features, **common | {"allow_bias": True})
+
+
+@pytest.mark.parametrize(
+    ("broken", "promise"),
+    [
+        (PeeksAtTheMean, 1),
+        (AgreesForFree, 1),
+        (NeverAgrees, 1),
+        (ForgetsTraces, 2),
+        (HidesNaN, 3),
+        (KeepsPartOfABadBlock, 3),
+        (HidesBlowUps, 3),
+        (always_biased, 4),
+    ],
+)
+def test_broken_critics_are_caught(broken, promise):
+    options = {} if broken is AgreesForFree else {"step_size": 0.1}
+    with pytest.raises(AssertionError, match=f"promise {promise} "):
+        check_critic(partial(broken, lam=0.6, **options))

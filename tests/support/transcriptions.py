@@ -1,0 +1,107 @@
+"""The papers' rules, written out agent by agent. Nothing here uses marlpe.
+
+Samples are (T, B, N, d) features, (T, B, N) rewards and (T, B, N) flags: in the shared view every
+agent simply has the same features. `step(k)` is the step size at time step k.
+"""
+
+import numpy as np
+
+
+def metropolis(graph):
+    n = len(graph)
+    weights = np.zeros((n, n))
+    for i in range(n):
+        for j in graph[i]:
+            weights[i, j] = 1 / (1 + max(graph.degree[i], graph.degree[j]))
+        weights[i, i] = 1 - weights[i].sum()
+    return weights
+
+
+class Directions:
+    """g(t, i, w): agent i's mean over the copies of delta z. Call it once for each t and i."""
+
+    def __init__(self, samples, gamma, lam):
+        self.phi, self.rewards, self.next_phi, self.terminated, self.truncated = samples
+        self.gamma, self.lam = gamma, lam
+        self.z = np.zeros(self.phi.shape[1:])
+
+    def __call__(self, t, i, w):
+        directions = []
+        for b in range(self.phi.shape[1]):
+            if t > 0 and (self.terminated[t - 1, b, i] or self.truncated[t - 1, b, i]):
+                self.z[b, i] = 0
+            self.z[b, i] = self.gamma * self.lam * self.z[b, i] + self.phi[t, b, i]
+            future = 0 if self.terminated[t, b, i] else self.gamma * self.next_phi[t, b, i] @ w
+            delta = self.rewards[t, b, i] + future - self.phi[t, b, i] @ w
+            directions.append(delta * self.z[b, i])
+        return np.mean(directions, axis=0)
+
+
+def _mix(graph, w):
+    weights = metropolis(graph)
+    return [sum(weights[i, j] * w[j] for j in [i, *graph[i]]) for i in range(len(w))]
+
+
+def consensus(graph, g, w, n_steps, step):
+    for t in range(n_steps):
+        mixed = _mix(graph, w)
+        w = [mixed[i] + step(t) * g(t, i, w[i]) for i in range(len(w))]
+    return np.array(w)
+
+
+def local(graph, g, w, n_steps, step, local_steps):
+    for t in range(n_steps):
+        w = [w[i] + step(t) * g(t, i, w[i]) for i in range(len(w))]
+        if (t + 1) % local_steps == 0:
+            w = _mix(graph, w)
+    return np.array(w)
+
+
+def batch(graph, g, w, n_steps, step, batch_size):
+    for first in range(0, n_steps - batch_size + 1, batch_size):
+        times = range(first, first + batch_size)
+        means = [np.mean([g(t, i, w[i]) for t in times], axis=0) for i in range(len(w))]
+        w = _mix(graph, [w[i] + step(times[-1]) * means[i] for i in range(len(w))])
+    return np.array(w)
+
+
+def primal_dual(graph, g, w, n_steps, step, eta):
+    u = [np.zeros_like(each) for each in w]
+    for t in range(n_steps):
+        new_w, new_u = [], []
+        for i in range(len(w)):
+            apart = graph.degree[i] * w[i] - sum(w[j] for j in graph[i])
+            apart_dual = graph.degree[i] * u[i] - sum(u[j] for j in graph[i])
+            new_w.append(w[i] + step(t) * (g(t, i, w[i]) - eta * apart - eta * apart_dual))
+            new_u.append(u[i] + step(t) * eta * apart)
+        w, u = new_w, new_u
+    return np.array(w)
+
+
+def lstd(samples, gamma, lam, ridge):
+    """Centralized LSTD on all agents' and copies' samples."""
+    phi, rewards, next_phi, terminated, truncated = samples
+    d = phi.shape[-1]
+    matrix, target = np.zeros((d, d)), np.zeros(d)
+    for b, i in np.ndindex(rewards.shape[1:]):
+        z = np.zeros(d)
+        for t in range(len(phi)):
+            z = gamma * lam * z + phi[t, b, i]
+            future = 0 if terminated[t, b, i] else gamma * next_phi[t, b, i]
+            matrix += np.outer(z, phi[t, b, i] - future)
+            target += z * rewards[t, b, i]
+            if terminated[t, b, i] or truncated[t, b, i]:
+                z = np.zeros(d)
+    return np.linalg.solve(matrix / rewards.size + ridge * np.eye(d), target / rewards.size)
+
+
+def random_samples(rng, n_steps, n_agents, d, view="shared", n_copies=None):
+    """Unlike rewards, as the arguments of `update` and in the full form above."""
+    shape = (n_steps, n_copies or 1, n_agents if view == "own" else 1)
+    phi, next_phi = rng.normal(size=(2, *shape, d)) / np.sqrt(d)
+    rewards = rng.normal(size=(*shape[:2], n_agents)) + 3 * np.arange(n_agents)
+    terminated, truncated = rng.random((2, *shape)) < 0.1
+    arrays = phi, rewards, next_phi, terminated, truncated
+    full = [np.broadcast_to(a, rewards.shape + a.shape[3:]) for a in arrays]
+    given = [a if view == "own" or a is rewards else a[:, :, 0] for a in arrays]
+    return [np.ascontiguousarray(a if n_copies else a[:, 0]) for a in given], full

@@ -1,0 +1,168 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from marlpe import FeatureStream, Report
+from marlpe.cli import app
+
+MINE = """
+import networkx as nx
+import numpy as np
+from marlpe.envs import TabularMDP
+
+print("imported")
+split = nx.empty_graph(20)
+
+def first(seen):
+    print("acting")
+    return 0
+
+def broken(seen):
+    raise KeyError("lost")
+
+def flat(states):
+    return np.ones(len(states))
+
+def holes(states):
+    return np.full((len(states), 2), np.nan)
+
+def paid(reward=1):
+    return TabularMDP([[1]], [[reward]], max_cycles=5)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """A user's project, with modules of its own that have the names of our folders."""
+    (tmp_path / "mine.py").write_text(MINE)
+    for name in ("wrappers.py", "critics/__init__.py", "core/__init__.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("raise RuntimeError('not marlpe')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    sys.modules.pop("mine", None)
+    return tmp_path
+
+
+def run(line):
+    return CliRunner().invoke(app, line.split())
+
+
+def in_a_process(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, *arguments], text=True, check=True, stdout=subprocess.PIPE, **options
+    )
+
+
+def test_the_synthetic_task_shows_the_estimate_and_the_exact_value():
+    result = run("evaluate marlpe/synthetic")
+    rows = {line[2:18].strip(): line[18:].split() for line in result.stdout.splitlines()}
+    assert float(rows["critic's value"][0]) == pytest.approx(
+        float(rows["exact value"][0]), rel=0.01
+    )
+    assert result.stderr == ""
+
+
+def test_json_stays_clean_whatever_prints_in_whichever_process():
+    line = "-m marlpe evaluate CartPole --policy mine:first --episodes 200 --workers 2"
+    result = in_a_process(*line.split(), "--json", "--progress", stderr=subprocess.PIPE)
+    assert json.loads(result.stdout)["episodes"] == 200
+    assert "acting" in result.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_progress_bar():
+    screen, terminal = os.openpty()
+    in_a_process(
+        "-m",
+        "marlpe",
+        "evaluate",
+        "marlpe/three_state",
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm"},
+    )
+    os.close(terminal)
+    assert "%" in os.read(screen, 10_000).decode(errors="replace")
+    os.close(screen)
+
+
+def test_options_reach_the_evaluation(folder):
+    result = run(
+        "evaluate mine.py:paid --env-arg reward=2.5 --gamma 0.5 --horizon 2 --steps 4000 "
+        "--view own --seed 3 "
+        "--network star --critic local --critic-arg local_steps=none --critic-arg step_size=0.1 "
+        "--json --save report.npz --plot report.png"
+    )
+    report = json.loads(result.stdout)
+    assert [report["value"], report["exact"]] == pytest.approx([3.75, 3.75])
+    assert (report["steps"], report["seed"], report["critic"]["local_steps"]) == (4000, 3, None)
+    assert (report["settings"]["view"], report["settings"]["network"]) == ("own", "star")
+    assert Report.load(folder / "report.npz").to_dict() == report
+    assert (folder / "report.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_log_is_evaluated_from_its_file():
+    FeatureStream("marlpe/three_state", horizon=4).take(80).save("log.npz")
+    assert json.loads(run("evaluate log.npz --json").stdout)["episodes"] == 20
+
+
+def test_compare(folder):
+    line = "compare CartPole --policy random --policy left=mine:first --episodes 30"
+    assert "left - random" in run(f"{line} --plot both.svg").stdout
+    assert (folder / "both.svg").exists()
+    assert json.loads(run(f"{line} --json").stdout)["differences"][0]["high"] < 0
+
+
+def test_list():
+    assert {"marlpe/synthetic-v0", "mpe/simple_spread-v4", "primal-dual", "ring"} <= set(
+        run("list").stdout.split()
+    )
+    assert "CartPole-v1" in json.loads(run("list --json").stdout)["environments"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("marlpe/synthetic --features mine:flat", "the feature function gave shape"),
+        ("marlpe/synthetic --features mine:holes", "a feature is nan"),
+        ("marlpe/synthetic --network mine:split", "the network is disconnected"),
+        ("marlpe/sinthetic", "Did you mean 'marlpe/synthetic-v0'"),
+        ("marlpe/synthetic --critic consensus --critic-arg step_size=9", "lower step_size"),
+        ("marlpe/synthetic --critic local --critic-arg stepsize=9", "Did you mean 'step_size'"),
+        ("marlpe/synthetic --policy mine:broken", "agent 'agent_0' at step 0"),
+        ("marlpe/synthetic --policy mine:absent", "cannot load 'mine:absent'"),
+        ("marlpe/synthetic --policy mine", "--policy takes"),
+        ("marlpe/synthetic --env-arg n_agents", "KEY=VALUE"),
+        ("marlpe/synthetic --env-arg agents=3", "cannot be made with"),
+        ("marlpe/synthetic --gamma nan", "gamma must be"),
+        ("marlpe/synthetic --save nowhere/report.npz", "folder that exists"),
+        ("absent.npz", "No such file"),
+    ],
+)
+def test_errors_are_one_line(line, message):
+    result = run(f"evaluate {line} --json")
+    (error,) = result.stderr.removeprefix("imported\n").splitlines()
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert error.startswith("error: ")
+    assert message in error
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        (
+            "marlpe.critics",
+            ["pettingzoo", "gymnasium", "matplotlib", "torch", "marlpe.envs", "marlpe.wrappers"],
+        ),
+        ("marlpe.envs", ["marlpe.critics", "marlpe.wrappers"]),
+        ("marlpe.wrappers", ["marlpe.critics", "marlpe.envs"]),
+        ("marlpe.cli", ["numpy"]),
+    ],
+)
+def test_imports_stay_light(module, unwanted):
+    loaded = in_a_process("-c", f"import sys, {module}; print(*sys.modules)").stdout.split()
+    assert not set(unwanted) & set(loaded)

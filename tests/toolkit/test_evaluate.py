@@ -1,0 +1,270 @@
+"""`evaluate` on cases whose answers are known."""
+
+import random
+import tracemalloc
+from functools import partial
+
+import networkx as nx
+import numpy as np
+import pytest
+from gymnasium.vector import SyncVectorEnv
+from numpy.testing import assert_allclose, assert_array_equal
+from toys import SCRIPTED, FixedLimit, OneState, PaidForAction, Payer, ShortOrLong
+
+from marlpe import DivergenceError, GymnasiumTeam, Network, TabularPolicy, evaluate
+from marlpe.critics import LocalTD
+from marlpe.critics.catalogue import CRITICS
+from marlpe.envs import SyntheticMDP, TabularMDP, solve
+from marlpe.wrappers.features import navigation
+
+
+@pytest.mark.parametrize("toy", [Payer, OneState])
+@pytest.mark.parametrize(
+    ("options", "value"),
+    [
+        ({}, 4.0951),
+        ({"continuing": True}, 10),
+        ({"horizon": 2}, 1.9),
+        ({"horizon": 8, "gamma": 1}, 8),
+        ({"gamma": 0}, 1),
+    ],
+)
+def test_reward_one_with_a_limit_of_five(toy, options, value):
+    report = evaluate(toy(), episodes=20, **{"gamma": 0.9} | options)
+    assert_allclose([*report.values, *report.monte_carlo], value, rtol=1e-5)
+    assert report.warnings == []
+
+
+def test_limits_that_the_environment_does_not_state():
+    report = evaluate(FixedLimit(5), gamma=0.9, episodes=20)
+    assert (report.value, report.settings["horizon"]) == (pytest.approx(4.0951), 5)
+    assert (
+        "horizon is that and not 8" in evaluate(FixedLimit(5), horizon=8, episodes=20).warnings[0]
+    )
+    report = evaluate(FixedLimit(30), gamma=0.9, episodes=20, continuing=True)
+    assert_allclose([report.value, report.monte_carlo.mean], 10)
+
+
+def test_team_and_agent_returns():
+    report = evaluate(Payer((1, 2, 3)), episodes=10)
+    assert report.episode_return == pytest.approx((10, 10, 10))
+    assert {agent: each.mean for agent, each in report.agent_returns.items()} == {
+        "agent_0": 5,
+        "agent_1": 10,
+        "agent_2": 15,
+    }
+
+
+@pytest.mark.parametrize("critic", CRITICS)
+def test_one_paid_agent_gives_every_agent_the_team_value(critic):
+    report = evaluate(TabularMDP([[1]], [[0, 0, 3]]), gamma=0.5, network="path", critic=critic)
+    assert_allclose([*report.values, report.exact], 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("view", ["shared", "own"])
+def test_the_divisor_stays_n_when_an_agent_leaves(view):
+    report = evaluate(Payer(leaves=(2, 5), max_cycles=None), gamma=1, episodes=10, view=view)
+    assert [each.mean for each in report.agent_returns.values()] == [2, 5]
+    assert_allclose([report.value, report.monte_carlo.mean], 3.5)
+
+
+@pytest.mark.parametrize("view", ["shared", "own"])
+def test_an_agent_that_takes_over_from_another(view):
+    report = evaluate(
+        Payer((1, 4), leaves=(2, 4), joins=(0, 2)), gamma=0.5, episodes=200, view=view
+    )
+    assert report.episodes == 200
+    assert report.monte_carlo.mean == pytest.approx(1.5)
+    assert report.value == pytest.approx(1.5, rel=0.01)
+
+
+@pytest.mark.parametrize("rewards", ["own", "joint"])
+def test_the_synthetic_task_is_within_one_percent(rewards):
+    report = evaluate("marlpe/synthetic", env_kwargs={"rewards": rewards})
+    assert report.exact == solve(SyntheticMDP(rewards=rewards), gamma=0.99).start_value
+    assert_allclose(report.values, report.exact, rtol=0.01)
+    assert (report.traffic.rounds, report.warnings) == (10, [])
+
+
+def test_a_continuing_value_is_that_of_the_start_and_not_of_the_long_run():
+    env = TabularMDP([[0.8, 0.2], [0, 1]], [[1], [0]], start=[1, 0])
+    for policy in ("random", lambda state: 0):
+        report = evaluate(env, policy, gamma=0.9, episodes=300)
+        assert_allclose([report.value, report.monte_carlo.mean], 1 / (1 - 0.72), rtol=0.08)
+    assert report.exact is None  # a function cannot tell its probabilities
+
+
+def test_the_random_walk_at_gamma_one():
+    moves = (np.eye(7, k=1) + np.eye(7, k=-1)) / 2
+    moves[[0, 6]] = np.eye(7)[[0, 6]]
+    env = TabularMDP(moves, 0.5 * np.eye(7)[5][:, None], start=np.eye(7)[3], terminal=[0, 6])
+    report = evaluate(env, gamma=1, episodes=20_000)
+    assert_allclose(report.predict([1, 2, 3, 4, 5])[:, 0], np.arange(1, 6) / 6, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("id", "exact"), [("FrozenLake-v1", 0.0123561), ("CliffWalking-v1", -1072.236)]
+)
+def test_gymnasiums_tabular_tasks(id, exact):
+    report = evaluate(GymnasiumTeam(id, 4), steps=60_000)
+    assert report.exact == pytest.approx(exact, rel=1e-5)
+    assert report.monte_carlo.low < exact < report.monte_carlo.high
+    assert_allclose(report.values, exact, rtol=0.3 if id == "FrozenLake-v1" else 0.05)
+
+
+def test_taxis_advisory_masks_bind_no_policy():
+    assert evaluate("Taxi", lambda state: 4, episodes=10, horizon=3).episode_return.mean < -3
+    for policy in ("random", TabularPolicy(np.full((500, 6), 1 / 6))):
+        report = evaluate("Taxi", policy, episodes=40)
+        assert report.monte_carlo.mean == pytest.approx(report.exact, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("policy", "value", "explained"), [("random", -15.0, 0.78), (SCRIPTED, -8.3, 0.82)]
+)
+def test_simple_spread(policy, value, explained):
+    report = evaluate("mpe/simple_spread", policy, gamma=0.95, episodes=1000)
+    assert_allclose(report.values, value, rtol=0.05)
+    assert report.explained_variance >= explained
+    assert report.baseline_explained_variance == pytest.approx(0.6, abs=0.08)
+    assert (report.episodes, report.steps, report.warnings) == (1000, 25_000, [])
+
+
+def test_the_navigation_features():
+    report = evaluate(
+        "mpe/simple_spread", SCRIPTED, gamma=0.95, episodes=1000, features=navigation()
+    )
+    assert report.explained_variance >= 0.9
+
+
+def test_explained_variance_against_its_definition():
+    report = evaluate("CartPole", gamma=0.9, episodes=100)
+    values, returns = report.held_out.T
+    assert report.explained_variance == pytest.approx(
+        1 - np.var(returns - values) / np.var(returns)
+    )
+    lengths = report.episode_returns.astype(int)
+    expected = np.concatenate([(1 - 0.9 ** np.arange(n, 0, -1)) / 0.1 for n in lengths[80:]])
+    assert_allclose(returns, expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"env_kwargs": {"terminal": [2]}, "episodes": 100},
+        {"env_kwargs": {"terminal": [2]}, "steps": 600},
+        {"episodes": 15},
+    ],
+    ids=str,
+)
+def test_the_interval_covers_the_exact_value_in_95_percent_of_runs(options):
+    env = partial(
+        TabularMDP,
+        [[0.6, 0.3, 0.1], [0.3, 0.5, 0.2], [0.3, 0.3, 0.4]],
+        [[0, 1], [3, 2], [-1, 0]],
+        reward_noise=1,
+    )
+    reports = [evaluate(env, gamma=0.9, seed=seed, **options) for seed in range(400)]
+    covered = [
+        report.monte_carlo.low <= report.exact <= report.monte_carlo.high for report in reports
+    ]
+    assert 0.92 <= np.mean(covered) <= 0.98
+
+
+@pytest.mark.parametrize("env", [ShortOrLong, lambda: SyncVectorEnv([ShortOrLong] * 8)])
+def test_short_episodes_are_not_favoured(env):
+    # Each run is so short that dropping its unfinished episodes would give a mean near 12 or less.
+    returns = np.concatenate(
+        [evaluate(env, steps=100, seed=seed).episode_returns for seed in range(100)]
+    )
+    assert returns.mean() == pytest.approx(20, abs=2.2)
+
+
+def test_the_budget_is_the_whole_run():
+    env = Payer()
+    assert (evaluate(env, episodes=3).episodes, env.resets) == (3, 3)
+    env = Payer()
+    assert (evaluate(env, steps=1002).steps, env.resets) == (1005, 201)
+    alone = evaluate(env, episodes=1)
+    assert (alone.monte_carlo.high, alone.explained_variance) == (np.inf, None)
+    assert "only 1 episode" in alone.warnings[0]
+
+
+def test_an_episode_that_never_ends_meets_the_cap():
+    report = evaluate(OneState(max_cycles=None), gamma=0.9, episodes=2)
+    assert report.value == pytest.approx(10)
+    assert "2 of 2 episodes had not ended at the cap of 10,000 steps" in report.warnings[0]
+
+
+def test_a_critic_that_has_not_converged_is_reported():
+    slow = evaluate("marlpe/synthetic", critic=partial(LocalTD, step_size=1e-4))
+    assert "has not converged" in slow.warnings[0]
+    env = SyntheticMDP()
+    narrow = evaluate(env, features=env.features)
+    assert "features cannot express" in narrow.warnings[0]
+    assert_allclose(
+        narrow.critic.weights[0], solve(env, gamma=0.99).fixed_point(env.features), rtol=0.1
+    )
+    with pytest.raises(DivergenceError, match="lower step_size"):
+        evaluate("marlpe/synthetic", critic=partial(LocalTD, step_size=5))
+
+
+def test_a_graphs_nodes_are_matched_to_agents_by_label():
+    graph = nx.Graph([("agent_2", "agent_0"), ("agent_0", "agent_1")])
+    report = evaluate(Payer((1, 2, 3)), network=graph, episodes=10)
+    assert report.critic.network.agents == report.agents
+    assert report.critic.network.laplacian.diagonal().tolist() == [2, 1, 1]
+
+
+def test_global_generators_are_seeded_for_the_run_and_then_restored():
+    def policy(seen):
+        return np.random.randint(2) + random.randrange(2)  # noqa: NPY002
+
+    runs = []
+    for seed in (0, 1):
+        random.seed(seed)
+        runs.append(evaluate(PaidForAction(), policy, episodes=10).returns)
+        assert random.random() == random.Random(seed).random()
+    assert_array_equal(*runs)
+
+
+def test_features_and_network_do_not_disturb_the_episodes():
+    plain = evaluate(PaidForAction(), episodes=30)
+    other = evaluate(
+        PaidForAction(), episodes=30, features=np.cos, network="erdos-renyi", view="own"
+    )
+    assert_array_equal(plain.returns, other.returns)
+
+
+def test_memory_grows_only_by_a_few_numbers_an_episode():
+    def peak(episodes):
+        tracemalloc.start()
+        evaluate("marlpe/synthetic", horizon=100, episodes=episodes)
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(10)
+    assert peak(11_000) - peak(1000) < 10_000 * 8 * 10
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"episodes": 5, "steps": 5}, "only one"),
+        ({"episodes": 0}, "episodes must be"),
+        ({"gamma": -0.1}, "gamma must be"),
+        ({"gamma": 1, "continuing": True}, "no finite value"),
+        ({"critic": "lsdt"}, "Did you mean 'lstd'"),
+        ({"critic": LocalTD(Network.ring(2), 3)}, "already built"),
+        ({"critic": lambda network, d, **common: LocalTD(network, d, gamma=0.5)}, "has gamma 0.5"),
+        ({"network": nx.empty_graph(2)}, "disconnected"),
+        ({"network": nx.path_graph(3)}, "has 3 agents, but the environment has 2"),
+        ({"network": np.eye(2)}, "network must be"),
+        ({"workers": 0}, "workers"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate(Payer(), **options)

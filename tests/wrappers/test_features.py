@@ -1,0 +1,123 @@
+import numpy as np
+import pettingzoo
+import pytest
+from gymnasium.spaces import Discrete
+from numpy.testing import assert_allclose, assert_array_equal
+
+from marlpe.wrappers import FeatureStream
+from marlpe.wrappers import features as f
+from marlpe.wrappers.features import files
+from marlpe.wrappers.features.base import WarmUp
+from marlpe.wrappers.features.default import default_features
+
+STATES = np.random.default_rng(0).normal([1, -2, 30, 0], [1, 2, 5, 1], (200, 4))
+
+
+def warm_up(states=STATES, gamma=0.5, horizon=3, space=None):
+    times = np.zeros(len(states), dtype=int)
+    return WarmUp(np.asarray(states), times, gamma, horizon, space, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("features", "state", "expected"),
+    [
+        (f.OneHot(3), [2, 0], [[0, 0, 1], [1, 0, 0]]),
+        (f.OneHot(3, start=-1), -1, [1, 0, 0]),
+        (f.OneHot(3, fold=True), 7, [0, 1, 0]),
+        (f.Table([[1, 2], [3, 4]]), [1], [[3, 4]]),
+        (f.Standardised([1, 2], [2, 0.01]), [5, 3], [2, 10]),
+        (f.UnitNorm(), [[3, 4], [0, 0]], [[0.6, 0.8], [0, 0]]),
+        (f.Absolute() + f.Bias(), [-3, 4], [3, 4, 1]),
+        (f.Polynomial(2), [2, 3], [2, 3, 4, 6, 9]),
+        (f.Polynomial(3), np.uint8([200]), [200, 4e4, 8e6]),
+        (f.Tiles(2, 1, low=0, high=1), [0.2, 7], [1, 0, 0, 1]),
+        (f.Tiles(2, 2, low=0, high=1), [0.45], [1, 0, 0, 1]),
+        (f.Tiles(2, 1, joint=True, low=0, high=1), [0.2, 0.7], [0, 0, 1, 0]),
+        (f.Pooled(2), [1, 3, 5, 9], [2, 7]),
+        (f.Pooled(4, axes=2), np.arange(16).reshape(4, 4), [2.5, 4.5, 10.5, 12.5]),
+        (np.sqrt >> f.Scaled(2) >> np.negative, [4, 9], [-4, -6]),
+    ],
+)
+def test_literal_cases(features, state, expected):
+    assert_allclose(features(state), expected)
+
+
+def test_the_clock_and_the_time_to_go():
+    features = (f.TimeToGo() + f.Clock()).fit(warm_up([[7.0]]))
+    expected = [[7, 1, 1], [6, 0.5, 0], [4, 0.25, 0], [0, 0.125, 0]]
+    assert_allclose(features([[7]] * 4, np.arange(4)), expected)
+    assert_allclose(f.TimeToGo(1, 4)([8], 1), [6])
+    assert_allclose(f.TimeToGo(0.9)([8], 100), [8])
+
+
+def test_standardising_uses_the_warm_up_and_spares_what_stood_still():
+    states = np.column_stack([STATES, np.full(200, 0.1)])
+    features = f.Standardised().fit(warm_up(states))(states)
+    assert_allclose(features.mean(0), 0, atol=1e-12)
+    assert_allclose(features.std(0), [1, 1, 1, 1, 0], atol=1e-12)
+    with pytest.raises(ValueError, match="stream.features"):
+        f.Standardised()(states)
+
+
+def test_random_fourier_features_approximate_a_gaussian_kernel():
+    features = f.RandomFourier(20_000, width=4).fit(warm_up())(STATES[:9])
+    distances = np.square(STATES[:9, None] - STATES[:9]).sum(-1)
+    assert_allclose(features @ features.T, np.exp(-distances / 32), atol=0.03)
+
+
+def test_pair_lengths_leave_out_constants_and_repeats():
+    states = np.column_stack([STATES, -STATES[:, :2], np.zeros((200, 3))])
+    features = f.PairLengths().fit(warm_up(states))
+    assert_allclose(features([3, 4, 0, 2, -3, -4, 0, 0, 0]), [5, 2, 2])
+
+
+def test_navigation_distances_hold_mpe2s_global_reward():
+    env = pettingzoo.make("parallel", "mpe/simple_spread", N=4, local_ratio=0.0)
+    batch = FeatureStream(env, features=f.NavigationDistances()).take(30)
+    assert_allclose(-batch.next_features[:, 0], batch.rewards[:, 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (54,), (5000,), (3, 5), (200, 300, 3)])
+def test_default_features_are_bounded_for_any_state(shape):
+    states = np.random.default_rng(0).integers(0, 256, (20, *shape), dtype=np.uint8)
+    default = default_features(warm_up(states), False)
+    features = default.features(states)
+    assert features.shape == (20, len(default.penalised))
+    assert features.shape[1] <= 550
+    assert np.square(features).sum(1).mean() < 7
+
+
+def test_default_features_of_huge_discrete_spaces_are_bounded():
+    default = default_features(warm_up([5, 10**8], space=Discrete(10**9)), False)
+    assert default.features([7]).shape == (1, 1027)
+
+
+def test_fitted_maps_come_back_from_their_trees():
+    curved = (
+        f.Tiles() + f.RandomFourier(5) + f.Polynomial() + f.PairLengths() + f.UnitNorm() + np.sin
+    )
+    given = ((f.Standardised() >> curved >> np.tanh) + f.Bias()) >> f.TimeToGo()
+    fitted = given.fit(warm_up())
+    tree = files.to_tree(fitted)
+    assert_array_equal(files.from_tree(tree, given)(STATES, 1), fitted(STATES, 1))
+    with pytest.raises(ValueError, match="pass the same features again"):
+        files.from_tree(tree)(STATES)
+    with pytest.raises(ValueError, match="2 functions of yours, but features has 1"):
+        files.from_tree(tree, np.sin)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: f.OneHot(3)([3]), "from 0 to 2, got 3"),
+        (lambda: f.Table(np.eye(2))([-1]), "from 0 to 1, got -1"),
+        (lambda: f.OneHot().fit(warm_up()), "single whole numbers"),
+        (lambda: f.Polynomial(5)(np.ones(100)), "at most 100,000"),
+        (lambda: f.Tiles(joint=True, low=0, high=1)(np.ones(54)), "at most 100,000"),
+        (lambda: f.NavigationDistances()(np.ones(18)), "simple_spread"),
+        (lambda: f.Bias() + f.Clock, "is a class"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
