@@ -66,9 +66,7 @@ def simple_spread():
     scripted = runpy.run_path(Path(__file__).parents[1] / "examples/compare_policies.py")[
         "scripted"
     ]
-    print(
-        "| policy | features | critic's value | explained | the clock alone |\n|---|---|---|---|---|"
-    )
+    print("| policy | features | value | explained | the clock alone |\n|---|---|---|---|---|")
     for name, policy in (("random", "random"), ("scripted", scripted)):
         for label, features in (("default", None), ("`navigation()`", navigation())):
             run = partial(
@@ -101,9 +99,8 @@ def coverage():
     print("| task | covered |\n|---|---|")
     for name, run in cases.items():
         reports = (run(seed=seed, progress=False) for seed in range(400))
-        print(
-            f"| {name} | {np.mean([r.monte_carlo.low <= r.exact <= r.monte_carlo.high for r in reports]):.1%} |"
-        )
+        covered = [r.monte_carlo.low <= r.exact <= r.monte_carlo.high for r in reports]
+        print(f"| {name} | {np.mean(covered):.1%} |")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """`evaluate` on mpe2, beside a bare loop that only steps the environment and reads its state.
 
-The bare loop's actions are drawn beforehand. The two sides take turns, and the best of each counts.
+The bare loop is timed with actions from `action_space.sample()`, and with actions drawn beforehand.
+The sides take turns, and the best of three runs of each counts.
 """
 
 import argparse
-from time import perf_counter
+from functools import partial
+from itertools import cycle
+from timeit import timeit
 
 import mpe2  # noqa: F401 - registers its ids
 import numpy as np
@@ -13,24 +16,20 @@ import pettingzoo
 import marlpe
 
 
-def bare(name, episodes):
+def bare(name, episodes, samples):
     env = pettingzoo.make("parallel", name)
-    counts = [env.action_space(agent).n for agent in env.possible_agents]
-    actions = np.random.default_rng(0).integers(counts, size=(1000, len(counts))).tolist()
-    step = 0
+    spaces = {agent: env.action_space(agent) for agent in env.possible_agents}
+
+    def draw():
+        return {agent: space.sample() for agent, space in spaces.items()}
+
+    drawn = cycle([{agent: int(action) for agent, action in draw().items()} for _ in range(1000)])
     for episode in range(episodes):
         env.reset(seed=episode)
         env.state()
         while env.agents:
-            env.step(dict(zip(env.agents, actions[step % 1000], strict=True)))
+            env.step(draw() if samples else next(drawn))
             env.state()
-            step += 1
-
-
-def seconds(function, *arguments, **options):
-    start = perf_counter()
-    function(*arguments, **options)
-    return perf_counter() - start
 
 
 if __name__ == "__main__":
@@ -39,16 +38,16 @@ if __name__ == "__main__":
     parser.add_argument("--episodes", type=int, default=1000)
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
+    settings = {"gamma": 0.95, "episodes": options.episodes, "workers": options.workers}
 
-    print("| environment | bare loop, s | `evaluate`, s | ratio |\n|---|---|---|---|")
+    print("| environment | `evaluate`, s | times the bare loop | with actions drawn beforehand |")
+    print("|---" * 4 + "|")
     for name in options.names:
-        settings = {"gamma": 0.95, "episodes": options.episodes, "workers": options.workers}
-        turns = [
-            (
-                seconds(bare, name, options.episodes),
-                seconds(marlpe.evaluate, name, progress=False, **settings),
-            )
-            for _ in range(3)
+        sides = [
+            partial(marlpe.evaluate, name, progress=False, **settings),
+            partial(bare, name, options.episodes, samples=True),
+            partial(bare, name, options.episodes, samples=False),
         ]
-        theirs, ours = np.min(turns, axis=0)
-        print(f"| {name} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.2f} |", flush=True)
+        turns = [[timeit(side, "gc.enable()", number=1) for side in sides] for _ in range(3)]
+        ours, sampled, drawn = np.min(turns, axis=0)
+        print(f"| {name} | {ours:.1f} | {ours / sampled:.2f} | {ours / drawn:.2f} |", flush=True)

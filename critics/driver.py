@@ -49,6 +49,7 @@ def compiled_loop(scheme: Scheme, agents_last: bool) -> Callable[..., int]:
         _, rows, columns = kept.shape
         g, heard = np.empty((rows, columns)), np.empty((n_sent, rows, columns))
         sent = kept if send is None else np.empty_like(heard)
+        sent_rows, heard_rows = sent.reshape(-1, columns), heard.reshape(-1, columns)
         z, change = np.empty_like(carried), np.empty_like(carried)
         delta = np.empty(rewards.shape[1:])
         weights, links = kept[0], (starts, neighbours, link_weights)
@@ -72,8 +73,7 @@ def compiled_loop(scheme: Scheme, agents_last: bool) -> Callable[..., int]:
                 since_round = 0
                 if send is not None:
                     send_all(send, n_kept, kept, step, sent)
-                for k in range(n_sent):
-                    exchange(links, sent[k], agents_last, heard[k])
+                exchange(links, sent_rows, agents_last, heard_rows)
                 merge_all(merge, n_kept, n_sent, kept, heard, g, step)
         return len(rewards)
 

@@ -24,7 +24,7 @@ class Ledger:
     def __init__(self, n_agents: int, gamma: float) -> None:
         self._gamma = gamma
         self._returns: list[Floats] = []
-        self._waiting: list[Floats] = []  # the team rewards and values of an open episode
+        self._waiting: list[Floats] = []  # an open episode's team rewards and values
         self._unfinished = np.zeros(n_agents)
         self._start_sum: Floats = np.zeros(())
         self._by_time = np.zeros((2, 0))  # the count and sum of training returns
@@ -34,7 +34,7 @@ class Ledger:
         self.largest_reward, self.held_out = 0.0, np.zeros((0, 2))
 
     def record(self, steps: Steps, values: Floats | None = None) -> None:
-        """Take in featurised steps: training ones, or held-out ones with the team's values, (T,)."""
+        """Take in featurised steps. Held-out ones come with the team's values, (T,)."""
         self.largest_reward = max(self.largest_reward, steps.rewards.max(), -steps.rewards.min())
         self._start_sum = self._start_sum + _start_features(steps, self._gamma)
         lengths = np.flatnonzero(steps.ends) + 1

@@ -11,10 +11,9 @@ from marlpe._core.arrays import as_array
 
 def find_mask(observation: Any, info: Any) -> Any:
     """One agent's action mask, which environments put in the observation, the info or both."""
-    for place in (observation, info):
-        if isinstance(place, dict) and "action_mask" in place:
-            return place["action_mask"]
-    return None
+    if isinstance(observation, dict) and "action_mask" in observation:
+        return observation["action_mask"]
+    return info.get("action_mask") if isinstance(info, dict) else None
 
 
 def checked(action: Any, space: spaces.Space[Any], mask: Any = None) -> Any:

@@ -1,9 +1,8 @@
 """A policy at work in one environment."""
 
 from collections.abc import Callable, Hashable, Mapping
+from random import Random
 from typing import Any
-
-import numpy as np
 
 from marlpe._core.errors import PolicyError
 from marlpe._core.policy_table import has_table
@@ -20,7 +19,7 @@ class Actor:
         self._masks_bind = masks_bind  # Taxi's masks, for one, only mark moves that do nothing
         self._policy, self._agents = policy, policies.acting_agents(env)
         self._spaces = {agent: env.action_space(agent) for agent in self._agents}
-        self._rng = np.random.default_rng(0)
+        self._rng = Random(0)
         self._hooks = policies.reset_hooks(policy)
         self._episode, self._draws = 0, False
         self._choosers: dict[Hashable, policies.Choose] = {}
@@ -40,7 +39,7 @@ class Actor:
         """Begin an episode."""
         self._episode = episode
         if self._draws:
-            self._rng.bit_generator.state = np.random.PCG64(seed).state
+            self._rng.seed(seed)
         for chooser in self._choosers.values():
             if isinstance(chooser, RandomChoice | policies.Prediction):
                 chooser.reset()

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -36,28 +37,28 @@ class BatchPolicy:
 class RandomChoice:
     """Uniform over the actions that the mask allows, or the space's own `sample`."""
 
-    def __init__(self, space: spaces.Space[Any], rng: np.random.Generator) -> None:
+    def __init__(self, space: spaces.Space[Any], rng: Random) -> None:
         self._space, self._rng = copy.deepcopy(space), rng  # agents may share one space object
+        self._numbers = None
+        if isinstance(space, spaces.Discrete):
+            self._numbers = range(space.start, int(space.start) + int(space.n))
 
     def reset(self) -> None:
-        if not isinstance(self._space, spaces.Discrete):
-            self._space.seed(int(self._rng.integers(2**31)))
+        if not self._numbers:
+            self._space.seed(self._rng.getrandbits(31))
 
     def __call__(self, observation: Any, mask: Any) -> Any:
-        space = self._space
-        if not isinstance(space, spaces.Discrete):
-            return space.sample(mask)
+        if not (numbers := self._numbers):
+            return self._space.sample(mask)
         if mask is None or not len(allowed := np.flatnonzero(mask)):
-            return int(space.start) + int(self._rng.random() * space.n)
-        return int(space.start + allowed[int(self._rng.random() * len(allowed))])
+            return numbers[int(self._rng.random() * len(numbers))]
+        return numbers[allowed[int(self._rng.random() * len(allowed))]]
 
 
 class TableChoice:
     """A draw from one agent's rows of a `TabularPolicy`."""
 
-    def __init__(
-        self, table: Any, first_state: int, first_action: int, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, table: Any, first_state: int, first_action: int, rng: Random) -> None:
         self._cumulative, self._rng = table.cumsum(1), rng
         self._first_state, self._first_action = first_state, first_action
 
@@ -92,7 +93,7 @@ class Prediction:
         return result
 
 
-def chooser(policy: Any, env: Any, agent: Hashable, rng: np.random.Generator) -> Choose:
+def chooser(policy: Any, env: Any, agent: Hashable, rng: Random) -> Choose:
     """One agent's part of a policy that is not joint."""
     space = env.action_space(agent)
     if isinstance(policy, TabularPolicy):

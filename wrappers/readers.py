@@ -54,6 +54,8 @@ def read_next(
 
 def to_array(space: spaces.Space[Any] | None, value: Any) -> NDArray[Any]:
     """A copy of one value. Arrays and single numbers keep their shape; the rest is flattened."""
+    if type(space) is spaces.Box and type(value) is np.ndarray:
+        return value.copy()
     if space is None or isinstance(space, spaces.Box | spaces.Discrete):
         return np.array(as_array("a state or observation", value))
     return np.array(spaces.flatten(space, value))
@@ -68,7 +70,7 @@ class GlobalState:
 
     def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
         state = to_array(self._space, self._env.state())
-        return state.reshape(()) if self.space else state
+        return state if self.space is None else state.reshape(())
 
 
 class OwnObservations:

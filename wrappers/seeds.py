@@ -1,5 +1,6 @@
 """One seed, split into streams that do not disturb each other."""
 
+import hashlib
 import random
 import sys
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ class Stream(IntEnum):
 
 def derive(seed: int, stream: Stream, episode: int = 0) -> int:
     """A seed for one stream and episode: a plain int below 2^31, which every library accepts."""
-    return int(np.random.SeedSequence(seed, spawn_key=(stream, episode)).generate_state(1)[0] >> 1)
+    digest = hashlib.blake2b(b"%d %d %d" % (seed, stream, episode), digest_size=4).digest()
+    return int.from_bytes(digest) >> 1
 
 
 def seed_globals(seed: int) -> None:

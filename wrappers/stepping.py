@@ -103,8 +103,10 @@ class Stepper:
                 f"truncations, infos), got {len(result)} values"
             )
         self._observations, paid, stopped, cut, self._infos = result
-        self._live = [a for a in self._live_agents() if not (stopped.get(a) or cut.get(a))]
-        timed_out = [a for a in live if cut.get(a) and not stopped.get(a)]
+        timed_out = []
+        if list(env.agents) != live or any(stopped.values()) or any(cut.values()):
+            self._live = [a for a in self._live_agents() if not (stopped.get(a) or cut.get(a))]
+            timed_out = [a for a in live if cut.get(a) and not stopped.get(a)]
         if self._behind_black_death is not None and not self._behind_black_death.agents:
             # That wrapper hides the flags, and would tell of the end only after an empty step.
             self._live, timed_out = [], live if time + 1 == own_limit(env) else []
