@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any
 
 _PROVIDERS = ("marlpe.envs", "mpe2")  # they register their ids when imported
+# With no render mode these two never redraw, so agents would observe a still picture.
+_MUST_RENDER = ("butterfly/cooperative_pong", "butterfly/pistonball")
 
 
 def registered() -> dict[str, str]:
@@ -51,7 +53,8 @@ def maker(name: str) -> Callable[..., Any]:
     id = full_id(name)
     if (interface := registered()[id]) == "gymnasium":
         return partial(_make, id, partial(gymnasium.make, gymnasium.spec(id)))
-    return partial(_make, id, pettingzoo.spec(interface, id).make)
+    defaults = {"render_mode": "rgb_array"} if id.startswith(_MUST_RENDER) else {}
+    return partial(_make, id, partial(pettingzoo.spec(interface, id).make, **defaults))
 
 
 def _make(id: str, make: Callable[..., Any], /, **arguments: Any) -> Any:

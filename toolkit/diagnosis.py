@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from marlpe._core.steps import Steps
 from marlpe.critics import ConsensusLSTD
 from marlpe.ledger import Ledger
 from marlpe.report import Report
@@ -50,6 +51,16 @@ def diagnose(report: Report, ledger: Ledger, horizon: int | None) -> Iterator[st
         )
     if report.episodes < _FEW_EPISODES:
         yield f"The result rests on only {counted(report.episodes, 'episode')}: raise the budget."
+
+
+def diagnose_warm_up(steps: Steps) -> Iterator[str]:
+    """What the first steps show to be amiss."""
+    is_picture = steps.states.ndim - steps.present.ndim >= 3 and steps.states[0].size > 10_000
+    if is_picture and len(steps.ends) > 2 and np.array_equal(steps.states, steps.next_states):
+        yield (
+            f"The environment showed the same picture for {len(steps.ends)} steps, so the policy "
+            "and the critic may be blind. Some draw only if made with render_mode='rgb_array'."
+        )
 
 
 def _largest_return(report: Report) -> float:

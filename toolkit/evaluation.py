@@ -8,7 +8,7 @@ from marlpe._core import checks
 from marlpe._core.steps import Steps
 from marlpe.budget import Budget, Count
 from marlpe.critics import Critic
-from marlpe.diagnosis import diagnose
+from marlpe.diagnosis import diagnose, diagnose_warm_up
 from marlpe.gathering import Gatherer
 from marlpe.learners import check_critic_choice, make_critic, make_network, with_ridge
 from marlpe.ledger import Ledger
@@ -89,6 +89,7 @@ def evaluate(
             features = Flattened() + Clock() if features is None else features
         network = make_network(network, task.agents, task.seed)
         first_steps = warm_up(task, *budget.allowance(Count()))
+        subject.notes.extend(diagnose_warm_up(first_steps))
         featuriser = Featuriser.fit(features, task, first_steps)
         learner = make_critic(critic, network, task, featuriser, first_steps)
         finish = partial(with_ridge, featuriser=featuriser) if critic == "lstd" else None

@@ -1,7 +1,7 @@
 """Steps from a PettingZoo parallel environment."""
 
 from collections.abc import Hashable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -56,20 +56,22 @@ class Stepper:
         self._episode, self._time = episode, 0
 
     def take(self, count: int, episodes: int) -> Steps:
-        if _last_users.get(id(layers(self._env)[-1])) is not self and self._time > 0:
+        if _last_users.get(id(self._env.unwrapped)) is not self and self._time > 0:
             self.seek(self._episode + 1)
             raise ValueError(
                 "another stream or an evaluation has used this one's environment in mid-episode: "
                 "give each its own, for example by passing an id or a function that makes one"
             )
-        _last_users[id(layers(self._env)[-1])] = self
+        _last_users[id(self._env.unwrapped)] = self
         rows: list[tuple[Any, ...]] = []
         last = self._episode + episodes
-        with lifted(self._env) if self._run.lifts else nullcontext():
+        with ExitStack() as lifts:
             try:
                 while len(rows) < count and self._episode < last:
                     if self._time == 0:
                         self._reset()
+                    if self._run.lifts and (self._time == 0 or not rows):
+                        lifts.enter_context(lifted(self._env))  # a reset may build a new limit
                     rows.append(self._step())
             except BaseException:
                 self.seek(self._episode + 1)  # this episode has a gap now

@@ -90,9 +90,22 @@ def test_supersuits_wrappers_and_vector_environments():
     assert (skipping.steps, skipping.settings["horizon"]) == (50, 5)
 
 
+def test_pong_keeps_its_rewards_past_a_limit_that_each_reset_builds_anew():
+    report = evaluate(make("butterfly/cooperative_pong", max_cycles=4), horizon=6, episodes=3)
+    assert_allclose(report.episode_returns, 6 * 100 / 4)
+
+
+def test_pictures_move_or_the_report_says_so():
+    for arguments, is_still in (({}, False), ({"render_mode": None}, True)):
+        report = evaluate(
+            make("butterfly/pistonball", n_pistons=5, **arguments), horizon=5, episodes=2
+        )
+        assert any("same picture" in warning for warning in report.warnings) == is_still
+
+
 def test_mpe2_continues_past_its_limit():
     report = evaluate("mpe/simple_spread", gamma=0.95, continuing=True, episodes=60)
-    assert report.monte_carlo.low < -22.5 < report.monte_carlo.high
+    assert report.monte_carlo.mean == pytest.approx(-22.5, abs=2.5)  # -15 with the limit
     assert_sound(report)
 
 
