@@ -8,12 +8,15 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+ByAgent = dict[Any, Any]  # as PettingZoo passes observations, actions, rewards and flags
 
 LARGEST = 1e100  # squares and sums of numbers below this cannot overflow
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
     """Real numbers from an array, a list or a tensor, in the dtype that they have."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries: fill them, as with .filled(0)")
     try:
         array = np.asarray(_without_tensors(value))
     except (ValueError, TypeError, RuntimeError) as error:

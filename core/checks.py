@@ -33,6 +33,13 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    """True or false."""
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, got {value!r:.80}")
+    return bool(value)
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """One of `options`. The message for anything else offers the nearest spelling."""
     if isinstance(value, str) and value in options:

@@ -27,18 +27,17 @@ class Quantity:
     def of(cls, env: Any, gamma: float, horizon: int | None, continuing: bool) -> Self:
         """Check the settings. With no horizon, an environment may declare itself `continuing`."""
         gamma = checks.number("gamma", gamma, 0, 1)
-        if continuing not in (True, False):
-            raise ValueError(f"continuing must be True or False, got {continuing!r:.80}")
+        continuing = checks.flag("continuing", continuing)
         if horizon is not None:
             if continuing:
                 raise ValueError("continuing=True means no time limit, so leave horizon out")
             return cls(gamma, checks.integer("horizon", horizon, 1, MOST_HORIZON), False)
         declared = getattr(getattr(env, "unwrapped", env), "continuing", False) is True
-        continuing = bool(continuing) or (declared and own_limit(env) is None)
+        continuing = continuing or (declared and own_limit(env) is None)
         if continuing and gamma == 1:
             raise ValueError(
-                "a task that never ends has no finite value at gamma = 1: lower gamma, or set a "
-                "horizon"
+                "a continuing task, one that never ends, has no finite value at gamma = 1: lower "
+                "gamma, or set a horizon"
             )
         return cls(gamma, None, continuing)
 

@@ -6,6 +6,7 @@ The entry `header` is JSON: the kind of file, its format number and the tree. In
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ def write(path: FilePath, kind: str, tree: dict[str, Any]) -> None:
             np.savez(file, allow_pickle=False, header=np.bytes_(header), **arrays)
             file.flush()
             os.fsync(file.fileno())
+        if target.is_file():
+            shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:  # name the user's path, not the draft's
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None

@@ -47,7 +47,7 @@ class Transitions:
     def save(self, path: storage.FilePath) -> None:
         """Write to one `.npz` file, which `Transitions.load` reads."""
         arrays = {name: as_array(name, array) for name, array in self._arrays().items()}
-        agents = self.agents and tuple(map(storage.storable_label, self.agents))
+        agents = None if self.agents is None else tuple(map(storage.storable_label, self.agents))
         storage.write(
             path, "transitions", arrays | {"agents": agents, "continuing": self.continuing}
         )

@@ -29,7 +29,6 @@ def to_tree(critic: Critic) -> dict[str, Any]:
     weights = critic.network.weights
     return {
         "network": {
-            "agents": [storage.storable_label(agent) for agent in critic.network.agents],
             "weights": (weights.data, weights.indices, weights.indptr),
         },
         "settings": {name: _describe(value) for name, value in critic._settings().items()},
@@ -47,7 +46,7 @@ def from_tree(tree: dict[str, Any], callables: dict[str, Any]) -> Critic:
     if unused := [key for key, given in callables.items() if settings.get(key) is not given]:
         raise ValueError(f"the saved {name} has no function of yours as {unused[0]}: leave it out")
 
-    agents = tree["network"]["agents"]
+    agents = tree["state"]["agents"]
     weights = sparse.csr_array(tree["network"]["weights"], shape=(len(agents), len(agents)))
     weights.check_format()
     ours = [known for known in classes if known.__module__.startswith("marlpe.")]

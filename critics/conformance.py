@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,6 +21,7 @@ from marlpe.critics.network import Network
 
 _D = 3
 _T = 240
+_MOST_PASSES = 50  # over the samples, for a critic that gathers large batches
 _LONG_PATH = 300
 
 
@@ -44,7 +45,7 @@ def check_critic(
         views: the views to check. A TD critic without a step size serves only "shared".
         copies: the values of `n_copies` to check.
     """
-    for view in views:
+    for view in [views] if isinstance(views, str) else views:
         for n_copies in copies:
             trial = _Trial(make, view, n_copies, np.random.default_rng(seed))
             for promise in (_locality, _agreement, _cuts, _bad_input, _blow_up, _refusals):
@@ -95,34 +96,47 @@ class _Trial:
 def _locality(trial: _Trial) -> None:
     network, samples = Network.path(_LONG_PATH), trial.samples(_LONG_PATH)
     changed = replace(samples, rewards=samples.rewards + 5 * (np.arange(_LONG_PATH) == 0))
-    for n_steps in (1, 7, 101):
+    for n_steps, agrees in product((1, 7, 101), (False, True)):
         critics = trial.critic(network), trial.critic(network)
         for critic, stream in zip(critics, (samples, changed), strict=True):
             critic.update(stream[:n_steps])
-            try:
-                trial.values(critic)
-            except ValueError:  # it answers only after an agreement, and a rough one is short
-                critic.agree(tol=0.9)
+            if agrees:
+                critic.agree(tol=0.9)  # so rough that it takes fewer rounds than the path is long
         rounds = critics[0].traffic.rounds
-        moved = np.flatnonzero((trial.values(critics[0]) != trial.values(critics[1])).any(axis=0))
-        hops = moved.max(initial=0)
+        try:
+            moved = (trial.values(critics[0]) != trial.values(critics[1])).any(axis=0)
+        except ValueError:
+            if agrees:
+                raise
+            continue  # it answers only after an agreement
+        hops = np.flatnonzero(moved).max(initial=0)
         trial.require(hops <= rounds, 1, f"a reward travelled {hops} hops in {rounds} rounds")
         trial.require(critics[0].traffic.rounds == rounds, 1, "reading values took rounds")
 
 
 def _agreement(trial: _Trial) -> None:
     samples = trial.samples()
-    results = []
-    for bonus in (np.zeros(5), *np.eye(5)):
+
+    def learned(bonus: Floats, passes: int) -> Floats:
         critic = trial.critic()
-        critic.update(replace(samples, rewards=samples.rewards + bonus))
+        for _ in range(passes):
+            critic.update(replace(samples, rewards=samples.rewards + bonus))
         critic.agree()
-        results.append(values := trial.values(critic))
+        values = trial.values(critic)
         spread = np.ptp(values, axis=1).max()
         trial.require(spread <= 1e-5 * np.abs(values).max(), 1, "agents differ after agree()")
-    for agent, values in enumerate(results[1:]):
-        heard = np.abs(values - results[0]).max() > 1e-6 * np.abs(values).max()
-        trial.require(heard, 1, f"the rewards of agent {agent} never reach the others")
+        return values
+
+    for passes in (1, _MOST_PASSES):
+        plain = learned(np.zeros(5), passes)
+        effects = np.array([learned(bonus, passes) - plain for bonus in np.eye(5)])
+        if (sizes := np.abs(effects).max(axis=(1, 2))).any():
+            break
+    heard = sizes.min() > 1e-6 * np.abs(plain).max()
+    trial.require(heard, 1, f"the rewards of agent {sizes.argmin()} never reach the others")
+    if trial.view == "shared":
+        alike = np.ptp(effects, axis=0).max() <= 1e-3 * sizes.max()
+        trial.require(alike, 4, "some agents' rewards count for more than others'")
 
 
 def _cuts(trial: _Trial) -> None:

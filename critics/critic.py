@@ -52,7 +52,7 @@ class Critic(ABC):
         checks.choice("view", self.view, checks.VIEWS)
         if self.n_copies is not None:
             checks.integer("n_copies", self.n_copies)
-        if not self.allow_bias and (bias := self.network._bias()):
+        if not checks.flag("allow_bias", self.allow_bias) and (bias := self.network._bias()):
             raise ValueError(f"{bias}, or build the critic with allow_bias=True to study this")
 
     def update(
@@ -92,7 +92,11 @@ class Critic(ABC):
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that has been learned and counted, as arrays and plain values."""
         arrays = {name: np.array(array, order="C") for name, array in self._arrays().items()}
-        return self._identity() | arrays | {"traffic": np.array(self._channel.sent)}
+        return (
+            self._identity()
+            | arrays
+            | {"traffic": np.array(self._channel.sent), "agents": self._labels}
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from the `state_dict` of a critic of this kind. Its step size may differ."""
@@ -101,6 +105,12 @@ class Critic(ABC):
         for name, mine in self._identity().items():
             if (theirs := state.get(name)) != mine:
                 raise ValueError(f"state has {name} {theirs!r}, but this critic has {mine!r}")
+        agents = list(state.get("agents", ()))
+        if agents != self._labels and set(agents) == set(self._labels):
+            raise ValueError(
+                f"state has its agents in the order {agents!r:.200}, but this critic's network has "
+                f"{self._labels!r:.200}: build the network in that order"
+            )
         arrays = self._arrays() | {"traffic": np.array(self._channel.sent)}
         loaded = {}
         for name, array in arrays.items():
@@ -160,6 +170,10 @@ class Critic(ABC):
                 f"{MOST_NUMBERS:,} numbers: use fewer features"
             )
         return np.zeros(shape)
+
+    @property
+    def _labels(self) -> list[Any]:
+        return [storage.storable_label(agent) for agent in self.network.agents]
 
     @cached_property
     def _adapter(self) -> Adapter:

@@ -16,29 +16,32 @@ from marlpe.critics.samples import Samples
 @rule
 def observe(
     samples: Samples, t: int, gamma: float, lam: float, carried: Floats, z: Floats, change: Floats
-) -> float:
+) -> tuple[float, int]:
     """Fill the traces `z` and `change` = gamma phi' - phi for time step t, all (B, V, d).
 
-    `carried` is what the traces keep for the next step. Returns the largest |phi|^2.
+    `carried` is what the traces keep for the next step. Returns the largest |phi|^2 of the
+    states and next states, and how many episodes terminated.
     """
     features, _, next_features, terminated, truncated = samples
-    largest = 0.0
+    largest, n_ended = 0.0, 0
     for b in range(z.shape[0]):
         for v in range(z.shape[1]):
             stopped = len(terminated) > 0 and terminated[t, b, v]
             cut = len(truncated) > 0 and truncated[t, b, v]
             discount = 0.0 if stopped else gamma
             decay = 0.0 if cut else discount * lam
-            size = 0.0
+            size = next_size = 0.0
             for j in range(z.shape[2]):
-                phi = features[t, b, v, j]
+                phi, next_phi = features[t, b, v, j], next_features[t, b, v, j]
                 trace = carried[b, v, j] + phi
                 z[b, v, j] = trace
                 carried[b, v, j] = decay * trace
-                change[b, v, j] = discount * next_features[t, b, v, j] - phi
+                change[b, v, j] = discount * next_phi - phi
                 size += phi * phi
-            largest = max(largest, size)
-    return largest
+                next_size += next_phi * next_phi
+            largest = max(largest, size, 0.0 if stopped else next_size)
+            n_ended += stopped and size > 0  # an absent agent is terminated at every step
+    return largest, n_ended
 
 
 @rule

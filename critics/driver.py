@@ -15,9 +15,10 @@ from marlpe.critics.scheme import Scheme, Step
 from marlpe.critics.sweeps import learn_all, merge_all, send_all
 
 # The places in the array of running figures.
-STEPS, LARGEST_FEATURE, ERROR_SCALE, INITIAL_SIZE = range(4)
+STEPS, TERMINATIONS, LARGEST_FEATURE, EARLY_FEATURE, ERROR_SCALE, INITIAL_SIZE = range(6)
 
 BLOW_UP = 1000.0  # how far TD errors may exceed the largest value that the rewards allow
+_EARLY_STEPS = 1000
 
 
 @cache
@@ -57,10 +58,13 @@ def compiled_loop(scheme: Scheme, agents_last: bool) -> Callable[..., int]:
 
         for t in range(len(rewards)):
             step = Step(step_sizes[min(t, len(step_sizes) - 1)], constant)
-            size = observe(samples, t, gamma, lam, carried, z, change)
+            size, n_ended = observe(samples, t, gamma, lam, carried, z, change)
             running[STEPS] += 1
+            running[TERMINATIONS] += n_ended / (z.shape[0] * z.shape[1])
             running[LARGEST_FEATURE] = largest = max(running[LARGEST_FEATURE], size)
             scale = 1 / largest if normalise and largest > 0 else 1.0
+            if normalise and running[STEPS] <= _EARLY_STEPS:
+                _forget_tiny_start(kept, running)
             td_errors(rewards[t], change, weights, agents_last, delta)
             if not _is_sound(rewards[t], delta, change, step.size * scale * size, gamma, running):
                 return t
@@ -82,6 +86,20 @@ def compiled_loop(scheme: Scheme, agents_last: bool) -> Callable[..., int]:
 
 
 @rule
+def _forget_tiny_start(kept: Floats, running: Floats) -> None:
+    """Shrink what the automatic step learned on features that turn out to have been tiny.
+
+    It took huge steps on those. The factor depends on features alone, so all agents use the same.
+    """
+    early, largest = running[EARLY_FEATURE], running[LARGEST_FEATURE]
+    if largest > 100 * early:
+        running[EARLY_FEATURE] = largest
+        if running[INITIAL_SIZE] == 0:
+            for k in range(kept.size):
+                kept.flat[k] *= np.sqrt(early / largest)
+
+
+@rule
 def _is_sound(
     rewards: Floats, delta: Floats, change: Floats, gain: float, gamma: float, running: Floats
 ) -> bool:
@@ -89,8 +107,8 @@ def _is_sound(
 
     A NaN or an infinity anywhere in the sample reaches `delta`, and so fails this test too.
     """
-    horizon = 1 / (1 - gamma) if gamma < 1 else running[STEPS]
-    scale = horizon**2 * _sum_of_squares(rewards)
+    horizon = 1 / (1 - gamma) if gamma < 1 else running[STEPS] / (1 + running[TERMINATIONS])
+    scale = max(horizon, 1.0) ** 2 * _sum_of_squares(rewards)
     if running[INITIAL_SIZE] > 0:
         scale += running[INITIAL_SIZE] * _sum_of_squares(change)
     running[ERROR_SCALE] = scale = max(running[ERROR_SCALE], scale)

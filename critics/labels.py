@@ -19,6 +19,8 @@ def as_labels(agents: Agents) -> tuple[Hashable, ...]:
     labels = tuple(agents)
     if not labels:
         raise ValueError("a network needs at least one agent, got none")
+    if not all(isinstance(label, Hashable) for label in labels):
+        raise ValueError(f"agents must be labels such as numbers or text, got {labels!r:.80}")
     label, count = Counter(labels).most_common(1)[0]
     if count > 1:
         raise ValueError(f"agents must be distinct, but {label!r} appears {count} times")

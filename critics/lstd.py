@@ -13,7 +13,6 @@ from marlpe.critics.linear import LinearCritic
 from marlpe.critics.samples import Samples
 
 _CHUNK = 2**17  # numbers at a time, so that traces stay in the processor's cache
-_UNSHARED = 2.0  # in place of the tolerance of the last agreement
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,7 +48,11 @@ class ConsensusLSTD(LinearCritic):
             matrix=self._zeros(self._adapter.trace_shape[1], d, d),  # one for all, or one each
             targets=self._zeros(self.network.n_agents, d),
             samples=np.zeros(()),
-            agreed_within=np.array(1.0),
+            terminations=np.zeros(()),
+            # What the weights were last agreed from, and how closely.
+            agreed_samples=np.zeros(()),
+            agreed_ridge=ridge * np.ones(d),
+            agreed_within=np.ones(()),
         )
 
     def _learn(self, samples: Samples) -> None:
@@ -71,13 +74,20 @@ class ConsensusLSTD(LinearCritic):
             by_viewer = rewards.reshape(z.shape[2], n_viewers, -1).transpose(1, 0, 2)
             new["targets"] += (z @ by_viewer).transpose(0, 2, 1).reshape(-1, d)
         count = np.array(self._state["samples"] + n_steps * n_copies)
-        self._state.update(new, samples=count, agreed_within=np.array(_UNSHARED))
+        ended = np.array(self._state["terminations"] + np.count_nonzero(samples.terminated))
+        self._state.update(new, samples=count, terminations=ended)
 
     def _agree(self, tol: float) -> None:
         state, d = self._state, self.n_features
-        if state["agreed_within"] <= tol:
+        if self._is_agreed() and state["agreed_within"] <= tol:
             return
-        penalty = np.diag(state["samples"] * self.ridge * np.ones(d))
+        if self.gamma == 1 and state["samples"] and not state["terminations"]:
+            raise ValueError(
+                "at gamma = 1 only episodes that end have a value, and no sample has been "
+                "terminated: pass terminated to update, or lower gamma"
+            )
+        ridge = self.ridge * np.ones(d)
+        penalty = np.diag(state["samples"] * ridge)
         if state["samples"] == 0:
             weights = self._channel.average(state["weights"], tol)
         elif self.view == "shared":
@@ -92,9 +102,16 @@ class ConsensusLSTD(LinearCritic):
             ]
             weights = np.hstack(solutions).T
         state.update(weights=weights, agreed_within=np.array(tol))
+        state.update(agreed_samples=state["samples"].copy(), agreed_ridge=ridge)
+
+    def _is_agreed(self) -> bool:
+        """Whether the weights fit all samples, and this ridge: a loaded state may have another."""
+        state = self._state
+        same_ridge = state["samples"] == 0 or np.all(state["agreed_ridge"] == self.ridge)
+        return bool(state["agreed_samples"] == state["samples"] and same_ridge)
 
     def _weights(self) -> Floats:
-        if self._state["agreed_within"] == _UNSHARED:
+        if not self._is_agreed():
             raise ValueError(
                 "ConsensusLSTD holds samples that the agents have not shared, so its weights "
                 "would be out of date: call agree() first"

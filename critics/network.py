@@ -18,7 +18,8 @@ from marlpe.critics.channel import Traffic
 from marlpe.critics.labels import Agents, as_labels
 from marlpe.critics.spectrum import Spectrum
 
-NAMES = ("ring", "path", "star", "grid", "complete", "k-regular", "erdos-renyi", "gnm", "geometric")
+_RANDOM = ("k-regular", "erdos-renyi", "gnm", "geometric")
+NAMES = ("ring", "path", "star", "grid", "complete", *_RANDOM)
 
 _SUM_TOLERANCE = 1e-6  # weights in float32 pass; 0.33 for a third does not
 _MOST_COMPLETE = 3000
@@ -84,7 +85,7 @@ class Network:
     def named(cls, name: str, agents: Agents, *, seed: int = 0) -> Self:
         """The network of that name, with its defaults. `agents` is a count, or the labels."""
         build = getattr(cls, checks.choice("network", name, NAMES).replace("-", "_"))
-        return build(agents, seed=seed) if name in NAMES[5:] else build(agents)
+        return build(agents, seed=seed) if name in _RANDOM else build(agents)
 
     @classmethod
     def ring(cls, agents: Agents) -> Self:
@@ -211,6 +212,12 @@ class Network:
                 f"{1 - self.spectral_gap:.6g}. Give agents more weight on themselves"
             )
         return None
+
+    def _room_to_oscillate(self, enough: float) -> float:
+        """How far W's smallest eigenvalue is above -1, if that is less than `enough`."""
+        if 2 * self.weights.diagonal().min() >= enough or not self._is_symmetric:
+            return enough
+        return float(np.clip(2 - self._spectrum.largest, _SUM_TOLERANCE, enough))
 
     def _plan(self, tol: float) -> averaging.Plan:
         """The rounds that average to within `tol`."""

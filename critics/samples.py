@@ -90,9 +90,9 @@ class Adapter:
         samples = self.samples(
             batch.features, batch.rewards, batch.next_features, batch.terminated, batch.truncated
         )
-        if batch.agents is None or batch.agents == self.agents:
+        if batch.agents is None or tuple(batch.agents) == self.agents:
             return samples
-        order = columns(self.agents, batch.agents)
+        order = columns(self.agents, tuple(batch.agents))
         moved = [a.take(order, axis=2) if a.shape[2] == len(order) else a for a in samples]
         return Samples._make(moved)
 
@@ -142,6 +142,8 @@ class Adapter:
         # An agent that has left counts as terminated.
         stopped = self._flag("terminated", terminated, True, rewards)
         cut = self._flag("truncated", truncated, False, rewards)
+        if terminated is None and isinstance(truncated, Mapping):
+            stopped = self._flag("truncated", truncated, True, rewards) & ~cut
         if not self.is_own and stopped.shape[2] + cut.shape[2] > 2:
             # These came by agent. The team's episode ends when everyone's has.
             cut = np.asarray((stopped | cut).all(2, keepdims=True) & cut.any(2, keepdims=True))

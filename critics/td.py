@@ -19,6 +19,8 @@ from marlpe.critics.scheme import Scheme
 
 _RUNNING = {
     "steps": driver.STEPS,
+    "terminations": driver.TERMINATIONS,
+    "early_feature": driver.EARLY_FEATURE,
     "largest_feature": driver.LARGEST_FEATURE,
     "error_scale": driver.ERROR_SCALE,
     "initial_size": driver.INITIAL_SIZE,
@@ -44,13 +46,13 @@ class TDCritic(LinearCritic):
                 "step_size is needed in the own view, where agents cannot derive the same one "
                 "from their features: try 0.1 over the largest squared length of the features"
             )
-        if self.step_size is not None and not callable(self.step_size):
+        is_schedule = callable(self.step_size) and not isinstance(self.step_size, type)
+        if self.step_size is not None and not is_schedule:
             checks.positive("step_size", self.step_size)
         weights = self._starting_weights()
         shape = weights.T.shape if self._agents_last else weights.shape
         self._state["kept"] = self._zeros(len(self.scheme.keeps), *shape)
         self._state["running"] = np.zeros(len(_RUNNING))
-        self._state["running"][driver.INITIAL_SIZE] = np.sum(weights**2)
         self._weights()[:] = weights
 
     def _period(self) -> int:
@@ -86,6 +88,8 @@ class TDCritic(LinearCritic):
         # The loop works on copies, which replace the state only if all goes well.
         kept, traces = state["kept"].copy(), state["traces"].copy()
         running = state["running"].copy()
+        if first == 0:
+            running[driver.INITIAL_SIZE] = np.sum(kept**2)
         loop = driver.compiled_loop(self.scheme, self._agents_last)
         sizes = self._step_sizes(first, count)
         done = loop(kept, traces, running, *samples, sizes, *self._fixed_arguments)

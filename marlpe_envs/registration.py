@@ -13,15 +13,21 @@ from marlpe.envs.papers import SyntheticMDP, ThreeStateChain
 ENVIRONMENTS = {"marlpe/synthetic-v0": SyntheticMDP, "marlpe/three_state-v0": ThreeStateChain}
 
 
-def make_aec(id: str, **arguments: Any) -> pettingzoo.AECEnv:
-    return parallel_to_aec(ENVIRONMENTS[id](**arguments))
+def make_parallel(task: str, render_mode: None = None, **arguments: Any) -> pettingzoo.ParallelEnv:
+    if render_mode is not None:
+        raise ValueError(f"{task} has nothing to draw, so render_mode must be None")
+    return ENVIRONMENTS[task](**arguments)
 
 
-def make_joint_action(task: str, render_mode: None = None, **arguments: Any) -> JointAction:
-    return JointAction(ENVIRONMENTS[task](**arguments))
+def make_aec(task: str, **arguments: Any) -> pettingzoo.AECEnv:
+    return parallel_to_aec(make_parallel(task, **arguments))
 
 
-for _id, _make in ENVIRONMENTS.items():
-    pettingzoo.register("parallel", _id, _make)
+def make_joint_action(task: str, **arguments: Any) -> JointAction:
+    return JointAction(make_parallel(task, **arguments))
+
+
+for _id in ENVIRONMENTS:
+    pettingzoo.register("parallel", _id, partial(make_parallel, _id))
     pettingzoo.register("aec", _id, partial(make_aec, _id))
     gymnasium.register(_id, f"{__name__}:make_joint_action", kwargs={"task": _id})

@@ -111,13 +111,16 @@ def solve(
         horizon: the most steps in an episode; by default the environment's own limit.
         continuing: the value with no time limit.
     """
-    env = registry.maker(env)() if isinstance(env, str) else env
-    quantity = Quantity.of(env, gamma, horizon, continuing)
+    env = registry.maker(env) if isinstance(env, str) else env
+    env = env() if callable(env) else env
+    # The tables themselves tell whether episodes end at gamma = 1 once the limit is gone.
+    must_end = gamma == 1 and horizon is None and checks.flag("continuing", continuing)
+    quantity = Quantity.of(env, gamma, horizon, continuing and not must_end)
     if obstacle := why_unsolvable(env):
         raise ValueError(f"solve has no exact answer for {type(env).__name__}: {obstacle}")
     task = _task(env)
     chain = task.chain(policy) if isinstance(task, TabularMDP) else gymnasium_chain(task, policy)
-    horizon = None if quantity.continuing else quantity.horizon or own_limit(env)
+    horizon = None if quantity.continuing or must_end else quantity.horizon or own_limit(env)
     return Solution(chain, quantity.gamma, horizon)
 
 

@@ -9,13 +9,11 @@ from gymnasium.utils import seeding
 from pettingzoo import ParallelEnv
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats, Integers, as_distributions, as_finite
+from marlpe._core.arrays import ByAgent, Floats, Integers, as_distributions, as_finite
 from marlpe._core.policy_table import has_table, policy_table
 from marlpe._core.steps import Source
 from marlpe.envs import dynamics
 from marlpe.envs.chain import Chain, joint_policy
-
-ByAgent = dict[str, Any]
 
 
 class TabularMDP(ParallelEnv):
@@ -50,8 +48,8 @@ class TabularMDP(ParallelEnv):
         n_actions = _count_actions(moves.shape, means.shape)
         n_states, n_agents = len(moves), len(n_actions)
         is_terminal = np.zeros(n_states, dtype=bool)
-        for state in np.ravel(terminal):
-            is_terminal[checks.integer("a terminal state", state.item(), 0, n_states - 1)] = True
+        for state in terminal if np.iterable(terminal) else [] if terminal is None else [terminal]:
+            is_terminal[checks.integer("a terminal state", state, 0, n_states - 1)] = True
         if is_terminal.all():
             raise ValueError("every state is terminal, so no episode can start")
         start = ~is_terminal / np.sum(~is_terminal) if start is None else start

@@ -26,6 +26,13 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_private_file_stays_private(tmp_path):
+    (path := tmp_path / "file.npz").touch(mode=0o600)
+    mode = path.stat().st_mode
+    storage.write(path, "thing", {})
+    assert path.stat().st_mode == mode
+
+
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="nowhere.file"):
         storage.write(tmp_path / "nowhere" / "file", "thing", {})

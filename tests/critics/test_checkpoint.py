@@ -69,3 +69,26 @@ def test_the_state_of_another_critic_is_refused(other, message):
     with pytest.raises(ValueError, match="traces"):
         critic.load_state_dict(before | {"weights": np.ones((6, 3)), "traces": [[[np.nan] * 3]]})
     assert_equal(critic.state_dict(), before)
+
+
+def test_a_state_loaded_under_another_ridge_is_solved_again():
+    plain, ridged, loaded = (ConsensusLSTD(Network.ring(6), 3, ridge=ridge) for ridge in (0, 1, 1))
+    for critic in (plain, ridged):
+        critic.update(*GIVEN)
+        critic.agree()
+    loaded.load_state_dict(plain.state_dict())
+    loaded.agree()
+    assert_equal(loaded.weights, ridged.weights)
+
+
+def test_a_state_with_its_agents_in_another_order_is_refused():
+    state = LocalTD(Network.path(["a", "b"]), 1).state_dict()
+    with pytest.raises(ValueError, match="in the order"):
+        LocalTD(Network.path(["b", "a"]), 1).load_state_dict(state)
+
+
+def test_a_warm_start_through_the_state_is_no_blow_up():
+    critic = LocalTD(Network.ring(4), 1, gamma=0.9, step_size=0.1)
+    critic.load_state_dict(critic.state_dict() | {"weights": np.ones((4, 1))})
+    critic.update([1], [0] * 4, [1])
+    np.testing.assert_allclose(critic.weights, 0.99)

@@ -36,6 +36,21 @@ class AgreesForFree(ConsensusLSTD):
         self._channel.sent[0] = 0
 
 
+class AgreesThroughAServer(LocalTD):
+    def _agree(self, tol):
+        self._weights()[:] = self._weights().mean(0)
+
+
+class FavoursOneAgent(LocalTD):
+    def _learn(self, samples):
+        favour = 1 + (np.arange(self.network.n_agents) == 0)
+        super()._learn(samples._replace(rewards=samples.rewards * favour))
+
+
+def test_a_critic_that_gathers_large_batches_passes():
+    check_critic(partial(CRITICS["batch"], batch_size=1000), views="shared")
+
+
 class NeverAgrees(LocalTD):
     def _agree(self, tol):
         pass
@@ -77,6 +92,8 @@ def always_biased(network, n_features, **common):
         (PeeksAtTheMean, 1),
         (AgreesForFree, 1),
         (NeverAgrees, 1),
+        (AgreesThroughAServer, 1),
+        (FavoursOneAgent, 4),
         (ForgetsTraces, 2),
         (HidesNaN, 3),
         (KeepsPartOfABadBlock, 3),

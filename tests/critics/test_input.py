@@ -200,3 +200,20 @@ def test_bad_schedules():
     rising = PrimalDualTD(Network.path(AGENTS), 2, step_size=lambda k: 0.001 * (k + 1))
     with pytest.raises(ValueError, match="pass an eta"):
         rising.update(*samples())
+
+
+def test_at_gamma_one_the_bound_follows_the_episodes_and_not_the_run():
+    critic, ones = LocalTD(Network.ring(2), 1, gamma=1, step_size=0.1), np.ones((100_000, 1))
+    critic.update(ones, np.ones((100_000, 2)), ones, np.arange(100_000) % 10 == 9)
+    with pytest.raises(DivergenceError):
+        critic.update(5 * ones[:25], np.ones((25, 2)), ones[:25], [True] * 25)
+    endless = ConsensusLSTD(Network.ring(2), 1, gamma=1)
+    endless.update([1], [1, 1], [1])
+    with pytest.raises(ValueError, match="no sample has been terminated"):
+        endless.agree()
+
+
+def test_the_trace_ends_when_the_last_agents_are_truncated():
+    critic = LocalTD(Network.path(AGENTS), 1, lam=1)
+    critic.update([1], {"a": 1}, [1], truncated={"a": True})
+    assert not critic.state_dict()["traces"].any()

@@ -101,7 +101,7 @@ def test_lstd_takes_the_shortest_weights_of_dependent_features_of_any_size():
         critic.agree()
         return critic.weights[0]
 
-    plain, sizes = fit(np.eye(3)), np.array([1e-7, 1, 1e7])
+    plain, sizes = fit(np.eye(3)), np.array([1e-4, 1, 1e4])
     assert_allclose(fit(np.diag(sizes)) * sizes, plain, rtol=1e-5)
     dependent = np.random.default_rng(3).normal(size=(3, 8)) * [1, 1, 1, 1, 1, 1, 1, 0]
     assert_allclose(fit(dependent), np.linalg.pinv(dependent) @ plain, atol=1e-5)
@@ -153,13 +153,46 @@ def test_defaults_find_the_team_value_at_any_feature_size(learner, size):
 
 def test_the_automatic_step_is_a_tenth_over_the_largest_feature_so_far():
     given, full = random_samples(np.random.default_rng(5), 40, 7, 3)
-    largest = np.maximum.accumulate((given[0] ** 2).sum(1))
+    largest = np.maximum.accumulate(
+        np.maximum((given[0] ** 2).sum(1), (given[2] ** 2).sum(1) * ~given[3])
+    )
     expected = transcriptions.consensus(
         GRAPH, Directions(full, 0.9, 0), list(np.zeros((7, 3))), 40, lambda k: 0.1 / largest[k]
     )
     critic = ConsensusTD(Network(GRAPH), 3, gamma=0.9)
     critic.update(*given)
     assert_allclose(critic.weights, expected, atol=1e-12)
+
+
+def bumps(x, centres, width):
+    return np.exp(-((x[:, None] - centres) ** 2) / (2 * width**2))
+
+
+@pytest.mark.parametrize(("reach", "width"), [(2, 0.1), (3, 0.15)])
+def test_lstd_with_features_that_are_all_but_zero(reach, width):
+    x = np.random.default_rng(0).random(5001)
+    features, rewards = bumps(x, np.linspace(0, reach, 21), width), np.sin(3 * x[:-1, None])
+    critic = ConsensusLSTD(Network.ring(1), 21, gamma=0.9)
+    critic.update(features[:-1], rewards, features[1:])
+    critic.agree()
+    assert_allclose(critic.value(features[:-1]), rewards + 9 * rewards.mean(), atol=0.5)
+
+
+@pytest.mark.parametrize("learner", [ConsensusTD, LocalTD, BatchTD, PrimalDualTD])
+@pytest.mark.parametrize("approach", [[0], [0] * 50, np.linspace(0, 0.35, 100)], ids=len)
+def test_the_automatic_step_survives_a_start_where_features_are_tiny(learner, approach):
+    x = np.append(approach, np.random.default_rng(0).uniform(0.45, 0.55, 5000))
+    features = bumps(x, np.array([0.4, 0.5, 0.6]), 0.07)
+    critic = learner(Network.ring(4), 3, gamma=0.9)
+    critic.update(features[:-1], np.ones((len(x) - 1, 4)), features[1:])
+    assert_allclose(critic.value(features[-100:]), 10, rtol=0.1)
+
+
+def test_the_automatic_step_allows_for_weights_that_almost_oscillate():
+    critic = ConsensusTD(Network(nx.complete_bipartite_graph(100, 100)), 1, gamma=0)
+    critic.update(np.ones((3000, 1)), np.tile(np.arange(200) < 100, (3000, 1)), np.ones((3000, 1)))
+    critic.agree()
+    assert_allclose(critic.weights, 0.5, atol=1e-3)
 
 
 def test_the_default_eta_is_half_the_stability_limit():

@@ -39,6 +39,13 @@ def test_gymnasiums_tables():
     assert solve(one_step, gamma=0.99).start_value == pytest.approx(-103 / 4)
 
 
+def test_gamma_one_with_the_limit_lifted():
+    lifted, long = ({"continuing": True}, {"horizon": 10_000})
+    chance = solve("FrozenLake-v1", gamma=1, **lifted).start_value
+    assert chance == pytest.approx(solve("FrozenLake-v1", gamma=1, **long).start_value)
+    assert chance == pytest.approx(0.01394, abs=1e-5)
+
+
 def test_periodic_and_split_chains_have_their_long_run_shares():
     moves = [[0, 0.25, 0, 0.75], [0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1]]
     env = TabularMDP(moves, np.ones((4, 1)), start=[1, 0, 0, 0])
