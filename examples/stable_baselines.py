@@ -18,8 +18,8 @@ import marlpe
 ENV = "CartPole-v1"
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--training-steps", type=int, default=8192)
-parser.add_argument("--episodes", type=int, default=300)
+parser.add_argument("--training-steps", type=int, default=4096)
+parser.add_argument("--episodes", type=int, default=100)
 options = parser.parse_args()
 torch.set_num_threads(1)  # faster for a network this small
 
@@ -28,8 +28,8 @@ with tempfile.TemporaryDirectory() as folder:
     PPO("MlpPolicy", ENV, seed=0, device="cpu").learn(options.training_steps).save(path)
     model = PPO.load(path, device="cpu")
 
-# marlpe calls model.predict as it is, which samples. For the greedy policy, pass
-# `lambda observation: model.predict(observation, deterministic=True)[0]` instead.
+# Like evaluate_policy, marlpe takes the model's most likely action. To sample its actions instead,
+# pass `lambda observation: model.predict(observation)[0]`.
 report = marlpe.evaluate(ENV, model, episodes=options.episodes)
 print(report)
 
@@ -37,7 +37,6 @@ returns, _ = evaluate_policy(
     model,
     make_vec_env(ENV, n_envs=10, seed=1),
     n_eval_episodes=options.episodes,
-    deterministic=False,
     return_episode_rewards=True,
 )
 half_width = 1.96 * np.std(returns, ddof=1) / np.sqrt(len(returns))

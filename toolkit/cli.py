@@ -172,7 +172,7 @@ def _settings(options: dict[str, Any]) -> dict[str, Any]:
     plain = "gamma horizon continuing episodes steps view seed workers progress"
     return {name: options[name] for name in plain.split()} | {
         "env_kwargs": cli_values.keyword_arguments("--env-arg", options["env_arg"]),
-        "features": cli_values.name_or_object(options["features"]),
+        "features": cli_values.features(options["features"]),
         "network": cli_values.name_or_object(options["network"]),
         "critic": cli_values.critic(options["critic"], options["critic_arg"]),
     }

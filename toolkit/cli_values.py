@@ -2,9 +2,13 @@
 
 import ast
 import importlib
+import importlib.util
+import inspect
 import sys
+import zlib
 from functools import partial, reduce
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -31,22 +35,48 @@ def name_or_object(text: str | None) -> Any:
     if text is None or ":" not in text:
         return text
     place, _, name = text.rpartition(":")
-    is_file = place.endswith(".py")
-    if is_file and not Path(place).is_file():
-        raise ValueError(f"cannot load {text!r}: there is no file {place}")
-    folder = str(Path(place).resolve().parent if is_file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
     try:
-        module = importlib.import_module(Path(place).stem if is_file else place)
-        found = reduce(getattr, name.split("."), module)
+        module = _load_file(Path(place)) if place.endswith(".py") else _import(place)
+        # A name such as "Maze-v0" is an id that the module registers.
+        return (
+            reduce(getattr, name.split("."), module)
+            if name.replace(".", "").isidentifier()
+            else name
+        )
     except Exception as error:
         raise ValueError(f"cannot load {text!r}: {type(error).__name__}: {error}") from error
-    if is_file and not Path(place).samefile(module.__file__ or "."):
-        raise ValueError(
-            f"cannot load {text!r}: another module is called {module.__name__!r}, so rename it"
-        )
-    return found
+
+
+def _import(name: str) -> ModuleType:
+    _look_in(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _load_file(path: Path) -> ModuleType:
+    """Run a file once, under a name of its own: two folders may both have a policy.py."""
+    path = path.resolve(strict=True)
+    name = f"{path.stem}_{zlib.crc32(bytes(path)):08x}"
+    if name not in sys.modules:
+        _look_in(path.parent)
+        spec: Any = importlib.util.spec_from_file_location(name, path)
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        import cloudpickle  # workers cannot import that name, so they need the code itself
+
+        cloudpickle.register_pickle_by_value(module)
+    return sys.modules[name]
+
+
+def _look_in(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def features(text: str | None) -> Any:
+    """A map, function or table. One that takes no state, such as `navigation`, is called first."""
+    found = name_or_object(text)
+    is_maker = inspect.isfunction(found) and not inspect.signature(found).parameters
+    return found() if is_maker or inspect.isclass(found) else found
 
 
 def environment(text: str) -> Any:

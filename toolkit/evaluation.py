@@ -89,7 +89,7 @@ def evaluate(
             features = Flattened() + Clock() if features is None else features
         network = make_network(network, task.agents, task.seed)
         first_steps = warm_up(task, *budget.allowance(Count()))
-        subject.notes.extend(diagnose_warm_up(first_steps))
+        subject.notes.extend(diagnose_warm_up(task, first_steps))
         featuriser = Featuriser.fit(features, task, first_steps)
         learner = make_critic(critic, network, task, featuriser, first_steps)
         finish = partial(with_ridge, featuriser=featuriser) if critic == "lstd" else None

@@ -1,13 +1,16 @@
 """The Monte Carlo side of an evaluation: returns, and how well held-out values predict them."""
 
+from collections import Counter
+
 import numpy as np
 
 from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe._core.compiling import kernel
 from marlpe._core.steps import Steps
 from marlpe.estimate import Moments
+from marlpe.wrappers.limits import observed_limit
+from marlpe.wrappers.task import MOST_TAIL
 
-_MOST_TAIL = 0.05  # a return is scored only if at most this share of it is a guess
 _MOST_POINTS = 2000
 
 
@@ -15,7 +18,7 @@ class Ledger:
     """Keeps two numbers for each episode and running sums, and steps only until their episode ends.
 
     Attributes:
-        time_limit: the length of the longest episode that a time limit ended, or 0.
+        lengths: how many episodes had each length.
         n_cut: the episodes that stopped although their future counts.
         largest_reward: the largest size of any agent's reward.
         held_out: up to 2,000 pairs of a held-out step's value and its return, (n, 2).
@@ -30,7 +33,9 @@ class Ledger:
         self._by_time = np.zeros((2, 0))  # the count and sum of training returns
         self._errors = Moments(3)  # of predicting nothing, the critic's value, and the clock's
         self.agent_returns = Moments(n_agents)
-        self.time_limit = self.n_cut = 0
+        self._timed_out: Counter[int] = Counter()
+        self.lengths: Counter[int] = Counter()
+        self.n_cut = 0
         self.largest_reward, self.held_out = 0.0, np.zeros((0, 2))
 
     def record(self, steps: Steps, values: Floats | None = None) -> None:
@@ -47,7 +52,8 @@ class Ledger:
         lengths += len(rows) - len(team)
         rows, self._waiting = rows[: lengths[-1]], [rows[lengths[-1] :].copy()]
         is_cut = steps.cut_short()[steps.ends]
-        self.time_limit = int((steps.times[steps.timed_out()] + 1).max(initial=self.time_limit))
+        self.lengths.update((steps.times[steps.ends] + 1).tolist())
+        self._timed_out.update((steps.times[steps.timed_out()] + 1).tolist())
         self.n_cut += int(is_cut.sum())
         returns, times, is_known = _returns_to_go(rows[:, 0].copy(), lengths, is_cut, self._gamma)
         starts = np.append(0, lengths[:-1])
@@ -63,6 +69,11 @@ class Ledger:
     def returns(self) -> Floats:
         """Each episode's team return, discounted and not, (E, 2)."""
         return np.concatenate(self._returns)
+
+    @property
+    def time_limit(self) -> int | None:
+        """The limit that episodes were seen to meet."""
+        return observed_limit(self._timed_out, max(self.lengths))
 
     @property
     def start_features(self) -> Floats:
@@ -124,6 +135,6 @@ def _returns_to_go(
             future, guess = rewards[(start + end) // 2 : end].mean() / (1 - gamma), 1.0
         for t in range(end - 1, start - 1, -1):
             future, guess = rewards[t] + gamma * future, gamma * guess
-            returns[t], times[t], is_known[t] = future, t - start, guess <= _MOST_TAIL
+            returns[t], times[t], is_known[t] = future, t - start, guess <= MOST_TAIL
         start = end
     return returns, times, is_known

@@ -101,7 +101,10 @@ class Report:
         lead = array.shape[: max(array.ndim - len(shape), 0)]
         if array.shape != lead + shape:
             wanted = ", ".join(map(str, ("...", *shape)))
-            raise ValueError(f"states has shape {array.shape}: expected ({wanted})")
+            raise ValueError(
+                f"states has shape {array.shape}: expected ({wanted}). States of other spaces than "
+                "Box and Discrete go through gymnasium.spaces.flatten first"
+            )
         as_finite("states", array if array.dtype.kind == "f" else 0)
         if times.shape not in ((), lead) or np.any(times < 0) or np.any(times % 1):
             raise ValueError(

@@ -17,12 +17,17 @@ from marlpe.workers import OpenTask
 from marlpe.wrappers.environments import env_maker, opened, steppable
 from marlpe.wrappers.featuriser import Experience
 from marlpe.wrappers.gymnasium_team import GymnasiumTeam
+from marlpe.wrappers.policies import is_made_greedy, is_shared_memory
 from marlpe.wrappers.task import Task, steps_to_fade
 
 _STEP_CAP = 10_000
 _SHORTEST_RESTART = 100
 _LONGEST_RESTART = 10**7
 _FADED = 1e-3
+_SHARED_MEMORY = (
+    "One policy object with a reset() served several agents in turn. If it remembers an agent's "
+    "past, pass a dict with an object for each agent; if not, a dict of this one ends this warning."
+)
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,14 @@ def open_subject(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Ite
     with open_task() as task:
         yield Subject(
             task,
-            env_name=registry.full_id(env) if isinstance(env, str) else _env_name(env),
-            policy_name="random" if policy is None else name_of(policy),
+            env_name=registry.full_id(env) if isinstance(env, str) else _env_name(task.env),
+            policy_name=_policy_name(policy),
             step_cap=_step_cap(task.quantity, task.env),
             exact=_exact(task, policy),
             open_task=None if task.is_compiled else open_task,
+            notes=[_SHARED_MEMORY]
+            if len(task.agents) > 1 and is_shared_memory(policy, task.env)
+            else [],
         )
 
 
@@ -75,7 +83,7 @@ def _logged(
     quantity = Quantity.of(None, gamma, horizon, continuing)
     cap = _step_cap(quantity, None)
     log = Log(transitions, quantity, cap, seed)
-    if view == "own" != log.view:
+    if view == "own" and log.view == "shared":
         raise ValueError("the log holds shared features, (T, d), so it has no own view")
     note = (
         f"The log is one trajectory, so it was cut every {cap:,} steps. The value is the mean over "
@@ -123,6 +131,14 @@ def _exact(task: Task, policy: Any) -> float | None:
     return solve(
         env, policy, gamma=quantity.gamma, horizon=quantity.horizon, continuing=quantity.continuing
     ).start_value
+
+
+def _policy_name(policy: Any) -> str:
+    return (
+        "random"
+        if policy is None
+        else name_of(policy) + " (deterministic)" * is_made_greedy(policy)
+    )
 
 
 def _env_name(env: Any) -> str:

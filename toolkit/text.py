@@ -44,7 +44,7 @@ def describe_quantity(settings: dict[str, Any]) -> str:
         if horizon
         else "continuing"
         if settings["continuing"]
-        else "no time limit"
+        else "whole episodes"
     )
     return f"gamma {settings['gamma']:g}, {span}"
 

@@ -16,6 +16,13 @@ def find_mask(observation: Any, info: Any) -> Any:
     return info.get("action_mask") if isinstance(info, dict) else None
 
 
+def split_mask(mask: Any, space: spaces.Space[Any]) -> Any:
+    """A mask as `space.sample` takes it. That of a `MultiDiscrete` may come as one flat array."""
+    if mask is None or not (isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1):
+        return mask
+    return tuple(np.split(np.hstack(mask).astype(np.int8), space.nvec.cumsum()[:-1]))
+
+
 def checked(action: Any, space: spaces.Space[Any], mask: Any = None) -> Any:
     """A fresh copy of the action in the space's own form, since environments may write to it.
 
@@ -23,11 +30,10 @@ def checked(action: Any, space: spaces.Space[Any], mask: Any = None) -> Any:
     """
     if isinstance(space, spaces.Discrete):
         number = action if type(action) is int else _numbers(action, space, ()).item()
-        if not 0 <= (place := number - int(space.start)) < space.n or place % 1:
+        start = int(space.start)
+        if number % 1 or not start <= number < start + int(space.n):
             raise _outside(space)
-        if mask is not None and not mask[int(place)] and np.any(mask):
-            allowed = (np.flatnonzero(mask) + space.start).tolist()
-            raise ValueError(f"which its action mask forbids: expected one of {allowed!r:.200}")
+        _require_allowed(int(number), start, mask)
         return int(number)
     if isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
         given = _numbers(action, space, space.shape)
@@ -47,7 +53,16 @@ def checked(action: Any, space: spaces.Space[Any], mask: Any = None) -> Any:
         return tuple(map(checked, action, space.spaces))
     if not space.contains(action):
         raise _outside(space)
+    if mask is not None and isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
+        for number, start, part in zip(action, space.start, split_mask(mask, space), strict=True):
+            _require_allowed(number, start, part)
     return action
+
+
+def _require_allowed(number: int, start: int, mask: Any) -> None:
+    if mask is not None and not mask[number - start] and np.any(mask):
+        allowed = (np.flatnonzero(mask) + start).tolist()
+        raise ValueError(f"which its action mask forbids: expected one of {allowed!r:.200}")
 
 
 def _numbers(action: Any, space: spaces.Space[Any], shape: tuple[int, ...]) -> Any:

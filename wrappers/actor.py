@@ -4,11 +4,12 @@ from collections.abc import Callable, Hashable, Mapping
 from random import Random
 from typing import Any
 
+from marlpe._core.arrays import ByAgent
 from marlpe._core.errors import PolicyError
 from marlpe._core.policy_table import has_table
 from marlpe.wrappers import policies
 from marlpe.wrappers.actions import checked, find_mask
-from marlpe.wrappers.policies import BatchPolicy, ByAgent, JointPolicy, RandomChoice
+from marlpe.wrappers.policies import BatchPolicy, JointPolicy, RandomChoice
 
 
 class Actor:
@@ -96,4 +97,4 @@ class Actor:
                     f"the JointPolicy gave agent {agent!r} no action at step {step} of episode "
                     f"{self._episode}: expected a dict by agent, got {actions!r:.200}"
                 )
-        return actions
+        return dict(actions)

@@ -8,14 +8,14 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
-from pettingzoo.utils.conversions import aec_to_parallel
+from pettingzoo.utils.conversions import aec_to_parallel, turn_based_aec_to_parallel_wrapper
 
 from marlpe._core import registry
 from marlpe._core.quantity import layers
 from marlpe.wrappers.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.turns import OneTurnAStep
 
-_KINDS = (ParallelEnv, AECEnv, gymnasium.Env, VectorEnv)
+KINDS = (ParallelEnv, AECEnv, gymnasium.Env, VectorEnv)
 
 
 def env_maker(env: Any, arguments: Mapping[str, Any] | None) -> Callable[[], Any] | None:
@@ -24,7 +24,7 @@ def env_maker(env: Any, arguments: Mapping[str, Any] | None) -> Callable[[], Any
         raise ValueError(f"env_kwargs must be a dict, got {arguments!r:.80}")
     if isinstance(env, str):
         env = registry.maker(env)
-    if callable(env) and not isinstance(env, _KINDS):
+    if callable(env) and not isinstance(env, KINDS):
         return partial(env, **arguments or {})
     if arguments:
         raise ValueError("env_kwargs is for an id or a function, but env is already made")
@@ -41,7 +41,7 @@ def opened(env: Any) -> Iterator[Any]:
     try:
         yield made
     finally:
-        if isinstance(made, _KINDS):
+        if isinstance(made, KINDS):
             made.close()
 
 
@@ -49,20 +49,31 @@ def steppable(env: Any) -> Any:
     """A PettingZoo parallel environment with `possible_agents`, or a Gymnasium vector one."""
     if type(env).__module__.startswith("supersuit.vector"):
         return steppable(_inside_supersuit(env))
+    if isinstance(env, turn_based_aec_to_parallel_wrapper):  # it has waiting players act too
+        return OneTurnAStep(env.aec_env)
     if isinstance(env, VectorEnv):
+        if not hasattr(env, "single_observation_space"):
+            raise ValueError(
+                "this vector environment has no single_observation_space. If it comes from "
+                "SuperSuit, pass the PettingZoo environment that it was made from"
+            )
         return env
     if isinstance(env, gymnasium.Env):
         return GymnasiumTeam(env)
     if not isinstance(env, ParallelEnv | AECEnv):
+        advice = ". Pass one of the environments inside it" * hasattr(env, "num_envs")
         raise ValueError(
             "env must be a PettingZoo or Gymnasium environment, a function that makes one, or an "
-            f"id; got {env!r:.100}"
+            f"id; got {env!r:.100}{advice}"
         )
     if not getattr(env, "possible_agents", None):
         raise ValueError(
             f"{type(env.unwrapped).__name__} has no possible_agents, and a network needs to know "
             "its agents beforehand: list all that may ever appear"
         )
+    for name in ("action_space", "observation_space"):
+        if not callable(getattr(env, name)):
+            raise ValueError(f"a PettingZoo environment's {name} must be a method, {name}(agent)")
     if isinstance(env, ParallelEnv):
         return env
     moves_together = getattr(env, "metadata", {}).get("is_parallelizable", False)

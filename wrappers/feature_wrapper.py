@@ -9,12 +9,10 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import ByAgent, Floats
 from marlpe.wrappers.actions import find_mask
 from marlpe.wrappers.readers import make_reader, read_next
 from marlpe.wrappers.stream import FeatureStream
-
-ByAgent = dict[Hashable, Any]
 
 
 class FeatureWrapper(BaseParallelWrapper):

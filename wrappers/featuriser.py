@@ -1,5 +1,6 @@
 """From a task's steps to features: the warm-up that fits a map, and the use of that map."""
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -13,7 +14,8 @@ from marlpe._core.steps import Steps, join
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers import seeds
 from marlpe.wrappers.features.base import FeatureMap, WarmUp, as_map
-from marlpe.wrappers.features.default import Default, default_features
+from marlpe.wrappers.features.default import Default, default_features, with_identity
+from marlpe.wrappers.limits import observed_limit
 from marlpe.wrappers.task import ALL, require_finite
 
 _WARM_UP_STEPS = 500
@@ -82,8 +84,10 @@ class Featuriser:
         rng = np.random.default_rng(seeds.derive(task.seed, seeds.Stream.FEATURES))
         seen = WarmUp(states, times, task.quantity.gamma, _horizon(task, steps), task.space, rng)
         default = default_features(seen, task.is_tabular) if features is None else None
+        if default and task.view == "own":
+            default = with_identity(default, seen, len(task.agents))
         fitted = default.features if default else as_map(features).fit(seen)
-        n_features = fitted(states[:1], times[:1]).shape[-1]
+        n_features = fitted(steps.states[:1]).shape[-1]
         row_bytes = max(
             steps.states[0].nbytes, 8 * n_features * steps.present[0].size, steps.rewards[0].nbytes
         )
@@ -136,9 +140,8 @@ def as_transitions(steps: Steps, task: Experience) -> Transitions:
 
 def _horizon(task: Experience, steps: Steps) -> int | None:
     """The time limit. What the warm-up met counts for more than what the environment states."""
-    met = steps.times[steps.timed_out()] + 1
     if task.quantity.continuing:
         return None
-    if len(met):
-        return int(met.max())
-    return task.stated_limit if (task.stated_limit or 0) > steps.times.max() else None
+    longest = int(steps.times.max()) + 1
+    met = observed_limit(Counter((steps.times[steps.timed_out()] + 1).tolist()), longest)
+    return met or (task.stated_limit if (task.stated_limit or 0) >= longest else None)

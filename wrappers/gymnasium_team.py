@@ -8,9 +8,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marlpe._core import checks, registry
-from marlpe._core.arrays import as_floats
-
-ByAgent = dict[str, Any]
+from marlpe._core.arrays import ByAgent, as_floats
 
 
 class GymnasiumTeam(ParallelEnv):
@@ -73,7 +71,12 @@ class GymnasiumTeam(ParallelEnv):
         agents = self.agents
         if not agents:
             return {}, {}, {}, {}, {}
-        self._observation, reward, terminated, truncated, info = self.env.step(actions[agents[0]])
+        if len(result := self.env.step(actions[agents[0]])) != 5:
+            raise ValueError(
+                "a Gymnasium environment's step() must return (observation, reward, terminated, "
+                f"truncated, info), got {len(result)} values"
+            )
+        self._observation, reward, terminated, truncated, info = result
         if terminated or truncated:
             self.agents = []
         return (

@@ -1,10 +1,19 @@
-"""Running an environment past its own time limit."""
+"""Time limits: telling them from other ends, and running past them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from marlpe._core.quantity import limit_holders
+
+
+def observed_limit(truncations: Counter[int], longest: int) -> int | None:
+    """The time limit, from the lengths of truncated episodes and that of the longest episode.
+
+    Environments also truncate for other causes, such as leaving the bounds, but at no fixed step.
+    """
+    return longest if 2 * truncations[longest] > truncations.total() else None
 
 
 class _Unreachable(int):

@@ -4,16 +4,18 @@ import copy
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from marlpe._core.arrays import as_array
+from marlpe._core.arrays import ByAgent, as_array
 from marlpe._core.policy_table import TabularPolicy, has_table, policy_table
+from marlpe.wrappers.actions import split_mask
+from marlpe.wrappers.environments import KINDS
 
-ByAgent = Mapping[Hashable, Any]
 Choose = Callable[[Any, Any], Any]  # (one agent's observation, its mask or None) -> its action
 
 
@@ -49,7 +51,7 @@ class RandomChoice:
 
     def __call__(self, observation: Any, mask: Any) -> Any:
         if not (numbers := self._numbers):
-            return self._space.sample(mask)
+            return self._space.sample(split_mask(mask, self._space))
         if mask is None or not len(allowed := np.flatnonzero(mask)):
             return numbers[int(self._rng.random() * len(numbers))]
         return numbers[allowed[int(self._rng.random() * len(allowed))]]
@@ -83,6 +85,7 @@ class Prediction:
             "state": self._state,
             "episode_start": np.array([self._starts]),
             "action_masks": mask,
+            "deterministic": True,  # as in that library's own evaluate_policy
         }
         result = self._model.predict(
             observation, **{k: offered[k] for k in offered.keys() & self._takes}
@@ -110,6 +113,8 @@ def chooser(policy: Any, env: Any, agent: Hashable, rng: Random) -> Choose:
         return RandomChoice(space, rng)
     if hasattr(policy, "predict"):
         return Prediction(policy, space)
+    if inspect.ismethod(policy) and policy.__name__ == "predict":
+        return Prediction(policy.__self__, space)
     return lambda observation, mask: policy(observation)
 
 
@@ -138,13 +143,31 @@ def reset_hooks(policy: Any) -> list[Callable[[int], Any]]:
     parts = list(policy.values()) if isinstance(policy, Mapping) else [policy]
     if isinstance(policy, JointPolicy | BatchPolicy):
         parts = [policy.function]
-    # A bound method such as `model.act` stands for its object.
-    owners = {id(owner): owner for owner in (getattr(part, "__self__", part) for part in parts)}
+    owners = {id(owner): owner for owner in map(_owner, parts)}
     return [
         _with_seed(owner.reset)
         for owner in owners.values()
-        if callable(getattr(owner, "reset", None))
+        # An expert may be a method of the environment, whose reset is not for the policy.
+        if callable(getattr(owner, "reset", None)) and not isinstance(owner, KINDS)
     ]
+
+
+def is_shared_memory(policy: Any, env: Any) -> bool:
+    """Whether one object that seems to remember an episode would serve several agents."""
+    is_joint = isinstance(policy, Mapping | JointPolicy | BatchPolicy)
+    return len(acting_agents(env)) > 1 and not is_joint and bool(reset_hooks(policy))
+
+
+def is_made_greedy(policy: Any) -> bool:
+    """Whether the policy has a `predict` that we call with `deterministic=True`."""
+    return hasattr(policy, "predict") and "deterministic" in _parameters(policy.predict)
+
+
+def _owner(part: Any) -> Any:
+    """The object behind a bound method, such as `model.act`, or a partial of one."""
+    while isinstance(part, partial):
+        part = part.func
+    return getattr(part, "__self__", part)
 
 
 def stack_observations(observations: ByAgent, agents: list[Hashable]) -> Any:

@@ -23,12 +23,18 @@ def make_reader(env: Any, view: str) -> Reader:
     if view == "own":
         return OwnObservations(env)
     try:
-        reader = GlobalState(env)
-        reader({})
-    except (NotImplementedError, TypeError, AttributeError, ValueError):
-        pass  # state() always exists, and where there is no state it fails in all these ways
-    else:
+        state = GlobalState(env)
+        state({})
+    except (NotImplementedError, TypeError):  # state() always exists, even where there is none
+        return _observation_reader(env)
+    except (AttributeError, ValueError) as error:
+        reader = _observation_reader(env)
+        reader.state_error = f"{type(error).__name__}: {error}"
         return reader
+    return state
+
+
+def _observation_reader(env: Any) -> Any:
     everyone = list(_observation_spaces(env).values())
     if len(everyone) == 1:
         return OnlyObservation(env)
@@ -56,6 +62,10 @@ def to_array(space: spaces.Space[Any] | None, value: Any) -> NDArray[Any]:
     """A copy of one value. Arrays and single numbers keep their shape; the rest is flattened."""
     if type(space) is spaces.Box and type(value) is np.ndarray:
         return value.copy()
+    if space is None and isinstance(value, Mapping):
+        return np.concatenate(
+            [to_array(None, value[key]).ravel() for key in sorted(value, key=str)]
+        )
     if space is None or isinstance(space, spaces.Box | spaces.Discrete):
         return np.array(as_array("a state or observation", value))
     return np.array(spaces.flatten(space, value))

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from marlpe._core.arrays import as_floats
+from marlpe._core.arrays import ByAgent, as_floats
 from marlpe._core.quantity import layers, own_limit
 from marlpe._core.steps import Steps
 from marlpe.wrappers import seeds
@@ -47,6 +47,7 @@ class Stepper:
     def __init__(self, env: Any, policy: Any, run: Run) -> None:
         self._env, self._run, self._actor = env, run, Actor(policy, env, run.masks_bind)
         self._agents = list(env.possible_agents)
+        self._known = set(self._agents)
         self._takes_turns = hasattr(env, "agents_to_act")
         inner = (layer.env for layer in layers(env) if type(layer).__name__ == "black_death_par")
         self._behind_black_death = next(inner, None)
@@ -88,6 +89,7 @@ class Stepper:
             )
         self._observations, self._infos = result
         self._live = self._live_agents()
+        self._finished: set[Hashable] = set()
         if not self._live:
             raise ValueError("the environment has no agents after reset()")
         self._actor.reset(self._episode, policy_seed)
@@ -99,15 +101,20 @@ class Stepper:
         acting = env.agents_to_act if self._takes_turns else live
         seen = {agent: self._observations[agent] for agent in acting}
         result = env.step(self._actor.act(seen, self._infos or {}, time))
-        if len(result) != 5:
+        if len(result) != 5 or not all(
+            type(part) is dict or isinstance(part, Mapping) for part in result[:4]
+        ):
             raise ValueError(
-                "the environment's step() must return (observations, rewards, terminations, "
-                f"truncations, infos), got {len(result)} values"
+                "the environment's step() must return five dicts by agent (observations, rewards, "
+                f"terminations, truncations, infos), got {[type(part).__name__ for part in result]}"
             )
         self._observations, paid, stopped, cut, self._infos = result
         timed_out = []
         if list(env.agents) != live or any(stopped.values()) or any(cut.values()):
-            self._live = [a for a in self._live_agents() if not (stopped.get(a) or cut.get(a))]
+            # Some environments go on listing an agent that has finished.
+            self._finished &= set(env.agents)
+            self._finished |= {a for a in env.agents if stopped.get(a) or cut.get(a)}
+            self._live = [a for a in self._live_agents() if a not in self._finished]
             timed_out = [a for a in live if cut.get(a) and not stopped.get(a)]
         if self._behind_black_death is not None and not self._behind_black_death.agents:
             # That wrapper hides the flags, and would tell of the end only after an empty step.
@@ -117,8 +124,17 @@ class Stepper:
         self._state = read_next(self.reader, self._observations, state, has_ended=not self._live)
         ends = not self._live or time + 1 == self._run.limit
         self._episode, self._time = (self._episode + 1, 0) if ends else (self._episode, time + 1)
+        return state, self._rewards(paid), self._state, *self._flags(live, timed_out), time, ends
+
+    def _rewards(self, paid: ByAgent) -> list[float]:
+        """Plain numbers, since an environment may pay in arrays that it writes to again."""
+        if not paid.keys() <= self._known and not paid.keys() >= set(self._live or self._known):
+            raise ValueError(
+                f"the environment's rewards have the keys {list(paid)!r:.200}, but its agents are "
+                f"{self._agents!r:.200}"
+            )
         rewards = [paid.get(agent, 0.0) for agent in self._agents]
-        return state, rewards, self._state, *self._flags(live, timed_out), time, ends
+        return [each if isinstance(each, float) else as_reward(each) for each in rewards]
 
     def _flags(self, acted: list[Hashable], timed_out: list[Hashable]) -> tuple[Any, Any, Any]:
         """`terminated`, `truncated` and `present`, for the team or for each agent."""
@@ -133,7 +149,7 @@ class Stepper:
 
     def _live_agents(self) -> list[Hashable]:
         agents = list(self._env.agents)
-        if agents != self._agents and (strangers := [a for a in agents if a not in self._agents]):
+        if agents != self._agents and (strangers := [a for a in agents if a not in self._known]):
             raise ValueError(f"the agent {strangers[0]!r} appeared, but is not in possible_agents")
         return agents
 
@@ -145,14 +161,12 @@ def as_steps(rows: list[tuple[Any, ...]]) -> Steps:
         raise ValueError(
             f"the environment's states differ in shape, {shapes[0]} and {shapes[1]}: pad them"
         )
-    try:
-        paid = np.array(rewards, dtype=float).reshape(len(rows), len(rewards[0]))
-    except (ValueError, TypeError):  # arrays of one number among plain ones, or worse
-        paid = np.array([[_number(reward) for reward in row] for row in rewards])
-    return Steps(np.array(states), paid, np.array(next_states), *map(np.array, rest))
+    return Steps(np.array(states), np.array(rewards), np.array(next_states), *map(np.array, rest))
 
 
-def _number(reward: Any) -> float:
+def as_reward(reward: Any) -> float:
+    if isinstance(reward, int | np.number):
+        return float(reward)
     if (array := as_floats("a reward", reward)).size != 1:
         raise ValueError(f"each agent's reward must be one number, got {reward!r:.80}")
     return array.item()

@@ -20,7 +20,7 @@ from marlpe.wrappers.vector import AGENT, Waves
 ALL = 2**62  # as a number of episodes
 
 # A bootstrapped episode must be so long that the discount leaves no more than this of its tail.
-_MOST_TAIL = 0.05
+MOST_TAIL = 0.05
 
 
 class Task:
@@ -55,7 +55,7 @@ class Task:
         self.is_tabular = has_tables(self.env)
         compiled = self._compiled(policy, cap)
         self.is_compiled = compiled is not None
-        lifts = quantity.continuing or quantity.horizon is not None
+        lifts = quantity.continuing or (quantity.horizon or 0) > (own_limit(self.env) or 0)
         limit = quantity.horizon or cap
         run = Run(self.view, self.seed, limit, lifts, not self.is_tabular, seeds_globals)
         self._source: Source = compiled or (Waves if is_vector else Stepper)(self.env, policy, run)
@@ -67,6 +67,11 @@ class Task:
             return self._source.reader.space if self._source.reader else None
         space = self.env.state_space if self.is_compiled else self.env.single_observation_space
         return space if isinstance(space, Discrete) else None
+
+    @property
+    def state_error(self) -> str | None:
+        """Why `env.state()` was passed over, if that may be a slip."""
+        return getattr(getattr(self._source, "reader", None), "state_error", None)
 
     def seek(self, episode: int) -> None:
         self._source.seek(episode)
@@ -129,7 +134,7 @@ def steps_to_fade(gamma: float, share: float) -> int:
 
 
 def _refuse_short(length: int, gamma: float) -> None:
-    if length < (needed := steps_to_fade(gamma, _MOST_TAIL)):
+    if length < (needed := steps_to_fade(gamma, MOST_TAIL)):
         raise ValueError(
             f"continuing=True needs episodes of at least {needed} steps at gamma = {gamma:g}, but "
             f"one was truncated after {length}, by a limit that marlpe cannot lift: make the "

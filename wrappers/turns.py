@@ -1,12 +1,14 @@
 """Turn-based games as parallel environments."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
-ByAgent = dict[Hashable, Any]
+from marlpe._core.arrays import ByAgent
 
 
 class OneTurnAStep(ParallelEnv):
@@ -15,11 +17,12 @@ class OneTurnAStep(ParallelEnv):
     def __init__(self, env: AECEnv) -> None:
         self.env = env
         self.possible_agents = env.possible_agents
+        self.agents: list[Hashable] = []
         self.state_space = getattr(env, "state_space", None)
 
     @property
     def agents_to_act(self) -> list[Hashable]:
-        return [self.env.agent_selection]
+        return [self.env.agent_selection] if self.agents else []
 
     @property
     def unwrapped(self) -> Any:
@@ -40,11 +43,13 @@ class OneTurnAStep(ParallelEnv):
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         self.env.reset(seed=seed, options=options)
         self.agents = list(self.env.agents)
+        self._paid: ByAgent = defaultdict(float)  # in this episode
+        self._collected: ByAgent = defaultdict(float)  # of that, by the agent's last turn
         return {agent: self.env.observe(agent) for agent in self.agents}, dict(self.env.infos)
 
     def step(self, actions: Mapping[Hashable, Any]) -> tuple[ByAgent, ...]:
         env = self.env
-        env.step(actions[env.agent_selection])
+        self._take_turn(actions[env.agent_selection])
         observations = {agent: env.observe(agent) for agent in env.agents}
         rewards, infos = dict(env.rewards), dict(env.infos)
         terminated, truncated = dict(env.terminations), dict(env.truncations)
@@ -52,7 +57,7 @@ class OneTurnAStep(ParallelEnv):
         while env.agents and (
             env.terminations[env.agent_selection] or env.truncations[env.agent_selection]
         ):
-            env.step(None)
+            self._take_turn(None)
             for agent in env.agents:
                 rewards[agent] = rewards.get(agent, 0) + env.rewards[agent]
                 terminated[agent], truncated[agent] = (
@@ -61,3 +66,18 @@ class OneTurnAStep(ParallelEnv):
                 )
         self.agents = [agent for agent in env.agents if not (terminated[agent] or truncated[agent])]
         return observations, rewards, terminated, truncated, infos
+
+    def _take_turn(self, action: Any) -> None:
+        """Step, and check that `rewards` tells the same story as the `last()` of users' loops."""
+        agent, told = self.env.agent_selection, self.env.last(observe=False)[1]
+        total, due = self._paid[agent], self._paid[agent] - self._collected[agent]
+        # Many environments never reset what `last()` tells, so it may be the episode's total.
+        if np.abs(told - np.array([due, total])).min() > 1e-4 * (1 + np.abs(total)):
+            raise ValueError(
+                f"last() tells {agent!r} of a reward of {told}, but its entries in `rewards` add "
+                f"up to {due}: each step() must clear `rewards`, fill it, and then accumulate it"
+            )
+        self._collected[agent] = total
+        self.env.step(action)
+        for each, reward in self.env.rewards.items():
+            self._paid[each] = self._paid[each] + reward

@@ -12,7 +12,7 @@ from marlpe.wrappers import policies
 from marlpe.wrappers.actions import find_mask
 from marlpe.wrappers.actor import Actor
 from marlpe.wrappers.readers import to_array
-from marlpe.wrappers.stepping import Run, as_steps
+from marlpe.wrappers.stepping import Run, as_reward, as_steps
 
 AGENT = "agent_0"
 LONGEST_WAVE = 10_000  # steps, when nothing else cuts an episode
@@ -93,7 +93,9 @@ class Waves:
                 state, states[copy] = states[copy], to_array(space, seen)
                 flags = bool(stopped[copy]), bool(cut[copy] and not stopped[copy]), True
                 ends = bool(done[copy]) or time + 1 == limit
-                rows[copy].append((state, [rewards[copy]], states[copy], *flags, time, ends))
+                rows[copy].append(
+                    (state, [as_reward(rewards[copy])], states[copy], *flags, time, ends)
+                )
             if not (live := [copy for copy in live if not done[copy]]):
                 break
             if self._mode == AutoresetMode.DISABLED and done.any():

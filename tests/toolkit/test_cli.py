@@ -117,6 +117,22 @@ def test_compare(folder):
     assert json.loads(run(f"{line} --json").stdout)["differences"][0]["high"] < 0
 
 
+def test_two_runs_may_both_have_a_policy_file(folder):
+    for action in (0, 1):
+        (folder / f"run{action}").mkdir()
+        (folder / f"run{action}" / "policy.py").write_text(f"def act(seen):\n    return {action}")
+    line = "compare marlpe/synthetic --policy a=run0/policy.py:act --policy b=run1/policy.py:act"
+    result = run(f"{line} --env-arg n_agents=2 --horizon 10 --episodes 200 --workers 2 --json")
+    a, b = json.loads(result.stdout)["reports"].values()
+    assert abs(a["value"] - b["value"]) > 0.5
+    assert a["warnings"] == []
+
+
+def test_ids_that_a_module_registers_and_features_that_must_be_called():
+    line = "evaluate mpe2:mpe/simple_spread-v4 --features marlpe.wrappers.features:navigation"
+    assert "with 30 features" in run(f"{line} --episodes 5").stdout
+
+
 def test_list():
     assert {"marlpe/synthetic-v0", "mpe/simple_spread-v4", "primal-dual", "ring"} <= set(
         run("list").stdout.split()

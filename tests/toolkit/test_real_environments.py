@@ -5,6 +5,7 @@ import numpy as np
 import pettingzoo
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
 from marlpe import evaluate
 from marlpe._core import registry
@@ -59,6 +60,14 @@ def test_tictactoe_has_no_illegal_move_and_is_zero_sum():
     )
     assert len(report.warnings) == 1
     assert "zero-sum" in report.warnings[0]
+
+
+def test_a_turn_based_game_already_made_parallel_asks_only_the_player_to_move():
+    def first_legal(seen):
+        return np.flatnonzero(seen["action_mask"])[0]
+
+    env = turn_based_aec_to_parallel(make("classic/tictactoe"))
+    assert evaluate(env, first_legal, episodes=2).agent_returns["player_1"].mean == 1
 
 
 def test_an_aec_environment_gives_what_its_parallel_form_does():

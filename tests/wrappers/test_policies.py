@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -113,6 +115,34 @@ def test_a_batch_policy_serves_all_copies_of_a_vector_environment_at_once():
     assert shapes == {(4, 1, 1)}
     with pytest.raises(ValueError, match="remembers one episode"):
         FeatureStream(SyncVectorEnv([Counter] * 4), JointPolicy(Counting()))
+
+
+def test_only_the_policys_own_reset_is_a_hook():
+    class WithExpert(Payer):
+        def expert(self, seen):
+            return self.resets % 3
+
+    env = WithExpert()
+    actions = played(env.expert, env, count=15)
+    assert sorted(step[0] for step in actions[::5]) == [0, 1, 2]
+    assert env.resets == 2 + 3  # those of the warm-up, and then one for each episode
+    assert played(JointPolicy(partial(Counting().__call__)), count=7)[5:] == [[0, 0], [1, 1]]
+
+
+def test_a_model_acts_greedily_as_in_its_own_library():
+    class Model:
+        def predict(self, observation, deterministic=False):
+            return np.array(2 * deterministic), None
+
+    assert played(Model(), count=1) == played(Model().predict, count=1) == [[2, 2]]
+    assert played(lambda seen: Model().predict(seen)[0], count=1) == [[0, 0]]
+
+
+def test_flat_masks_of_multidiscrete_actions():
+    env = with_space(spaces.MultiDiscrete([2, 3]), mask=[0, 1, 1, 0, 1])
+    assert {tuple(step[0]) for step in played("random", env, 30)} == {(1, 0), (1, 2)}
+    with pytest.raises(PolicyError, match=r"mask forbids: expected one of \[0, 2\]"):
+        played(lambda seen: [1, 1], env)
 
 
 def fails_late(seen):

@@ -105,6 +105,19 @@ class Piped(FeatureMap):
 
 
 @dataclass(frozen=True, eq=False)
+class PerAgent(FeatureMap):
+    """In the own view: a fitted map's k features in a block for each agent, (..., N, N k)."""
+
+    features: FeatureMap
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        features = self.features.apply(states, step)
+        *lead, n_agents, k = features.shape
+        blocks = np.eye(n_agents)[..., None] * features[..., None, :]
+        return blocks.reshape(*lead, n_agents, n_agents * k)
+
+
+@dataclass(frozen=True, eq=False)
 class Flattened(FeatureMap):
     """The state's own numbers, as one vector. `axes` is the number of axes that a state has."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe.wrappers.features.base import FeatureMap, Flattened, WarmUp
+from marlpe.wrappers.features.base import FeatureMap, Flattened, PerAgent, WarmUp
 from marlpe.wrappers.features.bases import Absolute, Bias, PairLengths, RandomFourier
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.discrete import OneHot
@@ -18,6 +18,7 @@ from marlpe.wrappers.features.scaling import Pooled, Scaled, Standardised
 _MOST_STATES = 1024
 _MOST_NUMBERS = 128
 _N_COSINES = 64
+_MOST_IDENTITIES = 32
 
 
 class Default(NamedTuple):
@@ -53,6 +54,15 @@ def default_features(warm_up: WarmUp, is_markov: bool) -> Default:
     penalised = np.concatenate([np.ones(size) / size for size in sizes] + [np.zeros(3)])
     features = (((reduce(add, parts) + Bias()) >> TimeToGo()) + Clock()).fit(warm_up)
     return Default(first >> features if space is None else features, 0.8, penalised)
+
+
+def with_identity(default: Default, warm_up: WarmUp, n_agents: int) -> Default:
+    """For the own view: a clock for each agent, so that like observers can differ in value."""
+    if not 1 < n_agents <= _MOST_IDENTITIES:
+        return default
+    clocks = PerAgent(((Bias() >> TimeToGo()) + Clock()).fit(warm_up))
+    penalised = np.append(default.penalised, np.zeros(3 * n_agents))
+    return Default(default.features + clocks, default.lam, penalised)
 
 
 def _of_length_one(part: FeatureMap, warm_up: WarmUp) -> FeatureMap:
