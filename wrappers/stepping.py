@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from marlpe._core.arrays import ByAgent, as_floats
+from marlpe._core.arrays import as_floats
 from marlpe._core.quantity import layers, own_limit
 from marlpe._core.steps import Steps
 from marlpe.wrappers import seeds
@@ -101,13 +101,8 @@ class Stepper:
         acting = env.agents_to_act if self._takes_turns else live
         seen = {agent: self._observations[agent] for agent in acting}
         result = env.step(self._actor.act(seen, self._infos or {}, time))
-        if len(result) != 5 or not all(
-            type(part) is dict or isinstance(part, Mapping) for part in result[:4]
-        ):
-            raise ValueError(
-                "the environment's step() must return five dicts by agent (observations, rewards, "
-                f"terminations, truncations, infos), got {[type(part).__name__ for part in result]}"
-            )
+        if time == 0:
+            self._check_form(result)
         self._observations, paid, stopped, cut, self._infos = result
         timed_out = []
         if list(env.agents) != live or any(stopped.values()) or any(cut.values()):
@@ -124,17 +119,20 @@ class Stepper:
         self._state = read_next(self.reader, self._observations, state, has_ended=not self._live)
         ends = not self._live or time + 1 == self._run.limit
         self._episode, self._time = (self._episode + 1, 0) if ends else (self._episode, time + 1)
-        return state, self._rewards(paid), self._state, *self._flags(live, timed_out), time, ends
+        rewards = [as_reward(paid.get(agent, 0.0)) for agent in self._agents]
+        return state, rewards, self._state, *self._flags(live, timed_out), time, ends
 
-    def _rewards(self, paid: ByAgent) -> list[float]:
-        """Plain numbers, since an environment may pay in arrays that it writes to again."""
-        if not paid.keys() <= self._known and not paid.keys() >= set(self._live or self._known):
+    def _check_form(self, result: Any) -> None:
+        if len(result) != 5 or not all(isinstance(part, Mapping) for part in result[:4]):
             raise ValueError(
-                f"the environment's rewards have the keys {list(paid)!r:.200}, but its agents are "
-                f"{self._agents!r:.200}"
+                "the environment's step() must return five dicts by agent (observations, rewards, "
+                f"terminations, truncations, infos), got {[type(part).__name__ for part in result]}"
             )
-        rewards = [paid.get(agent, 0.0) for agent in self._agents]
-        return [each if isinstance(each, float) else as_reward(each) for each in rewards]
+        if (keys := set(result[1])) - self._known and not keys >= set(self._live):
+            raise ValueError(
+                f"the environment's rewards have the keys {list(result[1])!r:.200}, but its agents "
+                f"are {self._agents!r:.200}"
+            )
 
     def _flags(self, acted: list[Hashable], timed_out: list[Hashable]) -> tuple[Any, Any, Any]:
         """`terminated`, `truncated` and `present`, for the team or for each agent."""
@@ -165,7 +163,8 @@ def as_steps(rows: list[tuple[Any, ...]]) -> Steps:
 
 
 def as_reward(reward: Any) -> float:
-    if isinstance(reward, int | np.number):
+    """A plain number, since an environment may pay in an array that it writes to again."""
+    if isinstance(reward, (float, int, np.floating, np.integer)):
         return float(reward)
     if (array := as_floats("a reward", reward)).size != 1:
         raise ValueError(f"each agent's reward must be one number, got {reward!r:.80}")
