@@ -38,23 +38,18 @@ class PrimalDualTD(TDCritic):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.positive("eta", self._constant())
+        checks.positive("eta", self._eta)
 
     def _matrix(self) -> sparse.csr_array:
         return self.network.laplacian
 
     def _constant(self) -> float:
-        limit = self._stability_limit  # also refuses links that work one way only
-        if self.eta is not None:
-            return self.eta
-        if (first := super()._step_sizes(0, 1)[0]) == 0:
-            raise ValueError("step_size(0) is 0, so eta cannot be derived from it: pass eta")
-        return 0.5 * limit / first
+        return self._eta
 
     def _step_sizes(self, first: int, count: int) -> Floats:
         sizes = super()._step_sizes(first, count)
         is_at_risk = self.eta is None and callable(self.step_size)
-        if is_at_risk and sizes.max(initial=0) * self._constant() >= self._stability_limit:
+        if is_at_risk and sizes.max(initial=0) * self._eta >= self._stability_limit:
             raise ValueError(
                 f"step_size rises to {sizes.max():.3g}, but the default eta is set from the first "
                 f"step: pass an eta below {self._stability_limit:.3g} / the largest step"
@@ -62,13 +57,22 @@ class PrimalDualTD(TDCritic):
         return sizes
 
     def _remedy(self) -> str:
-        product = self._step_sizes(0, 1)[0] * self._constant()
+        product = self._step_sizes(0, 1)[0] * self._eta
         if product < self._stability_limit:
             return super()._remedy()
         return (
             f"bring step_size * eta from {product:.3g} to below {self._stability_limit:.3g}, "
             "which is 1 / lambda_max of the Laplacian, or leave eta out"
         )
+
+    @cached_property
+    def _eta(self) -> float:
+        limit = self._stability_limit  # also refuses links that work one way only
+        if self.eta is not None:
+            return self.eta
+        if (first := super()._step_sizes(0, 1)[0]) == 0:
+            raise ValueError("step_size(0) is 0, so eta cannot be derived from it: pass eta")
+        return 0.5 * limit / first
 
     @cached_property
     def _stability_limit(self) -> float:

@@ -73,7 +73,7 @@ class TDCritic(LinearCritic):
 
     def _remedy(self) -> str:
         if self.step_size is None:
-            return "pass a step_size below " + f"{self._automatic_step():.2g} / |features|^2"
+            return f"pass a step_size below {self._automatic_step():.2g} / |features|^2"
         automatic = ", or leave step_size out" if self.view == "shared" else ""
         return f"lower step_size, or scale the features down{automatic}"
 

@@ -42,21 +42,21 @@ class Ledger:
         """Take in featurised steps. Held-out ones come with the team's values, (T,)."""
         self.largest_reward = max(self.largest_reward, steps.rewards.max(), -steps.rewards.min())
         self._start_sum = self._start_sum + _start_features(steps, self._gamma)
-        lengths = np.flatnonzero(steps.ends) + 1
-        self._add_agent_returns(steps.rewards, lengths)
+        stops = np.flatnonzero(steps.ends) + 1  # the row after each episode
+        self._add_agent_returns(steps.rewards, stops)
         team = steps.rewards.mean(1)
         self._waiting.append(np.column_stack([team, team if values is None else values]))
-        if not len(lengths):
+        if not len(stops):
             return
         rows = np.concatenate(self._waiting)
-        lengths += len(rows) - len(team)
-        rows, self._waiting = rows[: lengths[-1]], [rows[lengths[-1] :].copy()]
+        stops += len(rows) - len(team)
+        rows, self._waiting = rows[: stops[-1]], [rows[stops[-1] :].copy()]
         is_cut = steps.cut_short()[steps.ends]
         self.lengths.update((steps.times[steps.ends] + 1).tolist())
         self._timed_out.update((steps.times[steps.timed_out()] + 1).tolist())
         self.n_cut += int(is_cut.sum())
-        returns, times, is_known = _returns_to_go(rows[:, 0].copy(), lengths, is_cut, self._gamma)
-        starts = np.append(0, lengths[:-1])
+        returns, times, is_known = _returns_to_go(rows[:, 0].copy(), stops, is_cut, self._gamma)
+        starts = np.append(0, stops[:-1])
         self._returns.append(
             np.column_stack([returns[starts], np.add.reduceat(rows[:, 0], starts)])
         )
@@ -83,19 +83,16 @@ class Ledger:
     def explained_variances(self) -> tuple[float | None, float | None]:
         """The critic's and the clock's, or `None` where held-out returns do not vary."""
         total, critic, clock = self._errors.squares.tolist()
-        if (
-            total
-            <= self._errors.count
-            * (1e-9 * max(abs(self._errors.mean[0]), self.largest_reward)) ** 2
-        ):
+        rounding = 1e-9 * max(abs(self._errors.mean[0]), self.largest_reward)
+        if total <= self._errors.count * rounding**2:
             return None, None
         return 1 - critic / total, 1 - clock / total
 
-    def _add_agent_returns(self, rewards: Floats, lengths: Integers) -> None:
-        sums = np.add.reduceat(rewards, np.append(0, lengths[lengths < len(rewards)]))
+    def _add_agent_returns(self, rewards: Floats, stops: Integers) -> None:
+        sums = np.add.reduceat(rewards, np.append(0, stops[stops < len(rewards)]))
         sums[0] += self._unfinished
-        self.agent_returns.add(sums[: len(lengths)])
-        self._unfinished = sums[len(lengths) :].sum(0)
+        self.agent_returns.add(sums[: len(stops)])
+        self._unfinished = sums[len(stops) :].sum(0)
 
     def _learn_clock(self, times: Integers, returns: Floats) -> None:
         known = self._by_time.shape[1]
