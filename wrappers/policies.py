@@ -72,8 +72,8 @@ class TableChoice:
 class Prediction:
     """An object's `predict`. One like Stable-Baselines3's also gets its recurrent state."""
 
-    def __init__(self, model: Any, space: spaces.Space[Any]) -> None:
-        self._model, self._takes = model, _parameters(model.predict)
+    def __init__(self, predict: Callable[..., Any], space: spaces.Space[Any]) -> None:
+        self._predict, self._takes = predict, _parameters(predict)
         self._gives_state = "state" in self._takes or not isinstance(space, spaces.Tuple)
         self.reset()
 
@@ -87,9 +87,7 @@ class Prediction:
             "action_masks": mask,
             "deterministic": True,  # as in that library's own evaluate_policy
         }
-        result = self._model.predict(
-            observation, **{k: offered[k] for k in offered.keys() & self._takes}
-        )
+        result = self._predict(observation, **{k: offered[k] for k in offered.keys() & self._takes})
         self._starts = False
         if self._gives_state and isinstance(result, tuple) and len(result) == 2:
             result, self._state = result
@@ -111,10 +109,8 @@ def chooser(policy: Any, env: Any, agent: Hashable, rng: Random) -> Choose:
         return TableChoice(table[:, agents.index(agent)], int(seen.start), int(space.start), rng)
     if has_table(policy):
         return RandomChoice(space, rng)
-    if hasattr(policy, "predict"):
-        return Prediction(policy, space)
-    if inspect.ismethod(policy) and policy.__name__ == "predict":
-        return Prediction(policy.__self__, space)
+    if (predict := _predict(policy)) is not None:
+        return Prediction(predict, space)
     return lambda observation, mask: policy(observation)
 
 
@@ -160,7 +156,13 @@ def is_shared_memory(policy: Any, env: Any) -> bool:
 
 def is_made_greedy(policy: Any) -> bool:
     """Whether the policy has a `predict` that we call with `deterministic=True`."""
-    return hasattr(policy, "predict") and "deterministic" in _parameters(policy.predict)
+    return (predict := _predict(policy)) is not None and "deterministic" in _parameters(predict)
+
+
+def _predict(policy: Any) -> Callable[..., Any] | None:
+    """The `predict` of a model, whether the model or that method was passed."""
+    is_the_method = inspect.ismethod(policy) and policy.__name__ == "predict"
+    return policy if is_the_method else getattr(policy, "predict", None)
 
 
 def _owner(part: Any) -> Any:

@@ -71,6 +71,15 @@ def test_the_dict_is_strict_json_and_the_same_for_the_same_run():
     assert result["versions"]["numpy"] == np.__version__
 
 
+def test_the_report_says_when_a_model_was_made_greedy():
+    class Model:
+        def predict(self, observation, deterministic=False):
+            return 0, None
+
+    for policy in (Model(), Model().predict):
+        assert evaluate(Payer(), policy, episodes=2).settings["policy"].endswith("(deterministic)")
+
+
 def test_names_stay_text_on_the_terminal_and_in_figures():
     env = PaidForAction((1, 2, 3), labels=ODD)
     comparison = compare(env, dict.fromkeys(ODD[:2], "random"), episodes=12)
