@@ -118,6 +118,11 @@ def _train_and_score(
             ledger.record(part)
             done.add(part)
             if is_trained := rows is not None:
+                if task.quantity.gamma == 1 and ledger.n_cut == done.episodes:
+                    raise ValueError(
+                        f"no episode ended within the cap of {max(ledger.lengths):,} steps, so "
+                        "there is no value at gamma = 1: set a horizon, or lower gamma"
+                    )
                 critic = finish(critic, trained_on=done) if finish else critic
                 critic.agree()
         if len(steps.ends):

@@ -196,6 +196,12 @@ def test_an_episode_that_never_ends_meets_the_cap():
     assert "2 of 2 episodes had not ended at the cap of 10,000 steps" in report.warnings[0]
 
 
+@pytest.mark.parametrize("critic", ["lstd", "local"])
+def test_episodes_that_never_end_have_no_value_at_gamma_one(critic):
+    with pytest.raises(ValueError, match="cap of 10,000 steps.*set a horizon"):
+        evaluate(OneState(max_cycles=None), gamma=1, episodes=2, critic=critic)
+
+
 def test_a_critic_that_has_not_converged_is_reported():
     slow = evaluate("marlpe/synthetic", critic=partial(LocalTD, step_size=1e-4))
     assert "has not converged" in slow.warnings[0]
