@@ -5,19 +5,22 @@ Round k is drawn from the seed and k alone, so it is the same however rounds are
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from marlpe._core.arrays import Flags, Floats, Integers
+from marlpe._core.compiling import kernel
 from marlpe.critics.mixing import ROWS, laplacian_of, links_of, wrong_sum
 
 Use = Literal["mix", "push", "laplacian"]
 """How agents weigh what they hear: rows that sum to 1, columns that do, or rows that sum to 0."""
 
-_AT_ONCE = 2**16  # link weights, over all the rounds of one draw
+Bytes = NDArray[np.uint8]
+
+_AT_ONCE = 2**17  # link weights, over all the rounds of one draw
 
 
 class Chance(NamedTuple):
@@ -70,20 +73,39 @@ class Rounds:
             chance.gossip_seed is not None or chance.link_failure or chance.message_loss
         )
         self.most = max(1, _AT_ONCE // pattern.nnz)
+        self._few = max(1, self.most // 8)  # fewer are not worth starting the generators for
 
-        entries = (_for_use(matrix, use)[self.hearers, pattern.indices] for matrix in matrices)
-        self._tables = sparse.vstack([sparse.csr_array(row[None]) for row in entries], "csr")
-        ends = np.sort([self.hearers, self.speakers], axis=0)[:, ~self.is_own]
-        pairs, self._pair = np.unique(ends[0] * n + ends[1], return_inverse=True)
+        between = np.flatnonzero(~self.is_own)
+        ends = np.sort([self.hearers, self.speakers], axis=0)[:, between]
+        pairs, pair = np.unique(ends[0] * n + ends[1], return_inverse=True)
         self._n_pairs = len(pairs)
+        entries = (_for_use(matrix, use)[self.hearers, pattern.indices] for matrix in matrices)
+        if chance.gossip_seed is None:
+            tables = sparse.vstack([sparse.csr_array(row[None, between]) for row in entries], "csr")
+        else:  # as if each pair had a matrix
+            share = -1 if use == "laplacian" else 0.5
+            tables = share * sparse.eye_array(len(pairs), format="csr")[pair].T.tocsr()
+        self._tables = tables
         # What a silent link would have carried stays with the sender, or the hearer fills the gap.
-        keepers = (self.speakers if use == "push" else self.hearers)[~self.is_own]
-        self._keepers = sparse.eye_array(n, format="csr")[keepers]
-        self._alike = self._draw(0, 1) if self.are_alike else None
+        keepers = np.flatnonzero(self.is_own)[self.speakers if use == "push" else self.hearers]
+        places = np.column_stack([between, keepers[between], pair, np.arange(len(between))])
+        self._places = places[tables.indices].astype(np.uint32)
+        self._ahead = 0, NO_LINKS, np.zeros(0, np.int64)
+        if self.are_alike:
+            weights = _for_use(matrices[0], use)[self.hearers, pattern.indices][None]
+            self._alike = self._links(weights, NO_LINKS.lost), np.array([tables.nnz])
 
     def draw(self, first: int, count: int) -> tuple[Links, Integers]:
         """`count` rounds from the round `first`, and the number of messages in each."""
-        return self._alike or self._draw(first, count)
+        if self.are_alike:
+            return self._alike
+        if count > self._few:
+            return self._draw(first, count)
+        start, links, messages = self._ahead
+        if not start <= first <= start + len(messages) - count or links is NO_LINKS:
+            start, links, messages = self._ahead = first, *self._draw(first, self._few)
+        rows = slice(first - start, first - start + count)
+        return self._links(links.weights[rows], links.lost[rows]), messages[rows]
 
     def each(self, first: int) -> Iterator[tuple[Links, int, int]]:
         """Every round from `first` on: links that hold it, its place in them, and its messages."""
@@ -96,9 +118,7 @@ class Rounds:
     @cached_property
     def presence(self) -> Floats:
         """For each link between two agents, the share of rounds that have it, faults aside."""
-        if self.chance.gossip_seed is not None:
-            return np.full(len(self._pair), 1 / self._n_pairs)
-        return (self._tables != 0).mean(axis=0)[~self.is_own]
+        return (self._tables != 0).mean(axis=0)
 
     @property
     def least_activity(self) -> float:
@@ -107,32 +127,53 @@ class Rounds:
         expected = np.bincount(self.hearers[~self.is_own], self.presence)
         return float(arrival * expected[expected > 0].min(initial=1 / arrival))
 
+    def _links(self, weights: Floats, lost: Flags) -> Links:
+        return Links(self.starts, self.speakers, weights, lost)
+
     def _draw(self, first: int, count: int) -> tuple[Links, Integers]:
-        chance, between = self.chance, ~self.is_own
-        turns = np.arange(first, first + count) % self._tables.shape[0]
-        if chance.shuffle_seed is not None:
-            turns = _choices(chance.shuffle_seed, 0, first, count, self._tables.shape[0])
-        used, which = np.unique(turns, return_inverse=True)
-        weights = self._tables[used].toarray()[which]
-        shares, lost = weights[:, between], np.zeros((0, 0), dtype=bool)
-        if chance.gossip_seed is not None:
-            chosen = _choices(chance.gossip_seed, 1, first, count, self._n_pairs)
-            shares = (self._pair == chosen[:, None]) * (-1 if self.use == "laplacian" else 0.5)
-        if chance.link_failure:
-            draws = _uniform(chance.fault_seed, 2, first, count, self._n_pairs)
-            shares = shares * (draws >= chance.link_failure)[:, self._pair]
-        messages = np.count_nonzero(shares, axis=1)
-        if chance.message_loss:
-            draws = _uniform(chance.fault_seed, 3, first, count, shares.shape[1])
-            if self.use == "push":  # the sender cannot tell, and a running sum makes up for it
-                lost = np.zeros(weights.shape, dtype=bool)
-                lost[:, between] = (draws < chance.message_loss) | (shares == 0)
-            else:
-                shares = shares * (draws >= chance.message_loss)
-        if not self.are_alike:
-            weights[:, between] = shares
-            weights[:, self.is_own] = (self.use != "laplacian") - shares @ self._keepers
-        return Links(self.starts, self.speakers, weights, lost), messages
+        chance, (n_tables, n_between) = self.chance, self._tables.shape
+        turns = np.arange(first, first + count) % n_tables
+        for stream, seed in enumerate([chance.shuffle_seed, chance.gossip_seed]):
+            if seed is not None:
+                turns = (n_tables * _uniform(seed, stream, first, count, 1)[:, 0]).astype(np.int64)
+        up = _spared(chance.link_failure, chance.fault_seed, 2, first, count, self._n_pairs)
+        kept = _spared(chance.message_loss, chance.fault_seed, 3, first, count, n_between)
+        weights, lost = np.empty((count, len(self.speakers))), NO_LINKS.lost
+        weights[:] = self.is_own * (self.use != "laplacian")
+        if chance.message_loss and self.use == "push":
+            lost = np.tile(~self.is_own, (count, 1))
+        starts, shares = self._tables.indptr.astype(np.uint64), self._tables.data
+        messages = _weigh(turns, starts, shares, self._places, up, kept, weights, lost)
+        return self._links(weights, lost), messages
+
+
+@kernel
+def _weigh(
+    turns: Integers,  # each round's table
+    starts: NDArray[np.uint64],  # of each table's entries
+    shares: Floats,  # each entry's weight
+    places: NDArray[np.uint32],  # its link, its keeper's own, and its columns in the next two
+    up: Bytes,  # (R, pairs), or empty if no link fails
+    kept: Bytes,  # (R, links between agents), or empty if no message is lost
+    weights: Floats,
+    lost: Flags,
+) -> Integers:
+    """Open the links of rounds in which all are silent so far, and count each round's messages."""
+    messages = np.empty(len(turns), np.int64)
+    for r in range(len(turns)):
+        sent = 0
+        for k in range(starts[turns[r]], starts[turns[r] + 1]):
+            # Arithmetic, because the processor would guess every other branch wrongly.
+            arrives = is_up = up[r, places[k, 2]] if len(up) else 1
+            if len(kept):
+                arrives = is_up & kept[r, places[k, 3]]
+            if len(lost):  # a pusher cannot tell, and a running sum makes up for it
+                lost[r, places[k, 0]], arrives = not arrives, is_up
+            weights[r, places[k, 0]] = share = shares[k] * arrives
+            weights[r, places[k, 1]] -= share
+            sent += is_up
+        messages[r] = sent
+    return messages
 
 
 def _for_use(matrix: sparse.csr_array, use: Use) -> sparse.csr_array:
@@ -149,5 +190,7 @@ def _uniform(seed: int, stream: int, first: int, count: int, width: int) -> Floa
     return np.random.Generator(bits).random((count, width))
 
 
-def _choices(seed: int, stream: int, first: int, count: int, options: int) -> NDArray[Any]:
-    return (options * _uniform(seed, stream, first, count, 1)[:, 0]).astype(np.int64)
+def _spared(risk: float, seed: int, stream: int, first: int, count: int, width: int) -> Bytes:
+    """1 where a fault of that `risk` does not strike, or nothing if there is no risk."""
+    spared = _uniform(seed, stream, first, count, width) >= risk if risk else NO_LINKS.lost
+    return spared.view(np.uint8)
