@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Reals = NDArray[Any]  # float32 or float64
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 ByAgent = dict[Any, Any]  # as PettingZoo passes observations, actions, rewards and flags
@@ -31,6 +32,14 @@ def as_floats(name: str, value: Any) -> Floats:
     if type(value) is not np.ndarray or value.dtype.kind != "f":
         value = as_array(name, value)
     return np.asarray(value, np.float64, "C")
+
+
+def as_reals(name: str, value: Any) -> Reals:
+    """As `as_floats`, but float32 stays so: widening it can take longer than using it."""
+    if hasattr(value, "detach") and str(value.dtype) == "torch.float32":
+        value = value.detach().cpu().numpy()
+    is_single = type(value) is np.ndarray and value.dtype == np.float32
+    return np.asarray(value, order="C") if is_single else as_floats(name, value)
 
 
 def as_finite(name: str, value: Any) -> Floats:

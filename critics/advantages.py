@@ -43,8 +43,7 @@ def estimate(
     flags = samples.terminated, samples.truncated
     own = team = gae(rewards, values, next_values, *flags, float(critic.gamma), lam)
     if share and own.size:
-        messages = np.ascontiguousarray(own.reshape(-1, own.shape[2]).T)
-        team = critic._channel.average(messages, _TOL).T.reshape(own.shape)
+        team = critic._channel.average(own.reshape(-1, own.shape[2]).T, _TOL).T.reshape(own.shape)
     returns = values + (own if is_own else team)
     return (team, returns) if active is None else (team * active, returns * active)
 

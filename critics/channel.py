@@ -14,6 +14,7 @@ from marlpe.critics.rounds import Links
 from marlpe.critics.topology import Topology
 
 _NOTHING_PENDING = np.zeros((0, 0, 0))
+_WIDE = 512
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Channel:
     def __init__(self, topology: Topology, home: Home, networks_tally: list[int]) -> None:
         self.topology, self.home, self._networks_tally = topology, home, networks_tally
         self.sent = [0, 0, 0]
+        self._effect = 0.0, np.eye(0)  # a tolerance, and its plan as one matrix
 
     def count(self, rounds: int, messages: int, floats: int) -> None:
         """Record rounds that have taken place."""
@@ -58,19 +60,27 @@ class Channel:
 
     def average(self, values: Floats, tol: float) -> Floats:
         """Talk until each row of the (N, k) `values` is within a relative `tol` of their mean."""
-        topology, width = self.topology, values.shape[1]
+        topology, (n, width) = self.topology, values.shape
+        # Rounds treat all columns alike. So where there are many, it is quicker to find what they
+        # do to the identity, and to multiply by that.
+        is_wide = self.home.comm is None and width >= max(n, _WIDE)
         if not rehearsal.follows_plan(topology, tol):
-            held = np.column_stack([values, np.ones(len(values))])
+            is_wide = is_wide and n <= _WIDE // 2
+            held = np.column_stack([np.eye(n) if is_wide else values, np.ones(n)])
             held = self.push(held, None, tol, width + (not topology.is_balanced))[0]
-            return held[:, :-1] / held[:, -1:]
+            ratios = held[:, :-1] / held[:, -1:]
+            return (values.T @ ratios.T).T if is_wide else ratios
         plan = topology.plan(tol)
         rounds, messages, length = len(plan), len(plan) * topology.n_links, width
         if not topology.rounds("mix").are_alike:
             rounds, messages = rehearsal.resending(topology, self.sent[0], len(plan))
             length = 2 * width + 1
-        links = self.home.local(topology.sound_rounds.draw(0, 1)[0])
-        self.home.begin(len(plan), 1, padded(width))
-        result = averaged(links, plan, stacked(values, links.n_ghosts))[0, : len(values), :width]
+        if is_wide and n < 64 + 2 * len(plan) * (topology.n_links / n + 1):  # each one's cost
+            if self._effect[0] != tol:
+                self._effect = tol, self._follow(plan, np.eye(n))
+            result = (values.T @ self._effect[1].T).T
+        else:
+            result = self._follow(plan, values)
         self.count(rounds, messages, messages * length)
         return result
 
@@ -96,6 +106,11 @@ class Channel:
             held, n_messages = self._heard(local, turn, held, owed), n_messages + messages
         self.count(n_rounds, n_messages, n_messages * floats_a_message)
         return held, owed[0, :, :width]
+
+    def _follow(self, plan: Floats, values: Floats) -> Floats:
+        links, (n, width) = self.home.local(self.topology.sound_rounds.draw(0, 1)[0]), values.shape
+        self.home.begin(len(plan), 1, padded(width))
+        return averaged(links, plan, stacked(values, links.n_ghosts))[0, :n, :width]
 
     @staticmethod
     def _heard(links: Links, turn: int, values: Floats, owed: Floats = _NOTHING_PENDING) -> Floats:

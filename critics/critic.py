@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from marlpe._core import checks, storage
-from marlpe._core.arrays import Floats, as_finite
+from marlpe._core.arrays import Floats, Reals, as_finite, as_floats, as_reals
 from marlpe.critics.advantages import as_given, estimate, presence
 from marlpe.critics.channel import Channel, Traffic
 from marlpe.critics.fitness import Needs, unfitness
@@ -137,15 +137,18 @@ class Critic(ABC):
         adapter, given = self._adapter, features if rewards is None else rewards
         with on_all_ranks(self, f"advantages({share}, {gae_lambda})"):
             share, lam = checks.flag("share", share), checks.number("gae_lambda", gae_lambda, 0, 1)
-            samples = adapter.samples(features, rewards, next_features, terminated, truncated, None)
+            arguments = features, rewards, next_features, terminated, truncated, None
+            # Ranks compare their features' bytes, and so need them in one dtype.
+            samples = adapter.samples(*arguments, as_floats if self._is_spread else as_reals)
             if samples.ratios.size:
                 raise ValueError(
                     "advantages are those of the policy that acted, but the Transitions has "
                     "ratios: pass dataclasses.replace(transitions, ratios=None)"
                 )
             active = presence(adapter, active, given, in_common(self, samples))
-            with self._undone_on_error(None if self._is_agreed() else self.state_dict()):
-                if not self._is_agreed():
+            is_agreed = self._is_agreed()
+            with self._undone_on_error(None if is_agreed else self.state_dict()):
+                if not is_agreed:
                     self.agree()
                 results = estimate(self, samples, active, share, lam)
                 return as_given(adapter, results, given, features)
@@ -212,7 +215,7 @@ class Critic(ABC):
     def _agree(self, tol: float) -> None: ...
 
     @abstractmethod
-    def _value(self, features: Floats) -> Floats: ...
+    def _value(self, features: Reals) -> Floats: ...
 
     @abstractmethod
     def _arrays(self) -> dict[str, Floats]:

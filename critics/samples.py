@@ -1,17 +1,28 @@
 """The adapter at every critic's door: whatever users pass, as arrays of one form."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from marlpe._core.arrays import LARGEST, Flags, Floats, as_finite, as_flags, as_floats
+from marlpe._core.arrays import (
+    LARGEST,
+    Flags,
+    Floats,
+    Reals,
+    as_finite,
+    as_flags,
+    as_floats,
+    as_reals,
+)
 from marlpe._core.compiling import kernel, unchecked
 from marlpe._core.transitions import Transitions
 from marlpe.critics.labels import columns
 from marlpe.critics.lanes import sum_of_squares
+
+Convert = Callable[[str, Any], Reals]
 
 _NO_FLAGS = np.zeros((0, 1, 1), dtype=bool)
 _NO_RATIOS = np.zeros((0, 1, 1))
@@ -66,10 +77,12 @@ class Adapter:
         terminated: Any,
         truncated: Any,
         ratios: Any,
+        convert: Convert = as_floats,
     ) -> Samples:
         """The arguments of `update`, with shapes checked. `require_finite` checks the numbers.
 
         The arrays may be the caller's, or be used again for the next call: copy what you keep.
+        `convert` is for the features. Only `advantages` can do with other than float64.
         """
         # One step of plain arrays comes millions of times, and would spend most of them below.
         if (
@@ -86,15 +99,16 @@ class Adapter:
         if isinstance(features, Transitions):
             if any(given is not None for given in (rewards, next_features, terminated, truncated)):
                 raise ValueError("pass either one Transitions or the arrays, not both")
-            return self._from_transitions(features, ratios)
+            return self._from_transitions(features, ratios, convert)
         if rewards is None or next_features is None:
             raise ValueError("a critic needs features, rewards and next_features, or a Transitions")
 
         rewards = self.by_agent("rewards", rewards, 0.0)
         lead = self._leading_axes(rewards.shape)
         shape = lead + self.state_shape
-        features = self._shaped("features", self._features("features", features), shape, rewards)
-        next_features = self._features("next_features", next_features)
+        features = self._features("features", features, convert)
+        features = self._shaped("features", features, shape, rewards)
+        next_features = self._features("next_features", next_features, convert)
         next_features = self._shaped("next_features", next_features, shape, rewards)
         if terminated is None and truncated is None:
             terminated = truncated = _NO_FLAGS
@@ -114,13 +128,11 @@ class Adapter:
         shape = (-1, *self.reward_shape[:-1], *self.state_shape)
         shapes = {"rewards": (-1, *self.reward_shape), "features": shape, "next_features": shape}
         for name, its_shape in shapes.items():
-            array = getattr(samples, name)
-            if not size_of_all(array.reshape(-1)) < LARGEST:  # one quick pass clears nearly all
-                as_finite(name, array.reshape(its_shape))
+            _require_finite(name, getattr(samples, name).reshape(its_shape))
 
-    def states(self, features: Any) -> Floats:
+    def states(self, features: Any) -> Reals:
         """The argument of `value`: (..., d), or (..., N, d) in the own view."""
-        array = as_finite("features", self._features("features", features))
+        _require_finite("features", array := self._features("features", features, as_reals))
         if array.shape[-len(self.state_shape) :] != self.state_shape:
             wanted = ", ".join(map(str, self.state_shape))
             raise ValueError(
@@ -140,11 +152,12 @@ class Adapter:
         }
         return steps | {(None, None): Samples(*arrays, _NO_FLAGS, _NO_FLAGS, _NO_RATIOS)}
 
-    def _from_transitions(self, batch: Transitions, ratios: Any) -> Samples:
+    def _from_transitions(self, batch: Transitions, ratios: Any, convert: Convert) -> Samples:
         if ratios is not None and batch.ratios is not None:
             raise ValueError("the Transitions has ratios of its own: leave out ratios")
         arrays = batch.features, batch.rewards, batch.next_features, batch.terminated
-        samples = self.samples(*arrays, batch.truncated, batch.ratios if ratios is None else ratios)
+        ratios = batch.ratios if ratios is None else ratios
+        samples = self.samples(*arrays, batch.truncated, ratios, convert)
         if batch.agents is None or tuple(batch.agents) == self.agents:
             return samples
         order = columns(self.agents, tuple(batch.agents))
@@ -176,9 +189,9 @@ class Adapter:
         view = "own" if self.is_own else "shared"
         return f"the critic has {self.state_shape[-1]} features in the {view} view"
 
-    def _features(self, name: str, value: Any) -> Floats:
-        if type(value) is np.ndarray:
-            return as_floats(name, value)
+    def _features(self, name: str, value: Any, convert: Convert = as_floats) -> Reals:
+        if type(value) is np.ndarray or hasattr(value, "detach"):
+            return convert(name, value)
         if self.is_own:
             return self.by_agent(name, value, 0.0, axis=-2)
         if is_list_of_dicts(value):
@@ -258,6 +271,20 @@ def is_list_of_dicts(value: Any) -> bool:
 def size_of_all(numbers: Floats) -> float:
     """The sum of squares. NumPy's would wake BLAS's threads, which then starve other processes."""
     return sum_of_squares(numbers)
+
+
+@kernel
+def _size_of_singles(numbers: Reals) -> float:
+    total = np.float32(0)
+    for k in range(len(numbers)):
+        total += numbers[k] * numbers[k]
+    return float(total)
+
+
+def _require_finite(name: str, array: Reals) -> None:
+    size = size_of_all if array.itemsize == 8 else _size_of_singles
+    if not size(array.reshape(-1)) < LARGEST:  # one quick pass clears nearly all
+        as_finite(name, array)
 
 
 def _stack(name: str, arrays: list[Floats], axis: int) -> Floats:

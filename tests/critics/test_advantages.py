@@ -187,3 +187,42 @@ def test_an_absent_agents_reward_does_not_reach_the_others():
     critic, zero = critic_with([[0.0]] * 2, gamma=0.9), np.zeros((1, 1))
     advantages, _ = critic.advantages(zero, [[1, 100]], zero, share=True, active=[[1, 0]])
     assert_allclose(advantages, [[0.5, 0]])
+
+
+@pytest.mark.parametrize("view", ["shared", "own"])
+@pytest.mark.parametrize(("n", "d"), [(1, 1), (4, 9), (5, 37), (6, 2)])
+def test_float32_features_are_summed_in_float64(view, n, d):
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=(n, d))
+    critic = critic_with(weights, view=view, gamma=0.5)
+    features = rng.normal(size=(14, *[n] * (view == "own"), d)).astype(np.float32)[::2] * 1e30
+    values = (features.reshape(7, -1, d).astype(float) * weights).sum(-1)
+    assert_allclose(critic.value(features), values, rtol=1e-12)
+    assert_allclose(critic.value(features[3]), values[3], rtol=1e-12)
+    errors, _ = critic.advantages(features, values, features[::-1], share=False, gae_lambda=0)
+    assert_allclose(errors, values[::-1] / 2, rtol=1e-11)
+    features[5] = np.inf
+    with pytest.raises(ValueError, match=r"features\[5, 0.*is inf"):
+        critic.value(features)
+    with pytest.raises(ValueError, match=r"features\[5, 0.*is inf"):
+        critic.advantages(features, values, features, share=False)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        Network.path(N),
+        Network.ring(N).unreliable(message_loss=0.3),
+        Network(nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0)])),
+    ],
+)
+def test_a_long_rollout_is_shared_as_a_short_one_is(network):
+    rewards, zeros = np.random.default_rng(0).normal(size=(1000, N)), np.zeros((1000, 1))
+    long, short = (critic_with(zeros[:N], network, gamma=0) for _ in range(2))
+    for _ in range(2):
+        team, _ = long.advantages(zeros, rewards, zeros, share=True)
+        first, _ = short.advantages(zeros[:9], rewards[:9], zeros[:9], share=True)
+        assert_allclose(team[:9], first, atol=1e-13)
+        assert_allclose(team, rewards.mean(1, keepdims=True).repeat(N, 1), atol=1e-7)
+    assert long.traffic.rounds == short.traffic.rounds
+    assert long.traffic.floats >= 1000 * long.traffic.messages == 1000 * short.traffic.messages
