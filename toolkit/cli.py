@@ -11,15 +11,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+import marlpe
 from marlpe import cli_studies, cli_values
-from marlpe.cli_common import (
-    Progress,
-    Scheduler,
-    Traceback,
-    on_cluster,
-    plain_errors,
-    stdout_to_stderr,
-)
+from marlpe.cli_common import Progress, Scheduler, Traceback, plain_errors, running
 from marlpe.text import table
 
 app = typer.Typer(
@@ -96,12 +90,10 @@ def evaluate(
     traceback: Traceback = False,
 ) -> None:
     """Estimate the team's value under one policy."""
-    from marlpe.evaluation import evaluate
-
     with plain_errors(traceback):
         _check_outputs(plot, save)
-        with stdout_to_stderr(), on_cluster(scheduler):
-            report = evaluate(
+        with running(workers or 1, scheduler):
+            report = marlpe.evaluate(
                 cli_values.environment(env), cli_values.policy(policy), **_settings(context.params)
             )
         if not env.endswith(".npz"):
@@ -139,16 +131,16 @@ def compare(
     traceback: Traceback = False,
 ) -> None:
     """Run policies on the same seeds, and give intervals on their differences."""
-    from marlpe.comparison import compare
-
     with plain_errors(traceback):
         _check_outputs(plot, None)
         labelled = {text.split("=", 1)[0]: text.split("=", 1)[-1] for text in policy}
         if len(labelled) < max(len(policy), 2):
             raise ValueError("give --policy at least twice, each with a label of its own")
-        with stdout_to_stderr(), on_cluster(scheduler):
+        with running(workers or 1, scheduler):
             policies = {label: cli_values.policy(text) for label, text in labelled.items()}
-            comparison = compare(cli_values.environment(env), policies, **_settings(context.params))
+            comparison = marlpe.compare(
+                cli_values.environment(env), policies, **_settings(context.params)
+            )
         _show(comparison, as_json, plot, None)
 
 

@@ -34,7 +34,22 @@ def plain_errors(traceback: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def stdout_to_stderr() -> Iterator[None]:
+def running(workers: int | None, scheduler: str | None) -> Iterator[None]:
+    """Where a command does its work: with marlpe loaded, and its workers on their way."""
+    from marlpe import startup
+
+    with _stdout_to_stderr():
+        if scheduler is None:
+            startup.prepare_workers(workers)
+        startup.load()
+        from marlpe.cluster import connected
+
+        with contextlib.nullcontext() if scheduler is None else connected(scheduler):
+            yield
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
     """Keep standard output for the result, whatever environments, policies and workers print."""
     sys.stdout.flush()
     saved = os.dup(1)
@@ -45,14 +60,3 @@ def stdout_to_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 1)
         os.close(saved)
-
-
-@contextlib.contextmanager
-def on_cluster(scheduler: str | None) -> Iterator[None]:
-    if scheduler is None:
-        yield
-        return
-    from marlpe.cluster import connected
-
-    with connected(scheduler):
-        yield

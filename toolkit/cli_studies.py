@@ -5,14 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from marlpe.cli_common import (
-    Progress,
-    Scheduler,
-    Traceback,
-    on_cluster,
-    plain_errors,
-    stdout_to_stderr,
-)
+from marlpe.cli_common import Progress, Scheduler, Traceback, plain_errors, running
 from marlpe.text import printable
 
 Trials = Annotated[int | None, Option(help="Run this many trials instead.")]
@@ -33,12 +26,12 @@ def study(
     traceback: Traceback = False,
 ) -> None:
     """Run a study, or go on with one that was stopped."""
-    from marlpe.studies import Study
-
     with plain_errors(traceback):
-        loaded = Study.load(file) if trials is None else Study.load(file, trials=trials)
         out = out or file.with_name(f"{file.stem}-results")
-        with stdout_to_stderr(), on_cluster(scheduler):
+        with running(workers, scheduler):
+            from marlpe.studies import Study
+
+            loaded = Study.load(file) if trials is None else Study.load(file, trials=trials)
             results = loaded.run(out, workers=workers, progress=progress)
         print(results, f"Tables and figures are in {printable(out)}", sep="\n\n")
 
@@ -58,9 +51,9 @@ def reproduce(
     traceback: Traceback = False,
 ) -> None:
     """Redo the experiments of the two papers, and test their claims."""
-    from marlpe.studies.papers.reproduction import reproduce
-
     with plain_errors(traceback):
-        with stdout_to_stderr(), on_cluster(scheduler):
+        with running(workers, scheduler):
+            from marlpe.studies.papers.reproduction import reproduce
+
             findings = reproduce(out, studies or [], mpe2, trials, workers, progress)
         print(findings, f"Tables and figures are in {printable(out)}", sep="\n\n")

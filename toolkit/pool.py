@@ -1,5 +1,6 @@
 """Jobs on joblib's active backend: local processes unless the caller has chosen another."""
 
+import multiprocessing
 import os
 import pickle
 import threading
@@ -11,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from joblib import Parallel, cpu_count, delayed
+from joblib.externals.loky.backend.context import get_start_method
 from joblib.parallel import LokyBackend, get_active_backend
 
 from marlpe._core import checks
@@ -36,10 +38,8 @@ class Pool:
         backend, configured = get_active_backend()
         is_local = isinstance(backend, LokyBackend)
         self._with_code = fresh_code or not is_local
-        self._options: dict[str, Any] = {}
-        if is_local:
-            self._options = {"initializer": _end_with, "initargs": (os.getpid(),)}
-        elif hasattr(backend, "client"):
+        self._is_local, self._options = is_local, dict[str, Any]()
+        if hasattr(backend, "client"):
             self._options = {"backend": (backend := ClusterBackend(backend.client))}
         if workers is not None:
             self.count = checks.integer("workers", workers, 1, MOST_WORKERS)
@@ -58,7 +58,8 @@ class Pool:
         # As bytes, it is part of every job. Dask would keep an object on one worker, which may die.
         payload = pickled((function, shared, uuid.uuid4()), self._with_code)
         order = "generator" if ordered else "generator_unordered"
-        parallel = Parallel(self.count, batch_size=1, return_as=order, **self._options)
+        options = _local_options() if self._is_local else self._options
+        parallel = Parallel(self.count, batch_size=1, return_as=order, **options)
         results = parallel(delayed(_work)(__version__, payload, job) for job in jobs)
         try:
             for result in results:  # noqa: UP028 - `yield from` would close it, with a warning
@@ -87,13 +88,32 @@ def _unpickled(payload: bytes) -> Any:
         raise pickle.PicklingError(f"a worker cannot load it: {error!r}") from error
 
 
-def _end_with(parent: int) -> None:
-    """Have this worker stop when its parent is killed, which would otherwise leave it running."""
+def _local_options() -> dict[str, Any]:
+    if get_start_method() == "forkserver":  # see startup.py
+        return {"initializer": _start_fork, "initargs": (dict(os.environ),)}
+    return {"initializer": _start_child, "initargs": (os.getpid(),)}
 
-    def watch() -> None:
+
+def _start_child(parent: int) -> None:
+    def wait() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
-        os._exit(1)
 
     if os.getppid() == parent:
-        threading.Thread(target=watch, daemon=True).start()
+        _end_after(wait)
+
+
+def _start_fork(environment: dict[str, str]) -> None:
+    os.environ.update(environment)  # the user's code may have changed it since the server started
+    if caller := multiprocessing.parent_process():
+        _end_after(caller.join)
+
+
+def _end_after(wait_for_caller: Callable[[], None]) -> None:
+    """Have this worker stop when its caller is killed, which would otherwise leave it running."""
+
+    def watch() -> None:
+        wait_for_caller()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

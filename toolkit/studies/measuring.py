@@ -103,25 +103,22 @@ class Curve:
 
     def _predict_then_learn(self, batch: Transitions) -> Floats:
         """Each sample's value and next value, (2, T, N), from just before it is learned."""
-        critic: Any = self._critic
+        critic = self._critic
         features, rewards, next_features = batch.features, batch.rewards, batch.next_features
-        pairs = np.stack([features, next_features])
         if self.agrees:  # its agents act on what they last agreed
             critic.update(batch)
-            return self._read.value(pairs)
+            return np.array([self._read.value(features), self._read.value(next_features)])
         still = _samples_held_still(critic)
         cuts = [0, *range(still - self._samples % still, len(batch), still), len(batch)]
         ends = [0, *np.c_[batch.terminated, batch.truncated].any(axis=1).cumsum().tolist()]
-        seen = []
+        pairs, values = np.stack([features, next_features], 1), np.empty((2, *rewards.shape))
+        by_sample = values.swapaxes(0, 1)
         for a, b in pairwise(cuts):
-            seen.append(critic.weights if self.is_linear else critic.value(pairs[:, a]))
             at = a if still == 1 else slice(a, b)
+            by_sample[at] = critic._value(pairs[at])  # the stream has checked them
             flags = (batch.terminated[at], batch.truncated[at]) if ends[b] > ends[a] else ()
             critic.update(features[at], rewards[at], next_features[at], *flags)
-        if not self.is_linear:
-            return np.stack(seen, axis=1)
-        weights = np.repeat(seen, np.diff(cuts), axis=0)
-        return np.einsum("tid,ktd->kti" if pairs.ndim == 3 else "tid,ktid->kti", weights, pairs)
+        return values
 
     def _require_defined(self, name: str) -> None:
         if name in _EXACT and isinstance(self._truth, str):

@@ -1,5 +1,6 @@
 """A study from start to end: tuning, trials, tables and figures."""
 
+import importlib
 import pickle
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
@@ -49,14 +50,20 @@ class Runner:
         with ExitStack() as stack:
             moved = stack.enter_context(self.folder.claimed(index)) if self.folder else []
             show = stack.enter_context(progress_bar(progress, settings.title or "trials"))
+
+            def tick() -> None:
+                show(next(steps))
+                if len(figures) == 1:  # this process will draw it, and has time now to prepare
+                    importlib.import_module("marlpe.studies.figures")
+
             jobs = [Job(task, n, True, tuned) for n in range(n_tuning) for task in tasks]
-            tried = self._finish(jobs, lambda: show(next(steps)))
+            tried = self._finish(jobs, tick)
             cells = [self._choose(task, tuned, tried, index["notes"]) for task in tasks]
             self._record_choices(cells, index)
             jobs = [
                 Job(task, n, False, cells[task]) for n in range(settings.trials) for task in tasks
             ]
-            results = Results(index, self._finish(jobs, lambda: show(next(steps))))
+            results = Results(index, self._finish(jobs, tick))
             if self.folder:
                 self._export(results, figures, self.folder)
         results.notes += moved
