@@ -1,4 +1,4 @@
-"""How much faster a study runs on two cores than on one, through the command line, and its help.
+"""How much faster commands run on two cores than on one, and how soon the help answers.
 
 Each time is the least of three, and includes the start of Python and of the workers.
 """
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 STUDIES = {
@@ -27,27 +28,35 @@ STUDIES = {
 }
 
 
-def seconds(*arguments):
+def command(*arguments):
+    """The seconds that it takes, and what it prints."""
     start = time.perf_counter()
     line = [sys.executable, "-m", "marlpe", *map(str, arguments)]
-    subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    printed = subprocess.check_output(line)
+    return time.perf_counter() - start, printed
 
 
-def run(text, workers, *options):
+def study(text, *options):
     """The seconds that a study takes from scratch, and its table."""
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "s.toml")).write_text(text)
-        taken = seconds("study", file, "--workers", workers, *options)
+        taken, _ = command("study", file, *options)
         return taken, Path(folder, "s-results", "table.csv").read_text()
 
 
+def row(name, run):
+    pairs = [(run("--workers", 1), run("--workers", 2)) for _ in range(3)]
+    assert len({result for pair in pairs for _, result in pair}) == 1
+    one, two = (min(runs)[0] for runs in zip(*pairs, strict=True))
+    print(f"| {name} | {one:.1f} s | {two:.1f} s | {one / two:.2f} |", flush=True)
+
+
 if __name__ == "__main__":
-    print("| study | one core | two cores | ratio |\n|---|---|---|---|")
+    print("| task | one core | two cores | ratio |\n|---|---|---|---|")
     for name, text in STUDIES.items():
-        run(text, 1, "--trials", 1)  # compiles
-        pairs = [(run(text, 1), run(text, 2)) for _ in range(3)]
-        assert len({table for pair in pairs for _, table in pair}) == 1
-        one, two = (min(runs)[0] for runs in zip(*pairs, strict=True))
-        print(f"| {name} | {one:.1f} s | {two:.1f} s | {one / two:.2f} |", flush=True)
-    print(f"\n`marlpe --help` takes {min(seconds('--help') for _ in range(3)):.2f} s")
+        study(text, "--trials", 1)  # compiles
+        row(name, partial(study, text))
+    evaluate = partial(command, "evaluate", "mpe/simple_spread", "--json", "--episodes")
+    evaluate(10)
+    row("`marlpe evaluate`, 1,000 episodes of mpe2", partial(evaluate, 1000))
+    print(f"\n`marlpe --help` takes {min(command('--help')[0] for _ in range(3)):.2f} s")
