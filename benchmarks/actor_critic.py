@@ -40,8 +40,11 @@ def advantages():
     from tensordict.nn import TensorDictModule
     from torchrl.objectives.value import GAE
 
-    print("| T, B, N | `advantages`, ms | times as fast as TorchRL | with `share=True` |")
-    print("|---" * 4 + "|")
+    print(
+        "| T, B, N | `advantages`, ms | times as fast as TorchRL | with `share=True` "
+        "| `value`, times as fast as the bare product |"
+    )
+    print("|---" * 5 + "|")
     for t, b, n in (25, 128, 3), (128, 8, 9), (2048, 1, 3), (128, 256, 9):
         states, next_states = torch.randn(2, t, b, D)
         rewards, (stopped, cut) = torch.randn(t, b, n), torch.rand(2, t, b) < 0.02
@@ -68,9 +71,12 @@ def advantages():
         expected = peers[0]()["advantage"][..., 0].transpose(0, 1)
         torch.testing.assert_close(ours(share=False)[0], expected, atol=1e-4, rtol=0)
         alone, shared, *theirs = race([partial(ours, share=s) for s in (False, True)] + peers, 15)
+        wide = states.double().numpy().reshape(-1, D)
+        bare = partial(np.matmul, wide, critic.weights.T)
+        value, product = race([partial(critic.value, wide), bare], 15)
         print(
             f"| {t}, {b}, {n} | {1e3 * alone:.2f} "
-            f"| {min(theirs) / alone:.1f} | {min(theirs) / shared:.1f} |"
+            f"| {min(theirs) / alone:.1f} | {min(theirs) / shared:.1f} | {product / value:.1f} |"
         )
 
 

@@ -25,7 +25,7 @@ class Steps(NamedTuple):
     times: Integers  # (T,): the steps already taken in the episode
     ends: Flags  # (T,): the last step of an episode, for whatever reason
 
-    def rows(self, rows: slice | Flags) -> "Steps":
+    def rows(self, rows: slice | Flags | Integers) -> "Steps":
         return Steps._make(field[rows] for field in self)
 
     def timed_out(self) -> Flags:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, Integers
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import Steps, join
 from marlpe._core.transitions import Transitions
@@ -97,37 +97,49 @@ class Featuriser:
         chunk = min(max(_CHUNK_BYTES // row_bytes, 1), _CHUNK_STEPS)
         return cls(fitted, n_features, states.shape[1:], seen.horizon, default, chunk)
 
-    def __call__(self, steps: Steps) -> Steps:
-        """The same steps, with features in place of states."""
-        is_own = steps.present.ndim == 2
-        times = steps.times[:, None] if is_own else steps.times
-        features, next_features = np.empty((2, *steps.present.shape, self.n_features))
-        self._fill(features, steps.states, times, steps)
+    def __call__(self, steps: Steps, out: Floats | None = None) -> Steps:
+        """The same steps, with features in place of states. Both kinds go in `out`, if given."""
+        is_own, n_steps = steps.present.ndim == 2, len(steps.times)
+        if out is None:
+            out = np.empty((2, *steps.present.shape, self.n_features))
+        features, next_features = out
         # Most next states are the following row's state, and need no work of their own.
-        next_features[:-1] = features[1:]
         fresh = steps.ends.copy()
         fresh[-1] = True
         if is_own:
             fresh |= (steps.present & (steps.terminated | steps.truncated)).any(1)
-        last, last_features = steps.rows(fresh), np.empty((fresh.sum(), *features.shape[1:]))
-        self._fill(last_features, last.next_states, times[fresh] + 1, last)
-        next_features[fresh] = last_features
-        if is_own:
+        piece = max(_PIECE_BYTES // features[0].nbytes, 1)
+        for start in range(0, n_steps, piece):
+            stop = min(start + piece, n_steps)
+            last = start + fresh[start:stop].nonzero()[0]
+            before, after = self._apply(steps, slice(start, stop), last)
+            features[start:stop], next_features[start : stop - 1] = before, before[1:]
+            next_features[last] = after
+            if start and not fresh[start - 1]:
+                next_features[start - 1] = before[0]
+        if is_own and not steps.present.all():
             features[~steps.present] = 0
             next_features[~steps.present & steps.terminated] = 0
-        return steps._replace(states=features, next_states=next_features)
+        return Steps(features, steps.rewards, next_features, *steps[3:])
 
-    def _fill(self, features: Floats, states: Any, times: Any, steps: Steps) -> None:
-        require_finite(states, "number in the state", steps)
-        piece = max(_PIECE_BYTES // features[0].nbytes, 1)
-        for rows in (slice(start, start + piece) for start in range(0, len(states), piece)):
-            part = self.features.apply(states[rows], times[rows])
-            if part.shape[-1] != self.n_features:
-                raise ValueError(
-                    f"the feature map gave {part.shape[-1]} features, but {self.n_features} before"
-                )
-            require_finite(part, "feature", steps.rows(rows))
-            features[rows] = part
+    def _apply(self, steps: Steps, rows: slice, last: Integers) -> tuple[Floats, Floats]:
+        """The features of the states in `rows` and of the next states in `last`, in one call."""
+
+        def checked(array: Any, what: str) -> Any:
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                require_finite(array, what, steps.rows(np.r_[rows, last]))
+            return array
+
+        states = np.concatenate([steps.states[rows], steps.next_states[last]])
+        times = np.concatenate([steps.times[rows], steps.times[last] + 1])
+        times = times[:, None] if steps.present.ndim == 2 else times
+        both = self.features.apply(checked(states, "number in the state"), times)
+        if both.shape[-1] != self.n_features:
+            raise ValueError(
+                f"the feature map gave {both.shape[-1]} features, but {self.n_features} before"
+            )
+        count = rows.stop - rows.start
+        return checked(both, "feature")[:count], both[count:]
 
 
 def as_transitions(steps: Steps, task: Experience) -> Transitions:

@@ -1,5 +1,6 @@
 """A policy's experience as an endless stream of features and rewards."""
 
+import math
 from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
@@ -76,14 +77,18 @@ class FeatureStream:
 
     def take(self, steps: int) -> Transitions:
         """The next steps. The next call goes on where this one stopped."""
-        width = max(int(np.prod(self._none.states.shape[1:])), len(self.agents))
-        steps, chunk = (
-            checks.integer("steps", steps, 0, _MOST_NUMBERS // width),
-            self._featuriser.chunk,
-        )
-        counts = (min(chunk, steps - start) for start in range(0, steps, chunk))
-        parts = [self._featuriser(self._task.take(count)) for count in counts]
-        return as_transitions(join(parts or [self._none]), self._task)
+        shape, chunk = self._none.states.shape[1:], self._featuriser.chunk
+        most = _MOST_NUMBERS // max(math.prod(shape), len(self.agents))
+        steps = checks.integer("steps", steps, 0, most)
+        out = np.empty((2, steps, *shape))
+        places = (out[:, start : start + chunk] for start in range(0, steps, chunk))
+        parts = [self._featuriser(self._task.take(place.shape[1]), place) for place in places]
+        if len(parts) == 1:
+            return as_transitions(parts[0], self._task)
+        # The features are in their places already, and would take long to join.
+        none = self._none.states
+        rest = join([self._none, *(part._replace(states=none, next_states=none) for part in parts)])
+        return as_transitions(rest._replace(states=out[0], next_states=out[1]), self._task)
 
     def close(self) -> None:
         """Close the environment, if the stream made it."""

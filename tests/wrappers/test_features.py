@@ -1,14 +1,17 @@
+from itertools import combinations_with_replacement
+
 import mpe2  # noqa: F401
 import numpy as np
 import pettingzoo
 import pytest
 from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist, pdist
 
 from marlpe.wrappers import FeatureStream
 from marlpe.wrappers import features as f
 from marlpe.wrappers.features import files
-from marlpe.wrappers.features.base import WarmUp
+from marlpe.wrappers.features.base import PerAgent, WarmUp
 from marlpe.wrappers.features.default import default_features
 
 STATES = np.random.default_rng(0).normal([1, -2, 30, 0], [1, 2, 5, 1], (200, 4))
@@ -35,6 +38,8 @@ def warm_up(states=STATES, gamma=0.5, horizon=3, space=None):
         (f.Tiles(2, 2, low=0, high=1), [0.45], [1, 0, 0, 1]),
         (f.Tiles(2, 1, joint=True, low=0, high=1), [0.2, 0.7], [0, 0, 1, 0]),
         (f.Pooled(2), [1, 3, 5, 9], [2, 7]),
+        (f.Pooled(3), [1, 2, 6, 5, 9, 0, 2], [3, 7, 1]),
+        (PerAgent(f.Flattened()), [[1, 2], [3, 4]], [[1, 2, 0, 0], [0, 0, 3, 4]]),
         (f.Pooled(4, axes=2), np.arange(16).reshape(4, 4), [2.5, 4.5, 10.5, 12.5]),
         (np.sqrt >> f.Scaled(2) >> np.negative, [4, 9], [-4, -6]),
     ],
@@ -70,6 +75,26 @@ def test_pair_lengths_leave_out_constants_and_repeats():
     states = np.column_stack([STATES, -STATES[:, :2], np.zeros((200, 3))])
     features = f.PairLengths().fit(warm_up(states))
     assert_allclose(features([3, 4, 0, 2, -3, -4, 0, 0, 0]), [5, 2, 2])
+
+
+@pytest.mark.parametrize("degree", [1, 2, 4])
+def test_polynomials_are_all_products_in_order(degree):
+    states = STATES.reshape(20, 10, 4)
+    factors = (c for k in range(degree) for c in combinations_with_replacement(range(4), k + 1))
+    expected = np.stack([states[..., each].prod(-1) for each in factors], -1)
+    assert_allclose(f.Polynomial(degree)(states), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("n", [1, 4])
+def test_navigation_distances_are_as_described(n):
+    points = np.random.default_rng(0).normal(0, 0.3, (n, 3 * n, 2))
+    landmarks, expected = points[0, 1] + points[0, 2 : 2 + n], []
+    for agents in (points[:, 1], points[:, 1] + 0.4 * points[:, 0]):
+        reach = cdist(agents, landmarks)
+        expected += [reach.min(0).sum(), reach.min(1).sum(), reach.trace(), reach.sum() / n]
+        expected += [2 * np.exp(-((pdist(agents) / width) ** 2)).sum() for width in (0.3, 0.6)]
+    expected.append(2 * pdist(landmarks).sum() / n)
+    assert_allclose(f.NavigationDistances()(points.ravel()), expected, rtol=1e-13)
 
 
 def test_navigation_distances_hold_mpe2s_global_reward():
@@ -115,6 +140,8 @@ def test_fitted_maps_come_back_from_their_trees():
         (lambda: f.OneHot().fit(warm_up()), "single whole numbers"),
         (lambda: f.Polynomial(5)(np.ones(100)), "at most 100,000"),
         (lambda: f.Tiles(joint=True, low=0, high=1)(np.ones(54)), "at most 100,000"),
+        (lambda: f.Tiles(low=0, high=1)([0.5, np.nan]), "met a NaN"),
+        (lambda: f.OneHot(3)([1.5]), "from 0 to 2, got 1.5"),
         (lambda: f.NavigationDistances()(np.ones(18)), "simple_spread"),
         (lambda: f.Bias() + f.Clock, "is a class"),
     ],

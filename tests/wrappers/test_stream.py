@@ -96,6 +96,19 @@ def test_how_a_stream_is_cut_changes_nothing(env, view):
         )
 
 
+@pytest.mark.parametrize("view", ["shared", "own"])
+def test_pieces_and_chunks_leave_no_seams(view, monkeypatch):
+    def taken():
+        return FeatureStream("marlpe/navigation", features=Flattened(), view=view).take(160)
+
+    whole, row_bytes = taken(), 8 * 54
+    monkeypatch.setattr("marlpe.wrappers.featuriser._PIECE_BYTES", 5 * row_bytes)
+    monkeypatch.setattr("marlpe.wrappers.featuriser._CHUNK_BYTES", 61 * row_bytes)
+    cut = taken()
+    for field in fields(whole):
+        assert_array_equal(getattr(cut, field.name), getattr(whole, field.name))
+
+
 def test_the_seed_alone_decides_the_trajectory():
     def rewards(seed, **options):
         return FeatureStream(PaidForAction(), seed=seed, **options).take(30).rewards

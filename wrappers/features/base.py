@@ -1,5 +1,6 @@
 """Feature maps, and the two ways to combine them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -117,7 +118,8 @@ class PerAgent(FeatureMap):
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
         features = self.features.apply(states, step)
         *lead, n_agents, k = features.shape
-        blocks = np.eye(n_agents)[..., None] * features[..., None, :]
+        blocks = np.zeros((*lead, n_agents * n_agents, k))
+        blocks[..., :: n_agents + 1, :] = features
         return blocks.reshape(*lead, n_agents, n_agents * k)
 
 
@@ -129,7 +131,7 @@ class Flattened(FeatureMap):
 
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
         lead = states.ndim - (1 if self.axes is None else self.axes)
-        size = int(np.prod(states.shape[lead:]))
+        size = math.prod(states.shape[lead:])
         return as_floats("states", states).reshape(*states.shape[:lead], size)
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:

@@ -3,16 +3,17 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats, Integers, as_floats
+from marlpe._core.arrays import Floats, as_floats
+from marlpe._core.compiling import kernel
 from marlpe.wrappers.features.base import MOST_FEATURES, FeatureMap, VectorMap, WarmUp
 from marlpe.wrappers.features.cosine import scaled_cosines
+from marlpe.wrappers.features.discrete import one_hot
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +47,13 @@ class Polynomial(VectorMap):
         checks.integer("degree", self.degree, 1, 100)
 
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
-        size, states = states.shape[-1], states.astype(float)
+        size = states.shape[-1]
         count = math.comb(size + self.degree, self.degree) - 1
         checks.integer(f"the number of products of {size} numbers", count, 1, MOST_FEATURES)
-        orders = range(1, self.degree + 1)
-        return np.concatenate([states[..., _factors(size, k)].prod(-2) for k in orders], -1)
+        features = np.empty((*states.shape[:-1], count))
+        features[..., :size] = states
+        _multiply_out(features.reshape(-1, count), _tails(size, self.degree))
+        return features
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +116,13 @@ class Tiles(VectorMap):
         checks.integer(f"the number of tiles of {size} numbers", count, 1, MOST_FEATURES)
         span = np.subtract(self.high, self.low, dtype=float)
         places = (states.astype(float) - self.low) / np.where(span > 0, span, 1) * tiles
+        if np.isnan(places).any():
+            raise ValueError("Tiles met a NaN: expected finite states, low and high")
         shifts = (np.arange(self.tilings)[:, None] - (self.tilings - 1) / 2) / self.tilings
         cells = np.clip(places[..., None, :] + shifts, 0, tiles - 1).astype(np.int64)
         if self.joint:
             cells = cells @ tiles ** np.arange(size)
-        features = cells[..., None] == np.arange(n_cells)
-        return features.reshape(*states.shape[:-1], count).astype(float)
+        return one_hot(cells, n_cells).reshape(*states.shape[:-1], count)
 
     def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
         low = warm_up.states.min(0) if self.low is None else self.low
@@ -161,5 +165,21 @@ def _pair_lengths(states: NDArray[Any]) -> Floats:
 
 
 @cache
-def _factors(size: int, order: int) -> Integers:
-    return np.array(list(combinations_with_replacement(range(size), order))).T
+def _tails(size: int, degree: int) -> NDArray[np.uint64]:
+    """[k - 1, i]: how many products of k numbers have none before number i. They come last."""
+    tails = [math.comb(size - i + k - 1, k) for k in range(1, degree) for i in range(size)]
+    return np.array(tails, np.uint64).reshape(degree - 1, size)
+
+
+@kernel
+def _multiply_out(features: Floats, tails: NDArray[np.uint64]) -> None:
+    """Complete rows that begin with the numbers: each order is the numbers times the one before."""
+    for row in features:
+        filled = np.uint64(tails.shape[1])
+        for lengths in tails:
+            end = filled
+            for i, length in enumerate(lengths):
+                number, first = row[i], end - length
+                for j in range(length):
+                    row[filled + j] = number * row[first + j]
+                filled += length

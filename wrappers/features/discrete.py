@@ -30,10 +30,7 @@ class OneHot(FeatureMap):
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
         if self.n is None:
             raise self._unfitted("n")
-        rows = _rows(states % self.n if self.fold else states, self.n, self.start)
-        features = np.zeros((*rows.shape, self.n))
-        np.put_along_axis(features, rows[..., None], 1.0, axis=-1)
-        return features
+        return one_hot(_rows(states % self.n if self.fold else states, self.n, self.start), self.n)
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
         _require_numbers(self, warm_up)
@@ -72,8 +69,16 @@ class Table(FeatureMap):
         return Table(self.table, int(space.start))
 
 
+def one_hot(places: Integers, n: int) -> Floats:
+    """(..., n): zeros, with a 1 at each of `places`, (...), which must be from 0 to n - 1."""
+    features = np.zeros(places.size * n)
+    features[np.arange(0, features.size, n) + places.ravel()] = 1
+    return features.reshape(*places.shape, n)
+
+
 def _rows(states: NDArray[Any], n: int, start: int) -> Integers:
-    if (odd := states[~((states >= start) & (states < start + n) & (states % 1 == 0))]).size:
+    is_whole = states.dtype.kind != "f" or states == states.round()
+    if (odd := states[~((states >= start) & (states < start + n) & is_whole)]).size:
         raise ValueError(
             f"states must be whole numbers from {start} to {start + n - 1}, got {odd[0]}"
         )

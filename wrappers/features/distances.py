@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, as_floats
+from marlpe._core.compiling import kernel, rule
 from marlpe.wrappers.features.base import FeatureMap, Flattened, VectorMap
 from marlpe.wrappers.features.bases import Bias
 from marlpe.wrappers.features.clock import Clock, TimeToGo
@@ -32,18 +33,8 @@ class NavigationDistances(VectorMap):
                 "NavigationDistances needs the shared state of simple_spread, with 6 N^2 numbers, "
                 f"got {states.shape[-1]}"
             )
-        pairs = states.astype(float).reshape(*states.shape[:-1], n, 3 * n, 2)
-        points = pairs[..., 0] + 1j * pairs[..., 1]
-        velocities, positions = points[..., 0], points[..., 1]
-        landmarks = points[..., 0, 2 : 2 + n] + positions[..., :1]
-        others = ~np.eye(n, dtype=bool)
-        sums = []
-        for agents in (positions, positions + _LOOK_AHEAD * velocities):
-            reach, apart = _distances(agents, landmarks), _distances(agents, agents)[..., others]
-            sums += [reach.min(-2), reach.min(-1), reach.diagonal(0, -2, -1), reach.mean(-1)]
-            sums += [np.exp(-((apart / width) ** 2)) for width in _CROWDING_RANGES]
-        sums.append(_distances(landmarks, landmarks).mean(-1))
-        return np.stack([terms.sum(-1) for terms in sums], -1)
+        sums = _sums(as_floats("states", states).reshape(-1, n, 3 * n, 2))
+        return sums.reshape(*states.shape[:-1], sums.shape[1])
 
 
 def navigation() -> FeatureMap:
@@ -56,5 +47,40 @@ def navigation() -> FeatureMap:
     return (once >> (Flattened() + TimeToGo())) + Clock()
 
 
-def _distances(points: NDArray[Any], others: NDArray[Any]) -> Floats:
-    return np.abs(points[..., :, None] - others[..., None, :])
+@kernel
+def _sums(states: Floats) -> Floats:
+    """For T states, (T, N, 3 N, 2): each agent's velocity, its position, and offsets from that."""
+    n = states.shape[1]
+    sums, nearest_agent = np.zeros((len(states), 13)), np.empty(n)
+    agents, landmarks = np.empty((n, 2)), np.empty((n, 2))
+    for t in range(len(states)):
+        for first, ahead in (0, 0.0), (6, _LOOK_AHEAD):
+            for i in range(n):
+                nearest_agent[i] = np.inf
+                for axis in range(2):
+                    agents[i, axis] = states[t, i, 1, axis] + ahead * states[t, i, 0, axis]
+                    landmarks[i, axis] = states[t, 0, 1, axis] + states[t, 0, 2 + i, axis]
+            for i in range(n):
+                nearest_landmark = np.inf
+                for j in range(n):
+                    reach = _distance(agents, i, landmarks, j)
+                    nearest_agent[j] = np.minimum(nearest_agent[j], reach)
+                    nearest_landmark = np.minimum(nearest_landmark, reach)
+                    sums[t, first + 3] += reach / n
+                sums[t, first + 1] += nearest_landmark
+                sums[t, first + 2] += _distance(agents, i, landmarks, i)
+                for j in range(i):
+                    apart = _distance(agents, i, agents, j)
+                    for k, width in enumerate(_CROWDING_RANGES):
+                        sums[t, first + 4 + k] += 2 * math.exp(-((apart / width) ** 2))
+            for j in range(n):
+                sums[t, first] += nearest_agent[j]
+        for i in range(n):
+            for j in range(i):
+                sums[t, 12] += 2 * _distance(landmarks, i, landmarks, j) / n
+    return sums
+
+
+@rule
+def _distance(points: Floats, i: int, others: Floats, j: int) -> float:
+    return math.sqrt((points[i, 0] - others[j, 0]) ** 2 + (points[i, 1] - others[j, 1]) ** 2)

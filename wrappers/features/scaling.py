@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -69,13 +70,27 @@ class Pooled(FeatureMap):
 
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
         first = states.ndim - (1 if self.axes is None else self.axes)
-        blocks = [min(length, self.size) for length in states.shape[first:]]
-        while math.prod(blocks) > self.size:
-            blocks[np.argmax(blocks)] -= 1
+        blocks = _blocks(states.shape[first:], self.size)
         for axis, count in enumerate(blocks, start=first):
-            parts = np.array_split(states, count, axis)
-            states = np.stack([part.mean(axis, dtype=float) for part in parts], axis)
+            before, (length, *after) = states.shape[:axis], states.shape[axis:]
+            short, n_long = divmod(length, count)  # the first blocks take one number more
+            parts = np.split(states, [n_long * (short + 1)], axis)
+            shapes = (n_long, short + 1), (count - n_long, short)
+            means = [
+                part.reshape(*before, *shape, *after).mean(axis + 1, dtype=float)
+                for part, shape in zip(parts, shapes, strict=True)
+            ]
+            states = np.concatenate(means, axis)
         return states.astype(float).reshape(*states.shape[:first], math.prod(blocks))
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
         return Pooled(self.size, warm_up.states.ndim - 1)
+
+
+@cache
+def _blocks(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
+    """The number of blocks along each axis."""
+    blocks = [min(length, most) for length in shape]
+    while math.prod(blocks) > most:
+        blocks[np.argmax(blocks)] -= 1
+    return tuple(blocks)
