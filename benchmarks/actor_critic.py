@@ -45,7 +45,7 @@ def advantages():
         "| `value`, times as fast as the bare product |"
     )
     print("|---" * 5 + "|")
-    for t, b, n in (25, 128, 3), (128, 8, 9), (2048, 1, 3), (128, 256, 9):
+    for t, b, n in (25, 128, 3), (128, 8, 9), (2048, 1, 3), (128, 256, 9), (64, 64, 100):
         states, next_states = torch.randn(2, t, b, D)
         rewards, (stopped, cut) = torch.randn(t, b, n), torch.rand(2, t, b) < 0.02
         linear = nn.Sequential(nn.Linear(D, n, bias=False), nn.Unflatten(-1, (n, 1)))
