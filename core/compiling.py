@@ -43,12 +43,9 @@ event.register("numba:compile", _Notice())
 
 def rule(function: Function) -> Function:
     """Mark a plain function as one that kernels may call. It allocates nothing, and is inlined."""
-    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
-
-
-def allocating_rule(function: Function) -> Function:
-    """As `rule`, for one that makes arrays. Counting their references is too slow for a loop."""
-    return register_jitable(forceinline=True, _nrt=True, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(
+        function
+    )
 
 
 def kernel(function: Function, variant: str = "") -> Function:
@@ -122,9 +119,9 @@ def _cached(compiler: Callable[..., Any], function: Callable[..., Any], variant:
         function.__qualname__ = f"{function.__name__}_{digest}"
         # The cache's key holds a pickle of the closure, which is the same in the next process only
         # for functions that their module knows by name.
-        for inner in inspect.getclosurevars(function).nonlocals.values():
+        for name, inner in inspect.getclosurevars(function).nonlocals.items():
             if inspect.isfunction(inner) and "<locals>" in inner.__qualname__:
-                inner.__qualname__ = f"{inner.__name__}_{digest}"
+                inner.__qualname__ = f"{name}_{digest}"
                 inner.__globals__[inner.__qualname__] = inner
     try:
         return compiler(cache=cache, **_OPTIONS)(function)

@@ -14,8 +14,10 @@ import numpy as np
 from marlpe._core.arrays import Flags, Floats, as_flags
 from marlpe._core.compiling import kernel
 from marlpe._core.transitions import Transitions
+from marlpe.critics.adapter import Adapter
+from marlpe.critics.dicts import is_list_of_dicts
 from marlpe.critics.labels import columns
-from marlpe.critics.samples import Adapter, Samples, is_list_of_dicts
+from marlpe.critics.samples import Samples
 
 if TYPE_CHECKING:
     from marlpe.critics.critic import Critic
@@ -80,7 +82,7 @@ def presence(adapter: Adapter, active: Any, given: Any, samples: Samples) -> Fla
             return None
         listed = np.array([[agent in step for agent in adapter.agents] for step in steps])
         return np.broadcast_to(listed[:, None], samples.rewards.shape)
-    flags = as_flags("active", adapter.by_agent("active", active, False))
+    flags = as_flags("active", adapter.roster.stacked("active", active, False))
     if flags.shape != (shape := _shape_of(adapter, rewards)):
         raise ValueError(f"active has shape {flags.shape}: expected that of rewards, {shape}")
     if isinstance(given, Transitions) and given.agents is not None:
@@ -116,7 +118,7 @@ def _active_next(active: Flags, truncated: Flags) -> Flags:
 def _shape_of(adapter: Adapter, rewards: Any) -> tuple[int, ...]:
     if hasattr(rewards, "shape"):
         return tuple(rewards.shape)
-    return adapter.by_agent("rewards", rewards, 0.0).shape
+    return adapter.roster.stacked("rewards", rewards, 0.0).shape
 
 
 def _first_entry(value: Any) -> Any:

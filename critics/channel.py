@@ -9,7 +9,7 @@ from marlpe._core.arrays import Floats
 from marlpe.critics import rehearsal
 from marlpe.critics.exchange import averaged, exchange, stacked
 from marlpe.critics.home import Home
-from marlpe.critics.lanes import padded
+from marlpe.critics.loads import padded
 from marlpe.critics.rounds import Links
 from marlpe.critics.topology import Topology
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from marlpe._core import checks, storage
 from marlpe._core.arrays import Floats, Reals, as_finite, as_floats, as_reals
+from marlpe.critics.adapter import Adapter
 from marlpe.critics.advantages import as_given, estimate, presence
 from marlpe.critics.channel import Channel, Traffic
 from marlpe.critics.fitness import Needs, unfitness
 from marlpe.critics.lockstep import in_common, on_all_ranks
 from marlpe.critics.network import Network
-from marlpe.critics.samples import Adapter, Samples
+from marlpe.critics.samples import Samples
 from marlpe.critics.states import checked_arrays
 from marlpe.critics.topology import Topology
 

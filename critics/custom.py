@@ -41,6 +41,7 @@ class CustomTD(TDCritic):
     keeps: ClassVar[tuple[str, ...]] = ("weights",)
     pushes: ClassVar[bool] = False
     local_steps: int = 1
+    _make_loop = plain_loop
 
     def start(self, kept: Vectors) -> Vectors:
         """What an agent keeps at first, given its initial weights followed by zeros."""
@@ -128,10 +129,6 @@ class CustomTD(TDCritic):
     @property
     def _needs(self) -> Needs:  # type: ignore[override]
         return Needs.SHARES if self.pushes else Needs.BALANCE
-
-    @property
-    def _loop(self) -> Callable[..., int]:
-        return plain_loop(self.scheme)
 
     @property
     def _message_length(self) -> int:

@@ -9,24 +9,14 @@ gives one. An average reward or a gradient correction adds entries to w, and ter
 So schemes and least squares need to know of neither.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import allocating_rule, rule
-from marlpe.critics.lanes import (
-    WIDTH,
-    Lanes,
-    load,
-    load_some,
-    onward,
-    padded,
-    spread,
-    store,
-    total,
-    totals,
-)
+from marlpe._core.compiling import rule
+from marlpe.critics.lanes import Lanes, add_scaled, dot, onward, total
+from marlpe.critics.loads import WIDTH, aligned_zeros, load, load_fixed, load_some, padded, store
 from marlpe.critics.samples import Samples
 
 
@@ -47,12 +37,12 @@ class Terms(NamedTuple):
     n_rewarded: int  # the first so many terms hold a reward
 
 
-class Size(NamedTuple):
-    """The lengths of an agent's loops. Those that the compiler knows, it does away with."""
+class Errors(NamedTuple):
+    """One agent's r + change . w, for each term."""
 
+    first: float  # read once, and not again for each part of the vector
+    delta: Floats
     n_terms: int
-    width: int
-    is_own: bool
 
 
 @rule
@@ -61,51 +51,57 @@ def n_entries(direction: Direction, n_features: int) -> int:
     return n_features * (1 + direction.corrects) + direction.centres
 
 
-@allocating_rule
 def blank_terms(direction: Direction, shape: tuple[int, ...], most_numbers: int) -> Terms:
     """Room for features of this shape: for as many steps as fit in so many numbers, or for one."""
     n_steps, n_copies, n_viewers, d = shape
     n_rewarded, width = n_copies * (1 + direction.centres), padded(n_entries(direction, d))
     n_terms = n_rewarded + 2 * n_copies * direction.corrects
     n_steps = max(1, min(n_steps, most_numbers // (n_terms * n_viewers * width)))
-    room = np.empty((2, n_steps, n_terms, n_viewers, width))
-    if n_terms > n_copies:  # the further terms fill only their own entries
-        room[:] = 0.0
-    return Terms(room[0], room[1], n_rewarded)
+    z, change = aligned_zeros((2, n_steps, n_terms, n_viewers, width))
+    return Terms(z, change, n_rewarded)
 
 
 @rule
 def observe(
-    direction: Direction, samples: Samples, t: int, carried: Floats, terms: Terms, row: int
-) -> tuple[float, int]:
-    """Put the TD terms of time step t in `row`. `carried` is what the traces keep for the next.
+    direction: Direction, samples: Samples, start: int, carried: Floats, terms: Terms, sizes: Floats
+) -> int:
+    """Fill in the TD terms of the time steps from `start`, one for each of `sizes`.
 
-    Returns the largest |phi|^2 of the states and next states, and how many episodes terminated.
+    `sizes` gets each step's largest |phi|^2, of states and next states, and `carried` what the
+    traces keep for the next step. Returns how many episodes terminated.
     """
     (_, n_copies, n_viewers, d), (_, n_terms, _, width) = samples.features.shape, terms.z.shape
-    n_streams, largest, n_ended, stream = n_copies * n_viewers, 0.0, 0, 0
-    while stream < n_streams:  # by flat indices, since for short vectors indexing is the main cost
-        sample, term = t * n_streams + stream, (row * n_terms * n_viewers + stream) * width
-        trace = stream * carried.shape[2]
-        stopped, discount, decay, ratio = _circumstances(direction, samples, sample)
-        squares, next_squares, j = spread(0.0), spread(0.0), 0
-        while j < d:
-            phi = load_some(samples.features, sample * d + j, d - j)
-            next_phi = load_some(samples.next_features, sample * d + j, d - j)
-            z = ratio * phi
-            if direction.lam:
-                z += ratio * load(carried, trace + j)
-                store(carried, trace + j, decay * z)
-            store(terms.z, term + j, z)
-            store(terms.change, term + j, discount * next_phi - phi)
-            squares += phi * phi
-            next_squares += next_phi * next_phi
-            j = onward(j, WIDTH)
+    n_streams, last, n_ended = n_copies * n_viewers, (d - 1) // WIDTH * WIDTH, 0
+
+    def fill(places: Any, factors: Any, j: int, count: int) -> Any:
+        (given, term, trace), (discount, decay, ratio) = places, factors
+        phi = load_some(samples.features, given + j, WIDTH, count)
+        next_phi = load_some(samples.next_features, given + j, WIDTH, count)
+        z = ratio * phi
+        if direction.lam:
+            z += ratio * load(carried, trace + j, WIDTH)
+            store(carried, trace + j, decay * z)
+        store(terms.z, term + j, z)
+        store(terms.change, term + j, discount * next_phi - phi)
+        return dot(phi, phi), dot(next_phi, next_phi)
+
+    # One loop, by flat indices, since for short vectors loops and indexing are the main cost.
+    row, stream, largest = 0, 0, 0.0
+    for sample in range(start * n_streams, (start + len(sizes)) * n_streams):
+        term = row * n_terms * n_viewers + stream
+        places = sample * d, term * width, stream * carried.shape[2]
+        stopped, factors = _circumstances(direction, samples, sample)
+        (squares, next_squares), j = fill(places, factors, last, d - last), 0
+        while j < last:
+            more, next_more = fill(places, factors, j, WIDTH)
+            squares, next_squares, j = squares + more, next_squares + next_more, onward(j, WIDTH)
         size = total(squares)
-        largest = max(largest, max(ratio, 1.0) * size, 0.0 if stopped else total(next_squares))
+        largest = max(largest, max(factors[2], 1.0) * size, 0.0 if stopped else total(next_squares))
         n_ended += stopped and size > 0  # an absent agent is terminated at every step
-        stream = onward(stream, 1)
-    return largest, n_ended
+        stream += 1
+        if stream == n_streams:
+            sizes[np.uint64(row)], row, stream, largest = largest, row + 1, 0, 0.0
+    return n_ended
 
 
 @rule
@@ -129,7 +125,7 @@ def correct(
         second, third = n_copies + b, 2 * n_copies + b
         for v in range(n_viewers):
             sample = (t * n_copies + b) * n_viewers + v
-            _, discount, decay, _ = _circumstances(direction, samples, sample)
+            _, (discount, decay, _) = _circumstances(direction, samples, sample)
             j = 0
             while j < d:
                 z[b, v, d + j] = pace * z[b, v, j]
@@ -141,49 +137,31 @@ def correct(
 
 
 @rule
-def errors(terms: Terms, rewards: Floats, t: int, kept: Floats, size: Size, delta: Floats) -> float:
-    """Fill `delta`, (M, N + 8), with r + change . w, and return the sum of its squares."""
-    (_, n_copies, n_agents), change, own = rewards.shape, terms.change, size.is_own
-    squares = spread(0.0)
-    for m in range(size.n_terms):
-        is_rewarded, b = m == 0 or m < terms.n_rewarded, m - n_copies * (m >= max(n_copies, 1))
-        i = 0
-        while i + 4 <= n_agents:  # four agents share their loads, and their sums overlap
-            p = q = r = s = spread(-0.0)  # adding to this zero costs nothing
-            for j in range(0, size.width, WIDTH):
-                p += load(change, (t, m, i * own, j)) * load(kept, (0, i, j))
-                q += load(change, (t, m, (i + 1) * own, j)) * load(kept, (0, i + 1, j))
-                r += load(change, (t, m, (i + 2) * own, j)) * load(kept, (0, i + 2, j))
-                s += load(change, (t, m, (i + 3) * own, j)) * load(kept, (0, i + 3, j))
-            four = totals((p, q, r, s)) + load_some(rewards, (t, b, i), 4 if is_rewarded else 0)
-            store(delta, (m, i), four)
-            squares, i = squares + four * four, i + 4
-        while i < n_agents:
-            p = spread(-0.0)
-            for j in range(0, size.width, WIDTH):
-                p += load(change, (t, m, i * own, j)) * load(kept, (0, i, j))
-            delta[m, i] = one = total(p) + (rewards[t, b, i] if is_rewarded else 0.0)
-            squares, i = squares + one * one / WIDTH, onward(i, 1)
-    return total(squares)
+def rewarded_copy(m: int, terms: Terms, rewards: Floats) -> int:
+    """The copy of the environment whose reward is in term m, or -1 if it holds none."""
+    if m == 0 or m < rewards.shape[1]:
+        return m
+    return m - rewards.shape[1] if m < terms.n_rewarded else -1
 
 
 @rule
-def summed(terms: Terms, t: int, i: int, j: int, size: Size, first: float, delta: Floats) -> Lanes:
-    """Agent i's g, for the entries from j on. `first` is `delta[0, i]`, read once for all j."""
-    g = first * load(terms.z, (t, 0, i * size.is_own, j))
-    for m in range(1, size.n_terms):
-        g += delta[m, i] * load(terms.z, (t, m, i * size.is_own, j))
-    return g
+def summed(terms: Terms, place: tuple[int, int, int], errors: Errors, like: Lanes) -> Lanes:
+    """Some entries of an agent's g, at a (time step, viewer, entry)."""
+    (t, viewer, j), (first, delta, n_terms) = place, errors
+    g = (first * load_fixed(terms.z, (t, 0, viewer, j), like),)
+    for m in range(1, n_terms):
+        g = add_scaled(g, delta[m], (load_fixed(terms.z, (t, m, viewer, j), like),))
+    return g[0]
 
 
 @rule
 def _circumstances(
     direction: Direction, samples: Samples, sample: int
-) -> tuple[bool, float, float, float]:
+) -> tuple[bool, tuple[float, float, float]]:
     """Whether a sample terminated, the next state's discount, the trace's decay, and the ratio."""
     place = np.uint64(sample)
     stopped = len(samples.terminated) > 0 and samples.terminated.flat[place]
     cut = len(samples.truncated) > 0 and samples.truncated.flat[place]
     discount = 0.0 if stopped else direction.gamma
     ratio = samples.ratios.flat[place] if len(samples.ratios) else 1.0
-    return bool(stopped), discount, 0.0 if cut else discount * direction.lam, ratio
+    return bool(stopped), (discount, 0.0 if cut else discount * direction.lam, ratio)

@@ -2,69 +2,108 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import call_back, kernel, unchecked
-from marlpe.critics.direction import Direction, Size, blank_terms
-from marlpe.critics.lanes import WIDTH
-from marlpe.critics.memory import STEPS, carve
+from marlpe._core.boxes import Box, boxed
+from marlpe._core.compiling import call_back, kernel, rule, unchecked
+from marlpe.critics.direction import Terms, blank_terms, n_entries
+from marlpe.critics.layout import Layout, Work
+from marlpe.critics.loads import aligned_zeros, copy_into
+from marlpe.critics.memory import STEPS, Memory, carve
 from marlpe.critics.rounds import Links
 from marlpe.critics.samples import Samples
 from marlpe.critics.scheme import Scheme
-from marlpe.critics.step import EARLY_STEPS, Options, finish, prepare
-from marlpe.critics.sweep import Clock, Work, compiled_sweep
+from marlpe.critics.step import Options, Plan, count_sound, finish, is_early, prepare, rounds_due
+from marlpe.critics.sweep import Clock, compiled_sweep
 
-_IN_CACHE = 2**11  # numbers in the terms that are prepared at a time
+_IN_CACHE = 2**12  # numbers in the terms that are prepared at a time
 
 
-def compiled_loop(
-    scheme: Scheme, shapes: Integers, direction: Direction, is_spread: bool
-) -> Callable[..., int]:
-    """The loop for one scheme and size of memory. It returns how many time steps it completed."""
-    (_, _, width), _, (_, n_lossy_links, _), (n_copies, n_viewers, _) = shapes.tolist()
-    has_one_term = n_copies == 1 and not (direction.centres or direction.corrects)
-    known = Size(int(has_one_term), width, n_viewers > 1)
-    sweep = compiled_sweep(scheme, n_lossy_links > 0, is_spread, known)
-    return partial(_loop, sweep.address)
+class Job(NamedTuple):
+    """What a loop is built for."""
+
+    scheme: Scheme
+    options: Options
+    flat: Floats  # the memory that it changes
+    shapes: Integers
+    n_features: int
+    n_ghosts: int | None  # `None` unless the agents are spread over MPI ranks
+
+
+class Programme(NamedTuple):
+    """What some time steps bring besides their samples."""
+
+    step_sizes: Floats  # a row for each, or one for all
+    links: Links  # the rounds that fall due
+
+
+Loop = Callable[[Box[Samples], Box[Programme]], int]
+"""Returns how many rounds it held; or ~k if time step k was unsound, and then changes nothing."""
+
+
+class Bench(NamedTuple):
+    """All that one loop works with in every call."""
+
+    sweep: int  # its address
+    options: Options
+    memory: Memory
+    work: Work
+    terms: Terms
+    plan: Plan
+    flat: Floats
+    backup: Floats
+
+
+def compiled_loop(job: Job) -> Loop:
+    """The loop for a scheme whose rules compile."""
+    memory = carve(job.flat, job.shapes)
+    return partial(_loop, bench_for(job, memory.kept, memory.pending))
+
+
+def bench_for(job: Job, kept: Floats, pending: Floats) -> Box[Bench]:
+    """With a sweep that runs the job's scheme on these arrays."""
+    scheme, options, flat, shapes, d, n_ghosts = job
+    memory = carve(flat, shapes)
+    terms = blank_terms(options.direction, (_IN_CACHE, *memory.traces.shape[:2], d), _IN_CACHE)
+    length, is_spread = n_entries(options.direction, d), n_ghosts is not None
+    sweep = compiled_sweep(scheme, Layout.of(length, terms, pending.size > 0, is_spread))
+    work = Work.around(kept, pending, scheme.n_sent, n_ghosts or 0, terms.z.shape[1])
+    plan, backup = Plan(*np.zeros((3, len(terms.z)))), aligned_zeros(flat.shape)
+    return boxed(Bench(sweep.address, options, memory, work, terms, plan, flat, backup))
 
 
 @unchecked
 @kernel
-def _loop(
-    sweep: int,
-    options: Options,
-    flat: Floats,
-    shapes: Integers,
-    samples: Samples,
-    step_sizes: Floats,
-    links: Links,  # the rounds that fall due
-) -> int:
-    draft = flat.copy()  # it replaces `flat` only if all goes well, and unlike that it is aligned
-    memory, terms = (
-        carve(draft, shapes),
-        blank_terms(options.direction, samples.features.shape, _IN_CACHE),
-    )
-    kept, period, first = memory.kept, options.period, int(memory.running[STEPS])
-    outbox = np.empty((len(memory.pending), kept.shape[1] + links.n_ghosts, kept.shape[2]))
-    delta = np.empty((terms.z.shape[1], kept.shape[1] + WIDTH))
-    work = Work(kept, memory.pending, np.empty_like(kept), outbox, delta)
-    plans, start, n_steps = np.empty((len(terms.z), 2)), 0, len(samples.rewards)
+def _loop(bench: Box[Bench], samples: Box[Samples], programme: Box[Programme]) -> int:
+    return _learn(bench.content, samples.content, programme.content)
+
+
+@rule
+def _learn(bench: Bench, samples: Samples, programme: Programme) -> int:
+    (sweep, options, memory, work, terms, room, flat, backup), (sizes, links) = bench, programme
+    period, first = options.period, int(memory.running[STEPS])
+    start, n_steps = 0, len(samples.rewards)
     needs_finish = options.radius < np.inf or len(memory.mean) > 0
+    # The sweep checks a single step before it takes it, which spares saving the largest part.
+    unsaved = memory.kept.size if n_steps == 1 and not is_early(options, first) else 0
+    copy_into(backup[unsaved:], flat[unsaved:])
     while start < n_steps:
         time = first + start
-        is_stepwise = needs_finish or (options.normalises and time < EARLY_STEPS)
-        plan = plans[: 1 if is_stepwise else n_steps - start]
-        limit = prepare(options, memory, samples, step_sizes, start, terms, plan)
-        turn = min(time // period - first // period, len(links.weights) - 1) if period else 0
+        is_stepwise = needs_finish or is_early(options, time)
+        count = 1 if is_stepwise else min(n_steps - start, len(terms.z))
+        plan = Plan(room.step_sizes[:count], room.gains[:count], room.squares[:count])
+        limit = prepare(options, memory, samples, sizes, start, terms, plan)
+        turn = min(rounds_due(period, first, start), len(links.weights) - 1)
         clock = Clock(time, turn, period, options.constant, limit)
-        done = call_back(sweep, (terms, samples.rewards[start:], plan, links, work, clock))
-        if done < len(plan):
-            return start + done
+        has_run = call_back(sweep, (terms, samples.rewards[start:], plan, links, work, clock))
+        done = count_sound(plan, limit, terms) if has_run else 0
+        if done < count:
+            copy_into(flat[unsaved:], backup[unsaved:])
+            return ~(time + done)
         if needs_finish:
             finish(options, memory, samples.features.shape[3])
-        start += done
-    for k in range(len(flat)):
-        flat[k] = draft[k]
-    return n_steps
+        start += count
+    return rounds_due(period, first, n_steps)

@@ -1,20 +1,32 @@
 """LSTD's sums: A = sum z (phi - gamma phi')^T and b_i = sum z r_i."""
 
 from copy import copy
-from typing import Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from marlpe._core.arrays import LARGEST, Floats
+from marlpe._core.boxes import Box, boxed
 from marlpe._core.compiling import kernel, unchecked
 from marlpe._core.errors import DivergenceError
 from marlpe.critics.direction import Direction, Terms, blank_terms, centre, observe
-from marlpe.critics.lanes import sum_of_squares
+from marlpe.critics.loads import sum_of_squares
 from marlpe.critics.samples import Samples
 
 _WAITING = 2**14  # numbers in the terms of samples that come a few at a time
 _AT_ONCE = 2**17  # the same for a long block, so that they stay in the processor's cache
-_NO_ROOM = np.zeros((0, 0, 0))
+
+
+class _Room(NamedTuple):
+    """Where time steps are kept until a matrix product takes them in."""
+
+    direction: Direction
+    traces: Floats
+    counts: Floats
+    terms: Terms
+    sizes: Floats
+    rewards: Floats  # empty if they are read where they are
 
 
 class Equations:
@@ -28,12 +40,19 @@ class Equations:
     """
 
     def __init__(
-        self, direction: Direction, forget: float, matrix: Floats, targets: Floats, traces: Floats
+        self,
+        direction: Direction,
+        forget: float,
+        d: int,
+        matrix: Floats,
+        targets: Floats,
+        traces: Floats,
     ) -> None:
         self.direction, self.forget = direction, forget
         self.matrix, self.targets, self.traces, self.counts = matrix, targets, traces, np.zeros(2)
-        self._terms = blank_terms(direction, (1, 1, 1, 1), 0)
-        self._rewards, self._n_waiting = _NO_ROOM, 0
+        self._terms = blank_terms(direction, (_WAITING, *traces.shape[:2], d), _WAITING)
+        self._rewards = np.empty((len(self._terms.z), len(traces), len(targets)))
+        self._n_waiting = 0
 
     def add(self, samples: Samples) -> Self | None:
         """These equations with the samples, or `None` if their numbers are not all moderate.
@@ -41,17 +60,12 @@ class Equations:
         Whatever goes wrong, the sums stay as they were. So the result may be a new object.
         """
         count = len(samples.rewards)
-        if not len(self._rewards):
-            shape = (_WAITING, *samples.features.shape[1:])
-            self._terms = blank_terms(self.direction, shape, _WAITING)
-            self._rewards = np.empty((len(self._terms.z), *samples.rewards.shape[1:]))
         if self._n_waiting + count > len(self._rewards):
             self.settle()
-        if count > len(self._rewards) or len(samples.ratios):
+        # Products of ratios can overflow in the traces, which only `_with_block` can take back.
+        can_wait = count <= len(self._rewards) and not (len(samples.ratios) and self.direction.lam)
+        if not (can_wait and _unroll(self._waiting_room, samples.box, self._n_waiting)):
             return self._with_block(samples)
-        room = self._terms, self._rewards, self._n_waiting
-        if not _unroll(self.direction, samples, self.traces, self.counts, *room):
-            return None
         self._n_waiting += count
         return self
 
@@ -62,14 +76,26 @@ class Equations:
             self._n_waiting = 0
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_waiting_room"}
+
+    @cached_property
+    def _waiting_room(self) -> Box[_Room]:
+        return self._room(self._terms, self._rewards)
+
+    def _room(self, terms: Terms, rewards: Floats) -> Box[_Room]:
+        sizes = np.empty(len(terms.z))
+        return boxed(_Room(self.direction, self.traces, self.counts, terms, sizes, rewards))
+
     def _with_block(self, samples: Samples) -> Self | None:
         new = copy(self.settle())
         for name in ("matrix", "targets", "traces", "counts"):
             setattr(new, name, getattr(self, name).copy())
         terms = blank_terms(self.direction, samples.features.shape, max(_AT_ONCE, self.matrix.size))
+        room = new._room(terms, self._rewards[:0])
         for start in range(0, len(samples.rewards), len(terms.z)):
             part = samples.steps(start, start + len(terms.z))
-            if not _unroll(self.direction, part, new.traces, new.counts, terms, _NO_ROOM, 0):
+            if not _unroll(room, part.box, 0):
                 return None
             if len(part.ratios) and not np.abs(terms.z[: len(part.ratios)]).max() < LARGEST:
                 raise DivergenceError("products of ratios made the traces overflow: lower lam")
@@ -97,25 +123,19 @@ class Equations:
 
 @unchecked
 @kernel
-def _unroll(
-    direction: Direction,
-    samples: Samples,
-    traces: Floats,
-    counts: Floats,
-    terms: Terms,
-    rewards: Floats,
-    first_row: int,
-) -> bool:
+def _unroll(room: Box[_Room], given: Box[Samples], first_row: int) -> bool:
     """Write the samples' terms from `first_row` on, and check and keep rewards if they wait."""
-    features, next_features = samples.features, samples.next_features
-    size = sum_of_squares(features) + sum_of_squares(next_features)
-    if not size + (sum_of_squares(samples.rewards) if len(rewards) else 0) < LARGEST**2:
+    (direction, traces, counts, terms, sizes, rewards), samples = room.content, given.content
+    size = sum_of_squares(samples.features) + sum_of_squares(samples.next_features)
+    if len(rewards):
+        size = size * max(1.0, sum_of_squares(samples.ratios)) + sum_of_squares(samples.rewards)
+    if not size < LARGEST**2:
         return False
-    n_steps, n_copies, _, d = features.shape
-    for t in range(n_steps):
-        observe(direction, samples, t, traces, terms, first_row + t)
-        if direction.centres:
-            centre(terms, first_row + t, d, 1.0)
+    n_steps, n_copies, _, d = samples.features.shape
+    free = Terms(terms.z[first_row:], terms.change[first_row:], terms.n_rewarded)
+    observe(direction, samples, 0, traces, free, sizes[:n_steps])
+    for t in range(n_steps if direction.centres else 0):
+        centre(free, t, d, 1.0)
     if len(rewards):
         waiting = rewards[first_row:]
         for k in range(samples.rewards.size):

@@ -8,53 +8,49 @@ import numpy as np
 from marlpe._core.arrays import Floats
 from marlpe._core.compiling import call_back, kernel, rule, unchecked
 from marlpe.critics.averaging import advance
-from marlpe.critics.lanes import (
-    WIDTH,
-    Lanes,
-    Slots,
-    add_scaled,
-    load,
-    load_each,
-    onward,
-    padded,
-    store,
-    store_each,
-    zeros,
-)
+from marlpe.critics.lanes import Lanes, add_scaled, onward, zeros
+from marlpe.critics.loads import WIDTH, load, load_each, padded, store, store_each
 from marlpe.critics.rounds import Links
+
+Message = tuple[Lanes, ...]
 
 _INTERRUPTED = "an exchange between MPI ranks was interrupted"
 
 
 @rule
 def hear(
-    links: Links, turn: int, sent: Floats, slots: Slots, pending: Floats, i: int, j: int
-) -> tuple[Lanes, ...]:
-    """Agent i's weighted sum of what was `sent` to it, for the entries from j on."""
-    heard, link, end = zeros(slots), links.starts[i], links.starts[i + 1]
-    while True:  # an agent always hears itself
-        message = load_each(sent, (links.speakers[link], j), slots)
-        heard = add_scaled(heard, links.weights[turn, link], message)
-        link = onward(link, 1)
-        if link == end:
-            return heard
+    links: Links, turn: int, sent: Floats, nothing: Message, pending: Floats, i: int, j: int
+) -> Message:
+    """Agent i's weighted sum of what was `sent` to it, from entry j on. `nothing` has its shape."""
+    link, end = links.starts[np.uint64(i)], links.starts[np.uint64(i + 1)]
+
+    def with_link(heard: Any, link: int) -> Any:
+        message = load_each(sent, (links.speakers[link], j), nothing)
+        return add_scaled(heard, links.weights[np.uint64(turn), link], message)
+
+    heard, link = with_link(nothing, link), onward(link, 1)  # an agent always hears itself
+    while link != end:
+        heard, link = with_link(heard, link), onward(link, 1)
+    return heard
 
 
 @rule
 def hear_running_sums(
-    links: Links, turn: int, sent: Floats, slots: Slots, pending: Floats, i: int, j: int
-) -> tuple[Lanes, ...]:
+    links: Links, turn: int, sent: Floats, nothing: Message, pending: Floats, i: int, j: int
+) -> Message:
     """As `hear`, but what is lost arrives with the next message on its link.
 
     A sender sends the sum of all its shares so far, and the hearer subtracts the last sum that it
     got. `pending` is their difference on each link, which unlike the sums stays small.
     """
-    heard = zeros(slots)
+    heard = nothing
     for link in range(links.starts[i], links.starts[i + 1]):
-        message = load_each(sent, (links.speakers[link], j), slots)
-        owed = add_scaled(load_each(pending, (link, j), slots), links.weights[turn, link], message)
+        message = load_each(sent, (links.speakers[link], j), nothing)
+        owed = add_scaled(
+            load_each(pending, (link, j), nothing), links.weights[turn, link], message
+        )
         if not links.lost[turn, link]:
-            heard, owed = add_scaled(heard, 1.0, owed), zeros(slots)
+            heard, owed = add_scaled(heard, 1.0, owed), nothing
         store_each(pending, (link, j), owed)
     return heard
 
@@ -77,11 +73,12 @@ def _for_all(hearing: Callable[..., Any]) -> Callable[..., Floats]:
         if not fetch_ghosts(links, sent):
             raise RuntimeError(_INTERRUPTED)
         heard = np.empty((len(sent), len(links.starts) - 1, sent.shape[2]))
+        nothing = (zeros(WIDTH),)
         for k in range(len(sent)):
             said, owed, sums = sent[k : k + 1], pending[k : k + 1], heard[k : k + 1]
             for i in range(heard.shape[1]):
                 for j in range(0, heard.shape[2], WIDTH):
-                    store_each(sums, (i, j), hearing(links, turn, said, (0,), owed, i, j))
+                    store_each(sums, (i, j), hearing(links, turn, said, nothing, owed, i, j))
         return heard
 
     return unchecked(kernel(exchange, variant=hearing.__name__))
@@ -112,7 +109,9 @@ def averaged(links: Links, plan: Floats, stack: Floats) -> Floats:
 def _advance_all(links: Links, now: Floats, before: Floats, pull: float, momentum: float) -> None:
     for i in range(len(links.starts) - 1):
         for j in range(0, now.shape[2], WIDTH):
-            (heard,), place = hear(links, 0, now, (0,), now, i, j), (0, i, j)
+            (heard,), place = hear(links, 0, now, (zeros(WIDTH),), now, i, j), (0, i, j)
             store(
-                before, place, advance(load(now, place), load(before, place), heard, pull, momentum)
+                before,
+                place,
+                advance(load(now, place, WIDTH), load(before, place, WIDTH), heard, pull, momentum),
             )

@@ -1,14 +1,14 @@
-"""Eight neighbouring entries of a vector as one number, for compiled code.
+"""Neighbouring entries of a vector as one number, for compiled code.
 
-The processor adds or multiplies all eight in one or two instructions. The compiler would find
-that by itself in a long loop, but feature vectors are short, and it then spends more time on
-entering the loop than in it. Rules need not know: lanes take + - * / and `np.maximum`.
-
-Nothing here checks bounds. Arrays are float64 in C order, and their last axis is `padded`.
+The processor adds or multiplies four in one instruction. The compiler would find that by itself in
+a long loop, but feature vectors are short, and it then spends more time on entering the loop than
+in it. Rules need not know: lanes take + - * / and `np.maximum`. Their length is part of their type.
+`loads.py` moves them from and to arrays.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,37 +17,32 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from marlpe._core.compiling import rule
-
-WIDTH = 8
-
 Lanes = Any  # exists only in compiled code
-Slots = tuple[int, ...]  # (0, 1, ...), one for each vector: the compiler knows a tuple's length
+Instruction = Callable[[Any, Any, Any], Any]  # takes LLVM's builder and two registers
 
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
-_FUSING = ("contract",)
+REGISTER = 4  # the length of lanes is a multiple of this
+FOUR_FLOATS = ir.VectorType(ir.DoubleType(), REGISTER)
+
+parts, whole = cgutils.unpack_tuple, cgutils.pack_array  # of a tuple, or the registers of lanes
 
 binding.initialize_native_asmparser()  # for `onward`
 
 
-class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("lanes")
+class LanesType(types.Type):
+    def __init__(self, length: int) -> None:
+        self.n_registers = length // REGISTER
+        super().__init__(f"lanes{length}")
 
 
-@register_model(_LanesType)
+@register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+        super().__init__(manager, kind, ir.ArrayType(FOUR_FLOATS, kind.n_registers))
 
 
-_LANES = _LanesType()
-
-
-@rule
-def padded(length: int) -> int:
-    """The next whole number of lanes."""
-    return (length + WIDTH - 1) // WIDTH * WIDTH
+def lanes_of(length: Any) -> LanesType:
+    """The type for an argument that gives a length: a constant, or other lanes that have it."""
+    return length if isinstance(length, LanesType) else LanesType(length.literal_value)
 
 
 @intrinsic
@@ -61,87 +56,18 @@ def onward(typing: Any, index: Any, stride: Any) -> Any:
     return index(index, index), emit
 
 
-@intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
-    """The eight entries from `array[index]` on. An index that is no tuple is a flat one."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, values), align=8)
-
-    return _LANES(array, index), emit
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, length: Any) -> Any:
+    """Lanes of -0.0, to which the compiler adds at no cost."""
+    kind, register = lanes_of(length), FOUR_FLOATS([-0.0] * REGISTER)
+    return kind(length), lambda *_: ir.Constant.literal_array([register] * kind.n_registers)
 
 
-@intrinsic
-def load_some(typing: Any, array: Any, index: Any, count: Any) -> Any:
-    """As `load`, but with zeros after the first `count`. The array need not be padded."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        places = ir.Constant(ir.VectorType(ir.IntType(64), WIDTH), list(range(WIDTH)))
-        mask = builder.icmp_signed("<", places, _repeated(builder, values[2]))
-        pointer, alignment = _pointer(context, builder, signature, values), cgutils.int32_t(8)
-        arguments = [pointer, alignment, mask, _VECTOR(None)]
-        return _call(builder, f"llvm.masked.load.v{WIDTH}f64.p0", _VECTOR, arguments)
-
-    return _LANES(array, index, types.int64), emit
-
-
-@intrinsic
-def load_each(typing: Any, stack: Any, index: Any, slots: Any) -> Any:
-    """`load(stack, (k, *index))` for each k in `slots`, as a tuple."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointers = (_pointer(context, builder, signature, values, k) for k in range(len(slots)))
-        return cgutils.pack_array(builder, [builder.load(at, align=8) for at in pointers])
-
-    return types.UniTuple(_LANES, len(slots))(stack, index, slots), emit
-
-
-@intrinsic
-def as_runs(typing: Any, stack: Any) -> Any:
-    """A view in which vector k is vector 0 from its k-th lanes on, so `load_each` gives a run."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        view, entry = context.make_array(stack)(context, builder, values[0]), cgutils.intp_t(8)
-        row = builder.mul(builder.extract_value(view.shape, 2), entry)
-        view.strides = cgutils.pack_array(builder, [cgutils.intp_t(8 * WIDTH), row, entry])
-        return view._getvalue()
-
-    return stack.copy(layout="A")(stack), emit
-
-
-@intrinsic
-def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """The reverse of `load`."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _pointer(context, builder, signature, values), align=8)
-
-    return types.void(array, index, lanes), emit
-
-
-@intrinsic
-def store_each(typing: Any, stack: Any, index: Any, entries: Any) -> Any:
-    """The reverse of `load_each`."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for k, entry in enumerate(cgutils.unpack_tuple(builder, values[2])):
-            place = _pointer(context, builder, signature, values, k)
-            builder.store(_repeated(builder, entry), place, align=8)
-
-    return types.void(stack, index, entries), emit
-
-
-@intrinsic
-def spread(typing: Any, value: Any) -> Any:
-    """A number in every lane."""
-    return _LANES(types.float64), lambda _, builder, __, values: _repeated(builder, values[0])
-
-
-@intrinsic
-def zeros(typing: Any, slots: Any) -> Any:
-    """A tuple with lanes of zeros for each slot."""
-    kind = types.UniTuple(_LANES, len(slots))
-    return kind(slots), lambda context, *_: context.get_constant_null(kind)
+@intrinsic(prefer_literal=True)
+def several(typing: Any, lanes: Any, count: Any) -> Any:
+    """`(lanes,) * count`, for a constant count."""
+    kind = types.UniTuple(lanes, count.literal_value)
+    return kind(lanes, count), lambda _, builder, __, values: whole(builder, values[:1] * len(kind))
 
 
 @intrinsic
@@ -149,116 +75,134 @@ def add_scaled(typing: Any, sums: Any, factor: Any, terms: Any) -> Any:
     """`sums + factor * terms`, for tuples of lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        old, new = (cgutils.unpack_tuple(builder, each) for each in values[::2])
-        scaled = (builder.fmul(_repeated(builder, values[1]), each, flags=_FUSING) for each in new)
-        pairs = zip(old, scaled, strict=True)
-        return cgutils.pack_array(builder, [builder.fadd(*pair, flags=_FUSING) for pair in pairs])
+        scale = repeated(builder, values[1])
+
+        def added(old: Any, new: Any) -> Any:
+            pairs = zip(parts(builder, old), parts(builder, new), strict=True)
+            return whole(builder, [_fused(builder, scale, b, a) for a, b in pairs])
+
+        return whole(builder, list(map(added, *(parts(builder, each) for each in values[::2]))))
 
     return sums(sums, types.float64, terms), emit
 
 
 @intrinsic
-def total(typing: Any, lanes: Any) -> Any:
-    """The sum of the eight."""
+def dot(typing: Any, a: Any, b: Any) -> Any:
+    """One register, whose `total` is the inner product."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        name, arguments = f"llvm.vector.reduce.fadd.v{WIDTH}f64", [ir.DoubleType()(-0.0), *values]
-        return _call(builder, name, ir.DoubleType(), arguments, fastmath=("reassoc",))
+        first, *others = zip(*(parts(builder, each) for each in values), strict=True)
+        result = _times(builder, *first)
+        for x, y in others:
+            result = _fused(builder, x, y, result)
+        return whole(builder, [result])
 
-    return types.float64(lanes), emit
+    return LanesType(REGISTER)(a, b), emit
 
 
 @intrinsic
 def totals(typing: Any, four: Any) -> Any:
-    """The `total` of each of four lanes, followed by zeros, at less than the cost of two."""
+    """The `total` of each of four registers, as one register, at less than the cost of two."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def picked(a: Any, b: Any, *places: int) -> Any:
-            mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(places)), list(places))
-            return builder.shuffle_vector(a, b, mask)
-
         def added(a: Any, b: Any, some: tuple[int, ...], others: tuple[int, ...]) -> Any:
-            return builder.fadd(picked(a, b, *some), picked(a, b, *others))
+            return _add(builder, *_two_picks(builder, a, b, some, others))
 
-        each = cgutils.unpack_tuple(builder, values[0])
-        a, b, c, d = (added(lanes, lanes, (0, 1, 2, 3), (4, 5, 6, 7)) for lanes in each)
-        ab, cd = (added(*pair, (0, 4, 2, 6), (1, 5, 3, 7)) for pair in ((a, b), (c, d)))
-        sums = added(ab, cd, (0, 1, 6, 7), (2, 3, 4, 5))
-        return picked(sums, sums.type(None), *range(WIDTH))
+        (a,), (b,), (c,), (d,) = (parts(builder, lanes) for lanes in parts(builder, *values))
+        ab, cd = (added(*pair, (0, 5, 2, 7), (1, 4, 3, 6)) for pair in ((a, b), (c, d)))
+        return whole(builder, [added(ab, cd, (0, 1, 6, 7), (2, 3, 4, 5))])
 
-    return _LANES(four), emit
+    return LanesType(REGISTER)(four), emit
+
+
+@intrinsic
+def total(typing: Any, lanes: Any) -> Any:
+    """The sum of the entries."""
+    return types.float64(lanes), lambda _, builder, __, values: _reduced(builder, values[0], _add)
 
 
 @intrinsic
 def greatest(typing: Any, lanes: Any) -> Any:
-    """The largest of the eight."""
-    name = f"llvm.vector.reduce.fmax.v{WIDTH}f64"
-    return types.float64(lanes), lambda _, builder, __, values: _call(
-        builder, name, ir.DoubleType(), values
+    """The largest entry."""
+    return types.float64(lanes), lambda _, builder, __, values: _reduced(
+        builder, values[0], _larger
     )
 
 
-@rule
-def sum_of_squares(array: Any) -> float:
-    """Over a whole array, which need not be padded."""
-    squares, whole = spread(0.0), array.size // (2 * WIDTH) * (2 * WIDTH)
-    for k in range(0, whole, 2 * WIDTH):
-        some, others = load(array, k), load(array, k + WIDTH)
-        squares += some * some + others * others
-    for k in range(whole, array.size, WIDTH):
-        rest = load_some(array, k, array.size - k)
-        squares += rest * rest
-    return total(squares)
+def registers(context: Any, builder: Any, value: Any, kind: Any, like: LanesType) -> list[Any]:
+    """Those of some lanes, or of lanes that hold a number throughout."""
+    if kind == like:
+        return parts(builder, value)
+    return [repeated(builder, context.cast(builder, value, kind, types.float64))] * like.n_registers
 
 
-def _pointer(context: Any, builder: Any, signature: Any, values: Any, *first: int) -> Any:
-    """To `array[(*first, *index)]`, where the array and the index are the first two arguments."""
-    kind, index_kinds = signature.args[:2]
-    array = context.make_array(kind)(context, builder, values[0])
-    if isinstance(index_kinds, types.Integer):
-        return builder.bitcast(builder.gep(array.data, [values[1]]), _VECTOR.as_pointer())
-    index = zip(cgutils.unpack_tuple(builder, values[1]), index_kinds, strict=True)
-    places = [context.cast(builder, place, its_kind, types.intp) for place, its_kind in index]
-    places = [*map(cgutils.intp_t, first), *places]
-    entry = cgutils.get_item_pointer(context, builder, kind, array, places)
-    return builder.bitcast(entry, _VECTOR.as_pointer())
+def repeated(builder: Any, number: Any) -> Any:
+    """A register with a number in every place."""
+    empty = ir.VectorType(number.type, REGISTER)(None)
+    first = builder.insert_element(empty, number, cgutils.int32_t(0))
+    return _picked(builder, first, empty, [0] * REGISTER)
 
 
-def _repeated(builder: Any, value: Any) -> Any:
-    if value.type == _VECTOR:
-        return value
-    empty, zeros = ir.VectorType(value.type, WIDTH)(None), ir.VectorType(cgutils.int32_t, WIDTH)
-    first = builder.insert_element(empty, value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, empty, zeros(None))
-
-
-def _call(builder: Any, name: str, result: Any, arguments: list[Any], **options: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Call one of LLVM's own functions."""
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, kind, name)
-    return builder.call(function, arguments, **options)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def _teach(operation: Callable[..., Any], instruction: Callable[[Any, Any, Any], Any]) -> None:
+def _picked(builder: Any, a: Any, b: Any, places: Sequence[int]) -> Any:
+    """The entries at `places` of two registers, end to end."""
+    return builder.shuffle_vector(a, b, ir.VectorType(cgutils.int32_t, len(places))(list(places)))
+
+
+def _two_picks(builder: Any, a: Any, b: Any, some: Sequence[int], others: Sequence[int]) -> Any:
+    """Fenced, or LLVM would add them with a slower instruction, and not always round alike."""
+    name, picks = f"llvm.arithmetic.fence.v{len(some)}f64", (some, others)
+    return [call(builder, name, v.type, v) for v in (_picked(builder, a, b, k) for k in picks)]
+
+
+def _reduced(builder: Any, lanes: Any, instruction: Instruction) -> Any:
+    rest = reduce(partial(instruction, builder), parts(builder, lanes))
+    for halves in (((0, 2), (1, 3)), ((0,), (1,))):
+        rest = instruction(builder, *_two_picks(builder, rest, rest, *halves))
+    return builder.extract_element(rest, cgutils.int32_t(0))
+
+
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fadd(a, b, flags=("contract",))
+
+
+def _times(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fmul(a, b, flags=("contract",))
+
+
+def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a b + c. Left to choose in a sum of products, LLVM rounds a different one in each place."""
+    return call(builder, f"llvm.fmuladd.v{REGISTER}f64", FOUR_FLOATS, a, b, c)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), b, a)
+
+
+def _teach(operation: Callable[..., Any], instruction: Instruction) -> None:
     """Let an operation take lanes, with lanes or with a number."""
 
     @type_callable(operation)
     def typing(context: Any) -> Any:
-        return lambda left, right: _LANES if _LANES in (left, right) else None
+        return lambda a, b: next((each for each in (a, b) if isinstance(each, LanesType)), None)
 
-    @lower_builtin(operation, _LanesType, _LanesType)
-    @lower_builtin(operation, _LanesType, types.Number)
-    @lower_builtin(operation, types.Number, _LanesType)
+    @lower_builtin(operation, LanesType, LanesType)
+    @lower_builtin(operation, LanesType, types.Number)
+    @lower_builtin(operation, types.Number, LanesType)
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        floats = (
-            value if kind == _LANES else context.cast(builder, value, kind, types.float64)
-            for value, kind in zip(values, signature.args, strict=True)
-        )
-        return instruction(builder, *(_repeated(builder, each) for each in floats))
+        given, like = zip(values, signature.args, strict=True), signature.return_type
+        left, right = (registers(context, builder, *each, like) for each in given)
+        return whole(builder, list(map(partial(instruction, builder), left, right)))
 
 
-_teach(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=_FUSING))
-_teach(operator.iadd, lambda builder, a, b: builder.fadd(a, b, flags=_FUSING))
-_teach(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_FUSING))
-_teach(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSING))
+_teach(operator.add, _add)
+_teach(operator.iadd, _add)
+_teach(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
+_teach(operator.mul, _times)
 _teach(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
-_teach(np.maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+_teach(np.maximum, _larger)

@@ -10,8 +10,8 @@ from marlpe._core.arrays import Floats
 from marlpe._core.linear import least_norm_solve
 from marlpe.critics.equations import Equations
 from marlpe.critics.fitness import Needs
-from marlpe.critics.lanes import padded
 from marlpe.critics.linear import LinearCritic
+from marlpe.critics.loads import padded
 from marlpe.critics.samples import Samples
 
 
@@ -55,7 +55,7 @@ class ConsensusLSTD(LinearCritic):
         n_copies, n_viewers, _ = self._adapter.trace_shape
         shapes = (n_viewers, width, width), (self._n_rows, width), (n_copies, n_viewers, padded(d))
         self._state.update(
-            sums=Equations(self._direction, self.forget, *(self._zeros(*s) for s in shapes)),
+            sums=Equations(self._direction, self.forget, d, *(self._zeros(*s) for s in shapes)),
             weights=np.pad(self._starting_weights(), ((0, 0), (0, width - d))),
             # What the weights were last agreed from, and how closely.
             agreed_samples=np.zeros(()),

@@ -1,104 +1,116 @@
 """The loop of `driver.py` in plain Python, for rules that take whole arrays."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import kernel, unchecked
-from marlpe.critics.direction import Size, blank_terms, errors, n_entries, summed
+from marlpe._core.arrays import Floats
+from marlpe._core.boxes import Box
+from marlpe._core.compiling import call_back, kernel, rule, unchecked
+from marlpe.critics.direction import n_entries
+from marlpe.critics.driver import Bench, Job, Loop, Programme, bench_for
 from marlpe.critics.exchange import exchange
-from marlpe.critics.lanes import WIDTH, store
-from marlpe.critics.memory import STEPS, carve
-from marlpe.critics.rounds import Links
+from marlpe.critics.loads import aligned_zeros, copy_into
+from marlpe.critics.memory import STEPS
 from marlpe.critics.samples import Samples
-from marlpe.critics.scheme import Scheme, Step, Vectors
-from marlpe.critics.step import GAIN, Options, finish, prepare
+from marlpe.critics.scheme import Scheme, Step, Vector, Vectors
+from marlpe.critics.step import Plan, count_sound, finish, prepare, rounds_due
+from marlpe.critics.sweep import Clock
 
 
-def plain_loop(scheme: Scheme) -> Callable[..., int]:
+@rule
+def _record(kept: Vectors, g: Vector, step: Step) -> Vectors:
+    return kept[0], g
+
+
+@rule
+def _ignore(kept: Vectors, heard: Vectors, g: Vector, step: Step) -> Vectors:
+    return kept
+
+
+# Compiled code still finds the direction, by running this on a copy of the weights.
+_RECORDER = Scheme(keeps=("weights", "direction"), learn=_record, merge=_ignore)
+
+
+def plain_loop(job: Job) -> Loop:
     """What `compiled_loop` gives, for a scheme whose rules are ordinary functions."""
+    scheme, options, flat, ((_, n_agents, room), *_), d, n_ghosts = job
+    recorded, width = aligned_zeros((2, n_agents, room)), n_entries(options.direction, d)
+    bench = bench_for(job._replace(scheme=_RECORDER, n_ghosts=None), recorded, recorded[:0])
+    memory, backup = bench.content.memory, bench.content.backup
+    sent = np.zeros((scheme.n_sent, n_agents + (n_ghosts or 0), room))
+    kept, g, outbox = memory.kept[..., :width], recorded[1, :, :width], sent[:, :n_agents, :width]
+    needs_finish = options.radius < np.inf or len(memory.mean) > 0
 
-    def loop(
-        options: Options,
-        flat: Floats,
-        shapes: Integers,
-        samples: Samples,
-        step_sizes: Floats,
-        links: Links,
-    ) -> int:
-        draft = flat.copy()
-        memory, d = carve(draft, shapes), samples.features.shape[3]
-        width, first = n_entries(options.direction, d), int(memory.running[STEPS])
-        kept, room = memory.kept[..., :width], np.zeros(memory.kept.shape[1:])
-        sent = np.zeros((scheme.n_sent, len(room) + links.n_ghosts, memory.kept.shape[2]))
-        g, turn = room[:, :width], 0
+    def learn(samples: Box[Samples], programme: Box[Programme]) -> int:
+        (sizes, links), n_steps = programme.content, len(samples.content.rewards)
+        first, turn = int(memory.running[STEPS]), 0
 
         def talk(g: Floats | None) -> None:
             message = scheme.send(_copies(kept), step) if scheme.send else kept[: scheme.n_sent]
-            write(sent[:, : len(room), :width], message)
+            write(outbox, message)
             heard = exchange(links, turn, sent, memory.pending)[..., :width]
-            write(kept, scheme.merge(_copies(kept), tuple(heard), g, step))
+            write(kept, scheme.merge(_copies(kept), _split(heard), g, step))
 
-        for t in range(len(samples.rewards)):
-            sizes = step_sizes[min(t, len(step_sizes) - 1)]
-            step = Step(float(sizes[0]), options.constant, first + t)
-            is_due = options.period > 0 and (first + t + 1) % options.period == 0
+        for t in range(n_steps):
+            step = Step(sizes.item(min(t, len(sizes) - 1), 0), options.constant, first + t)
+            is_due = rounds_due(options.period, first + t, 1)
             if is_due and scheme.talks_first:
                 talk(None)
-            if not _begin(options, draft, shapes, samples, step_sizes, t, room):
-                return t
+            if not _begin(bench, samples, programme, t):
+                return ~step.time
             if scheme.learn:
                 write(kept, scheme.learn(_copies(kept), g.copy(), step))
             if is_due and not scheme.talks_first:
-                talk(g)
+                talk(g.copy())
             turn = min(turn + is_due, len(links.weights) - 1)
-            if options.radius < np.inf or len(memory.mean):
-                _finish(options, draft, shapes, d)
-        if not np.isfinite(draft).all():  # from the last step's rules, which no error has yet shown
-            return len(samples.rewards) - 1
-        flat[:] = draft
-        return len(samples.rewards)
+            if needs_finish:
+                _finish(bench, d)
+        # No error has yet shown what the last step's rules gave.
+        is_sound = np.isfinite(flat).all()
+        return rounds_due(options.period, first, n_steps) if is_sound else ~(first + n_steps - 1)
+
+    def loop(samples: Box[Samples], programme: Box[Programme]) -> int:
+        backup[:], outcome = flat, -1
+        try:
+            return (outcome := learn(samples, programme))
+        finally:
+            if outcome < 0:
+                flat[:] = backup
 
     return loop
 
 
 def _copies(stack: Floats) -> Vectors:
     """A rule may change its arguments, or return them in another order."""
-    return tuple(stack.copy())
+    return _split(stack.copy())
+
+
+def _split(stack: Floats) -> Vectors:
+    """`tuple(stack)`, without the microsecond that an array's iterator takes to end."""
+    return tuple(map(stack.__getitem__, range(len(stack))))
 
 
 def write(stack: Floats, vectors: Any) -> None:
     """Put a rule's results in their places. Each may be a number, or a column."""
-    for place, vector in zip(stack, vectors, strict=True):
-        place[...] = vector
+    for k in range(len(stack)):
+        stack[k] = vectors[k]
 
 
 @unchecked
 @kernel
-def _begin(
-    options: Options,
-    flat: Floats,
-    shapes: Integers,
-    samples: Samples,
-    step_sizes: Floats,
-    t: int,
-    g: Floats,
-) -> bool:
-    """Fill `g` for time step t, and say whether all is sound."""
-    memory, terms = carve(flat, shapes), blank_terms(options.direction, samples.features.shape, 0)
-    size, plan = Size(terms.z.shape[1], g.shape[1], terms.z.shape[2] > 1), np.empty((1, 2))
-    delta = np.empty((size.n_terms, len(g) + WIDTH))
-    limit = prepare(options, memory, samples, step_sizes, t, terms, plan)
-    squares = errors(terms, samples.rewards[t:], 0, memory.kept, size, delta)
-    for i in range(len(g)):
-        for j in range(0, size.width, WIDTH):
-            store(g, (i, j), summed(terms, 0, i, j, size, delta[0, i], delta))
-    return squares * plan[0, GAIN] ** 2 <= limit
+def _begin(bench: Box[Bench], given: Box[Samples], programme: Box[Programme], t: int) -> bool:
+    """Record the direction of time step t, and say whether all is sound."""
+    sweep, options, memory, work, terms, room, _, _ = bench.content
+    samples, (sizes, links) = given.content, programme.content
+    plan = Plan(room.step_sizes[:1], room.gains[:1], room.squares[:1])
+    limit = prepare(options, memory, samples, sizes, t, terms, plan)
+    copy_into(work.kept[0], memory.kept[0])
+    call_back(sweep, (terms, samples.rewards[t:], plan, links, work, Clock(0, 0, 0, 0.0, limit)))
+    return count_sound(plan, limit, terms) == 1
 
 
 @unchecked
 @kernel
-def _finish(options: Options, flat: Floats, shapes: Integers, d: int) -> None:
-    finish(options, carve(flat, shapes), d)
+def _finish(bench: Box[Bench], d: int) -> None:
+    finish(bench.content.options, bench.content.memory, d)

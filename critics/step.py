@@ -7,17 +7,8 @@ import numpy as np
 from marlpe._core.arrays import Floats
 from marlpe._core.compiling import rule
 from marlpe.critics.direction import Direction, Terms, centre, correct, observe
-from marlpe.critics.lanes import (
-    WIDTH,
-    greatest,
-    load,
-    load_some,
-    onward,
-    spread,
-    store,
-    sum_of_squares,
-    total,
-)
+from marlpe.critics.lanes import onward, total, zeros
+from marlpe.critics.loads import WIDTH, largest_square, load, load_some, store, sum_of_squares
 from marlpe.critics.memory import (
     EARLY_FEATURE,
     ERROR_SCALE,
@@ -30,8 +21,7 @@ from marlpe.critics.memory import (
 from marlpe.critics.samples import Samples
 
 BLOW_UP = 1000.0  # how far TD errors may exceed the largest value that the rewards allow
-EARLY_STEPS = 1000
-STEP_SIZE, GAIN = range(2)  # the columns of a plan
+_EARLY_STEPS = 1000
 
 
 class Options(NamedTuple):
@@ -46,6 +36,26 @@ class Options(NamedTuple):
     average_from: int
 
 
+class Plan(NamedTuple):
+    """Some time steps, with one entry for each."""
+
+    step_sizes: Floats
+    gains: Floats  # from an error to the change of value that it causes, or 1 if that is less
+    squares: Floats  # the sum of the squared errors, once the step is taken
+
+
+@rule
+def rounds_due(period: int, first: int, count: int) -> int:
+    """In so many time steps from the `first`."""
+    return (first + count) // period - first // period if period else 0
+
+
+@rule
+def is_early(options: Options, time: int) -> bool:
+    """Whether `prepare` may shrink the weights in this time step, and so must take it alone."""
+    return options.normalises and time < _EARLY_STEPS
+
+
 @rule
 def prepare(
     options: Options,
@@ -54,39 +64,54 @@ def prepare(
     step_sizes: Floats,
     start: int,
     terms: Terms,
-    plan: Floats,
+    plan: Plan,
 ) -> float:
-    """Fill `terms` and `plan` for the time steps from `start`, one for each row of `plan`.
+    """Fill `terms` and `plan` for the time steps from `start`.
 
-    A row gets the step size, and the gain from an error to the change of value that it causes, or
-    1 if that is less. `step_sizes` has a row for each time step or one for all: the step size,
-    then that of the correction. Returns the limit on a step's squared errors times squared gain.
+    `step_sizes` has a row for each time step or one for all: the step size, then that of the
+    correction. Returns the limit on a step's squared errors times its squared gain.
     """
     direction, running = options.direction, memory.running
     _, n_copies, n_viewers, d = samples.features.shape
     if running[STEPS] == 0:
         running[INITIAL_SIZE] = max(running[INITIAL_SIZE], sum_of_squares(memory.kept[0]))
-    largest, n_ended = running[LARGEST_FEATURE], 0
-    for row in range(len(plan)):
-        t, scheduled = start + row, min(start + row, len(step_sizes) - 1)
-        size, n_stopped = observe(direction, samples, t, memory.traces, terms, row)
-        largest, n_ended = max(largest, size), n_ended + n_stopped
+    n_ended = observe(direction, samples, start, memory.traces, terms, plan.gains)
+    largest = running[LARGEST_FEATURE]
+    for row in range(len(plan.gains)):
+        size, scheduled = plan.gains[row], np.uint64(min(start + row, len(step_sizes) - 1))
+        largest = max(largest, size)
         scale = 1 / largest if options.normalises and largest > 0 else 1.0
-        plan[row, STEP_SIZE] = step_size = step_sizes[scheduled, 0]
-        plan[row, GAIN] = max(1.0, step_size * scale * size)
+        plan.step_sizes[row] = step_size = step_sizes[scheduled, 0]
+        plan.gains[row], plan.squares[row] = max(1.0, step_size * scale * size), 0.0
         if direction.centres:
             centre(terms, row, d, 1 / scale)
         if direction.corrects:
             pace = step_sizes[scheduled, 1] / step_size if step_size else 0.0
-            correct(direction, samples, t, terms, row, pace)
+            correct(direction, samples, start + row, terms, row, pace)
         if scale != 1 or n_copies > 1:
             _multiply(terms.z[row], scale / n_copies)
-    running[STEPS] += len(plan)
+    running[STEPS] += len(plan.gains)
     running[TERMINATIONS] += n_ended / (n_copies * n_viewers)
     running[LARGEST_FEATURE] = largest
-    if options.normalises and running[STEPS] <= EARLY_STEPS:
+    if is_early(options, int(running[STEPS]) - 1):
         _forget_tiny_start(options, memory)
-    return _error_limit(direction.gamma, samples.rewards[start : start + len(plan)], running)
+    return _error_limit(direction.gamma, samples.rewards[start : start + len(plan.gains)], running)
+
+
+@rule
+def is_sound(plan: Plan, row: int, limit: float) -> bool:
+    return plan.squares[row] * plan.gains[row] ** 2 <= limit
+
+
+@rule
+def count_sound(plan: Plan, limit: float, terms: Terms) -> int:
+    """The time steps before the first whose errors were past the limit."""
+    for row in range(len(plan.gains)):
+        if not is_sound(plan, row, limit):
+            for k in range(0, terms.z.size, WIDTH):  # a NaN in the padding would stay for good
+                store(terms.z, k, zeros(WIDTH))
+            return row
+    return len(plan.gains)
 
 
 @rule
@@ -95,9 +120,9 @@ def finish(options: Options, memory: Memory, d: int) -> None:
     kept = memory.kept
     if options.radius < np.inf:
         for i in range(kept.shape[1]):
-            squares = spread(0.0)
+            squares = zeros(WIDTH)
             for j in range(0, d, WIDTH):
-                weights = load_some(kept, (0, i, j), d - j)
+                weights = load_some(kept, (0, i, j), WIDTH, d - j)
                 squares += weights * weights
             length = np.sqrt(total(squares))
             if length > options.radius:
@@ -107,8 +132,8 @@ def finish(options: Options, memory: Memory, d: int) -> None:
         share = 1 / max(memory.running[STEPS] - options.average_from, 1.0)
         for i in range(kept.shape[1]):
             for j in range(0, kept.shape[2], WIDTH):
-                mean = load(memory.mean, (0, i, j))
-                store(memory.mean, (0, i, j), mean + share * (load(kept, (0, i, j)) - mean))
+                mean = load(memory.mean, (0, i, j), WIDTH)
+                store(memory.mean, (0, i, j), mean + share * (load(kept, (0, i, j), WIDTH) - mean))
 
 
 @rule
@@ -135,12 +160,8 @@ def _error_limit(gamma: float, rewards: Floats, running: Floats) -> float:
     A NaN or an infinity anywhere in a sample reaches its errors, and so is past the limit too.
     """
     horizon = 1 / (1 - gamma) if gamma < 1 else running[STEPS] / (1 + running[TERMINATIONS])
-    largest = spread(0.0)
-    for k in range(0, rewards.size, WIDTH):
-        some = load_some(rewards, k, rewards.size - k)
-        largest = np.maximum(largest, some * some)
     n_errors = rewards.shape[1] * rewards.shape[2]
-    running[ERROR_SCALE] = max(running[ERROR_SCALE], n_errors * greatest(largest))
+    running[ERROR_SCALE] = max(running[ERROR_SCALE], n_errors * largest_square(rewards))
     initial = 4 * rewards.shape[1] * running[INITIAL_SIZE] * running[LARGEST_FEATURE]
     limit = BLOW_UP**2 * (max(horizon, 1.0) ** 2 * running[ERROR_SCALE] + initial)
     return limit if limit < np.inf else -1.0
@@ -150,5 +171,5 @@ def _error_limit(gamma: float, rewards: Floats, running: Floats) -> float:
 def _multiply(stack: Floats, factor: float) -> None:
     k = 0
     while k < stack.size:
-        store(stack, k, factor * load(stack, k))
+        store(stack, k, factor * load(stack, k, WIDTH))
         k = onward(k, WIDTH)

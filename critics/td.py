@@ -9,18 +9,18 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, Integers
+from marlpe._core.boxes import Box, boxed
 from marlpe._core.errors import DivergenceError
-from marlpe.critics.driver import compiled_loop
-from marlpe.critics.lanes import padded
+from marlpe.critics.driver import Job, Loop, Programme, compiled_loop
 from marlpe.critics.linear import LinearCritic
+from marlpe.critics.loads import aligned_zeros, padded
 from marlpe.critics.memory import ERROR_SCALE, INITIAL_SIZE, RUNNING, STEPS, Memory, carve, size_of
-from marlpe.critics.rounds import Links, Rounds, Use
+from marlpe.critics.rounds import Rounds, Use
 from marlpe.critics.samples import Samples
 from marlpe.critics.schedules import Schedule, check_step_size, step_sizes
 from marlpe.critics.scheme import Scheme
-from marlpe.critics.step import BLOW_UP, Options
+from marlpe.critics.step import BLOW_UP, Options, rounds_due
 
-_STEPS = STEPS - len(RUNNING)  # its place in the flat memory
 _BETWEEN_CHECKS = 10_000
 
 
@@ -39,6 +39,7 @@ class TDCritic(LinearCritic):
     radius: float | None = None
     average_from: int | None = None
     scheme: ClassVar[Scheme]
+    _make_loop: ClassVar[Callable[[Job], Loop]] = compiled_loop
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,36 +92,36 @@ class TDCritic(LinearCritic):
             self._refuse_ratios(samples)
         if self._routine is None:
             return self._learn_in_stretches(samples)
-        flat, period = self._state["flat"], self._options.period
-        first, (sizes, links) = int(flat.item(_STEPS)), self._routine
-        done = self._loop(self._options, flat, self._shapes, samples, sizes, links)
-        if done < len(samples.rewards):
-            raise self._failure(samples, first + done)
-        if period and (due := (first + done) // period - first // period):
-            messages = due * self._topology.n_links
-            self._channel.count(due, messages, messages * self._message_length)
+        if n_rounds := self._loop(samples.box, self._routine):
+            if n_rounds < 0:
+                raise self._failure(samples, ~n_rounds)
+            n_messages = n_rounds * self._topology.n_links
+            self._channel.count(n_rounds, n_messages, n_messages * self._message_length)
 
     def _learn_in_stretches(self, samples: Samples) -> None:
-        flat, period, channel = self._state["flat"], self._options.period, self._channel
-        first, count = int(flat.item(_STEPS)), len(samples.rewards)
-        if count > self._stretch:  # a loop that fails changes nothing, but an earlier one has
-            flat = flat.copy()
+        channel, first = self._channel, int(self._memory.running.item(STEPS))
+        count = len(samples.rewards)
+        # A loop that fails changes nothing, but an earlier one has.
+        backup = self._flat.copy() if count > self._stretch else None
         if self._is_spread:
-            self._pool_scales(carve(flat, self._shapes), samples)
+            self._pool_scales(self._memory, samples)
         n_rounds = n_messages = 0
-        for start in range(0, count, self._stretch):
-            part = samples.steps(start, start + self._stretch) if count > self._stretch else samples
-            now, length = first + start, len(part.rewards)
-            due = (now + length) // period - now // period if period else 0
-            links, messages = self._rounds.draw(channel.sent[0] + n_rounds, due)
-            channel.home.begin(due, self.scheme.n_sent, padded(self._n_entries))
-            sizes, links = self._step_sizes(now, length), channel.home.local(links)
-            done = self._loop(self._options, flat, self._shapes, part, sizes, links)
-            if done < length:
-                raise self._failure(samples, now + done)
-            n_rounds += due
-            n_messages += int(due * messages[0] if self._rounds.are_alike else messages.sum())
-        self._state["flat"][:] = flat
+        try:
+            for start in range(0, count, self._stretch):
+                part = samples if backup is None else samples.steps(start, start + self._stretch)
+                now, length = first + start, len(part.rewards)
+                due = rounds_due(self._options.period, now, length)
+                links, messages = self._rounds.draw(channel.sent[0] + n_rounds, due)
+                channel.home.begin(due, self.scheme.n_sent, self._memory.kept.shape[2])
+                programme = Programme(self._step_sizes(now, length), channel.home.local(links))
+                if (outcome := self._loop(part.box, boxed(programme))) < 0:
+                    raise self._failure(samples, ~outcome)
+                n_rounds += due
+                n_messages += int(due * messages[0] if self._rounds.are_alike else messages.sum())
+        except BaseException:
+            if backup is not None:
+                self._flat[:] = backup
+            raise
         channel.count(n_rounds, n_messages, n_messages * self._message_length)
 
     def _pool_scales(self, memory: Memory, samples: Samples) -> None:
@@ -158,8 +159,15 @@ class TDCritic(LinearCritic):
         return (memory.mean if len(memory.mean) else memory.kept)[0]
 
     @cached_property
+    def _flat(self) -> Floats:
+        """The state, moved to where kernels read it fastest. A copy of a critic moves it again."""
+        flat = aligned_zeros(self._state["flat"].shape)
+        flat[:], self._state["flat"] = self._state["flat"], flat
+        return flat
+
+    @cached_property
     def _memory(self) -> Memory:
-        return carve(self._state["flat"], self._shapes)
+        return carve(self._flat, self._shapes)
 
     def _arrays(self) -> dict[str, Floats]:
         memory, d, width = self._memory, self.n_features, self._n_entries
@@ -182,15 +190,17 @@ class TDCritic(LinearCritic):
         return super()._identity() | {"average_from": None if start is None else int(start)}
 
     @cached_property
-    def _loop(self) -> Callable[..., int]:
-        return compiled_loop(self.scheme, self._shapes, self._direction, self._is_spread)
+    def _loop(self) -> Loop:
+        n_ghosts = self._channel.home.n_ghosts if self._is_spread else None
+        settings = self._options, self._flat, self._shapes, int(self.n_features), n_ghosts
+        return type(self)._make_loop(Job(self.scheme, *settings))
 
     @cached_property
     def _rounds(self) -> Rounds:
         return self._topology.rounds(self._use())
 
     @cached_property
-    def _routine(self) -> tuple[Floats, Links] | None:
+    def _routine(self) -> Box[Programme] | None:
         """The step sizes and links, if they are the same in every call."""
         if (
             self._is_spread
@@ -198,7 +208,7 @@ class TDCritic(LinearCritic):
             or any(map(callable, self._settings().values()))
         ):
             return None
-        return self._step_sizes(0, 1), self._rounds.draw(0, 1)[0]
+        return boxed(Programme(self._step_sizes(0, 1), self._rounds.draw(0, 1)[0]))
 
     @cached_property
     def _stretch(self) -> int:

@@ -117,7 +117,7 @@ def test_a_users_push_sum_serves_directed_and_lossy_networks():
 @pytest.mark.parametrize("kind", [TrackingTD, PushSumTD])
 def test_our_rules_give_the_same_on_the_plain_loop(kind):
     class Plain(kind):
-        _loop = property(lambda self: plain_loop(self.scheme))
+        _make_loop = plain_loop
 
     network = NETWORK.unreliable(link_failure=0.3, message_loss=0.3 * (kind is PushSumTD))
     given, _ = random_samples(np.random.default_rng(0), 50, 5, 3)

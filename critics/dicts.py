@@ -1,0 +1,90 @@
+"""Dicts by agent label, as PettingZoo gives them, turned into arrays."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from marlpe._core.arrays import Floats, as_floats
+
+_BOOLS = {bool, np.bool_}
+_PLAIN = _BOOLS | {int, float, np.int64, np.float32, np.float64, np.ndarray}
+
+
+class Roster:
+    """The agents that a dict may name. It may also be a list of dicts, one for each time step."""
+
+    def __init__(self, agents: tuple[Hashable, ...], holder: str) -> None:
+        self.agents, self.holder, self._known = agents, holder, set(agents)
+
+    def stacked(self, name: str, value: Any, absent: float, axis: int = -1) -> Floats:
+        """An array as it is, or the agents' entries stacked along an axis."""
+        if (rows := self._all_at_once(value)) is not None and rows.ndim <= -axis:
+            return rows
+        if is_list_of_dicts(value):
+            return _stack(name, [self.stacked(name, step, absent, axis) for step in value], 0)
+        if not isinstance(value, Mapping):
+            return as_floats(name, value)
+        entries = self._entries(name, value)
+        blank = np.full_like(next(iter(entries.values())), absent)
+        return _stack(name, [entries.get(agent, blank) for agent in self.agents], axis)
+
+    def common(self, name: str, value: Any) -> Floats:
+        """An array as it is, or the features that every agent in the dict must have."""
+        if (rows := self._all_at_once(value)) is not None and rows.tobytes() == rows[
+            0
+        ].tobytes() * len(rows):
+            return rows[0, ...]
+        if is_list_of_dicts(value):
+            return _stack(name, [self.common(name, step) for step in value], 0)
+        if not isinstance(value, Mapping):
+            return as_floats(name, value)
+        first, *others = self._entries(name, value).values()
+        if not all(np.array_equal(first, other, equal_nan=True) for other in others):
+            raise ValueError(
+                f"{name} differs between agents, but the critic's view is 'shared': pass "
+                "features of the global state, or build the critic with view='own'"
+            )
+        return first
+
+    def are_all_false(self, *flags: Any) -> bool:
+        """Whether each is a dict that says False for every agent, as in most time steps."""
+        for each in flags:
+            if type(each) is not dict or each.keys() != self._known:
+                return False
+            if not _BOOLS.issuperset(map(type, each.values())) or any(each.values()):
+                return False
+        return True
+
+    def _all_at_once(self, value: Any) -> Floats | None:
+        """A row for each agent, if this is a dict with nothing amiss. It is ten times quicker."""
+        if type(value) is not dict or len(value) != len(self.agents):
+            return None
+        entries = list(map(value.get, self.agents))
+        try:
+            return (
+                as_floats("", np.array(entries)) if _PLAIN.issuperset(map(type, entries)) else None
+            )
+        except ValueError:
+            return None
+
+    def _entries(self, name: str, value: Mapping[Hashable, Any]) -> dict[Hashable, Floats]:
+        if not value:
+            raise ValueError(f"{name} is an empty dict: expected an entry for each live agent")
+        if unknown := value.keys() - self._known:
+            raise ValueError(
+                f"{name} has the key {unknown.pop()!r}, but {self.holder}'s agents are "
+                f"{list(self.agents)!r:.200}"
+            )
+        return {agent: as_floats(f"{name}[{agent!r}]", entry) for agent, entry in value.items()}
+
+
+def is_list_of_dicts(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
+
+
+def _stack(name: str, arrays: list[Floats], axis: int) -> Floats:
+    shapes = sorted({array.shape for array in arrays})
+    if len(shapes) > 1:
+        raise ValueError(f"{name} has entries of unlike shapes, {shapes[0]} and {shapes[1]}")
+    return np.stack(arrays, max(axis, -len(shapes[0]) - 1))
