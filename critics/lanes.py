@@ -117,16 +117,14 @@ def totals(typing: Any, four: Any) -> Any:
 
 @intrinsic
 def total(typing: Any, lanes: Any) -> Any:
-    """The sum of the entries."""
-    return types.float64(lanes), lambda _, builder, __, values: _reduced(builder, values[0], _add)
+    """The sum of the entries, in the same order as `totals`."""
+    return types.float64(lanes), partial(_reduced, _add)
 
 
 @intrinsic
 def greatest(typing: Any, lanes: Any) -> Any:
     """The largest entry."""
-    return types.float64(lanes), lambda _, builder, __, values: _reduced(
-        builder, values[0], _larger
-    )
+    return types.float64(lanes), partial(_reduced, _larger)
 
 
 def registers(context: Any, builder: Any, value: Any, kind: Any, like: LanesType) -> list[Any]:
@@ -160,8 +158,8 @@ def _two_picks(builder: Any, a: Any, b: Any, some: Sequence[int], others: Sequen
     return [call(builder, name, v.type, v) for v in (_picked(builder, a, b, k) for k in picks)]
 
 
-def _reduced(builder: Any, lanes: Any, instruction: Instruction) -> Any:
-    rest = reduce(partial(instruction, builder), parts(builder, lanes))
+def _reduced(instruction: Instruction, context: Any, builder: Any, _: Any, values: Any) -> Any:
+    rest = reduce(partial(instruction, builder), parts(builder, *values))
     for halves in (((0, 2), (1, 3)), ((0,), (1,))):
         rest = instruction(builder, *_two_picks(builder, rest, rest, *halves))
     return builder.extract_element(rest, cgutils.int32_t(0))

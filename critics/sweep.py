@@ -83,8 +83,9 @@ def compiled_sweep(scheme: Scheme, layout: Layout) -> Any:
                 next_round += period
             stop, work = min(next_round, n_steps), Work(kept, pending, before, outbox, delta)
             opening = Moment(terms, rewards, links, turn, step, start - 1, min(start, n_steps - 1))
-            for first in range(0, n_agents, block):
-                last = min(first + block, n_agents)
+            last = 0
+            while last < n_agents:
+                first, last = last, min(last + block, n_agents)
                 if talks:
                     squares = visit(MERGE, True, opening, work, first, last)
                 else:
