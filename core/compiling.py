@@ -42,7 +42,10 @@ event.register("numba:compile", _Notice())
 
 
 def rule(function: Function) -> Function:
-    """Mark a plain function as one that kernels may call. It allocates nothing, and is inlined."""
+    """Mark a plain function as one that kernels may call. It allocates nothing, and is inlined.
+
+    Nor does it count references, so it must not return an array to a kernel.
+    """
     return register_jitable(forceinline=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(
         function
     )

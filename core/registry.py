@@ -12,12 +12,15 @@ _PROVIDERS = ("marlpe.envs", "mpe2")  # they register their ids when imported
 _MUST_RENDER = ("butterfly/cooperative_pong", "butterfly/pistonball")
 
 
-def registered() -> dict[str, str]:
-    """Every id, with the interface that serves it best: "parallel", "aec" or "gymnasium"."""
+def registered(wanted: str = "") -> dict[str, str]:
+    """Every id, with the interface that serves it best: "parallel", "aec" or "gymnasium".
+
+    Where the id that is `wanted` is one of ours, those of mpe2 may be missing: it is slow to load.
+    """
     import gymnasium
     import pettingzoo
 
-    for provider in _PROVIDERS:
+    for provider in _PROVIDERS[: 1 if wanted.startswith("marlpe/") else None]:
         importlib.import_module(provider)
     return (
         dict.fromkeys(gymnasium.registry, "gymnasium")
@@ -28,7 +31,7 @@ def registered() -> dict[str, str]:
 
 def full_id(name: str) -> str:
     """The registered id that `name` means. Without a version it means the newest."""
-    known = registered()
+    known = registered(name)
     wanted = re.sub(r"_v(\d+)$", r"-v\1", name.strip())
     if wanted in known:
         return wanted
@@ -51,7 +54,7 @@ def maker(name: str) -> Callable[..., Any]:
     import pettingzoo
 
     id = full_id(name)
-    if (interface := registered()[id]) == "gymnasium":
+    if (interface := registered(id)[id]) == "gymnasium":
         return partial(_make, id, partial(gymnasium.make, gymnasium.spec(id)))
     defaults = {"render_mode": "rgb_array"} if id.startswith(_MUST_RENDER) else {}
     return partial(_make, id, partial(pettingzoo.spec(interface, id).make, **defaults))

@@ -13,10 +13,18 @@ from marlpe.critics.direction import Terms, blank_terms, n_entries
 from marlpe.critics.layout import Layout, Work
 from marlpe.critics.loads import aligned_zeros, copy_into
 from marlpe.critics.memory import STEPS, Memory, carve
-from marlpe.critics.rounds import Links
 from marlpe.critics.samples import Samples
 from marlpe.critics.scheme import Scheme
-from marlpe.critics.step import Options, Plan, count_sound, finish, is_early, prepare, rounds_due
+from marlpe.critics.step import (
+    Options,
+    Plan,
+    Programme,
+    count_sound,
+    finish,
+    is_early,
+    prepare,
+    rounds_due,
+)
 from marlpe.critics.sweep import Clock, compiled_sweep
 
 _IN_CACHE = 2**12  # numbers in the terms that are prepared at a time
@@ -33,13 +41,6 @@ class Job(NamedTuple):
     n_ghosts: int | None  # `None` unless the agents are spread over MPI ranks
 
 
-class Programme(NamedTuple):
-    """What some time steps bring besides their samples."""
-
-    step_sizes: Floats  # a row for each, or one for all
-    links: Links  # the rounds that fall due
-
-
 Loop = Callable[[Box[Samples], Box[Programme]], int]
 """Returns how many rounds it held; or ~k if time step k was unsound, and then changes nothing."""
 
@@ -52,7 +53,7 @@ class Bench(NamedTuple):
     memory: Memory
     work: Work
     terms: Terms
-    plan: Plan
+    room: Floats  # for a plan
     flat: Floats
     backup: Floats
 
@@ -64,15 +65,17 @@ def compiled_loop(job: Job) -> Loop:
 
 
 def bench_for(job: Job, kept: Floats, pending: Floats) -> Box[Bench]:
-    """With a sweep that runs the job's scheme on these arrays."""
+    """With a sweep that runs the job's scheme on these arrays: the memory's, or others that
+    get a copy of its weights.
+    """
     scheme, options, flat, shapes, d, n_ghosts = job
     memory = carve(flat, shapes)
     terms = blank_terms(options.direction, (_IN_CACHE, *memory.traces.shape[:2], d), _IN_CACHE)
     length, is_spread = n_entries(options.direction, d), n_ghosts is not None
     sweep = compiled_sweep(scheme, Layout.of(length, terms, pending.size > 0, is_spread))
     work = Work.around(kept, pending, scheme.n_sent, n_ghosts or 0, terms.z.shape[1])
-    plan, backup = Plan(*np.zeros((3, len(terms.z)))), aligned_zeros(flat.shape)
-    return boxed(Bench(sweep.address, options, memory, work, terms, plan, flat, backup))
+    room, backup = np.zeros((4, len(terms.z))), aligned_zeros(flat.shape)
+    return boxed(Bench(sweep.address, options, memory, work, terms, room, flat, backup))
 
 
 @unchecked
@@ -83,27 +86,37 @@ def _loop(bench: Box[Bench], samples: Box[Samples], programme: Box[Programme]) -
 
 @rule
 def _learn(bench: Bench, samples: Samples, programme: Programme) -> int:
-    (sweep, options, memory, work, terms, room, flat, backup), (sizes, links) = bench, programme
-    period, first = options.period, int(memory.running[STEPS])
-    start, n_steps = 0, len(samples.rewards)
+    options, memory, flat, backup = bench.options, bench.memory, bench.flat, bench.backup
+    first, n_steps, start = int(memory.running[STEPS]), len(samples.rewards), 0
     needs_finish = options.radius < np.inf or len(memory.mean) > 0
     # The sweep checks a single step before it takes it, which spares saving the largest part.
     unsaved = memory.kept.size if n_steps == 1 and not is_early(options, first) else 0
     copy_into(backup[unsaved:], flat[unsaved:])
     while start < n_steps:
-        time = first + start
-        is_stepwise = needs_finish or is_early(options, time)
-        count = 1 if is_stepwise else min(n_steps - start, len(terms.z))
-        plan = Plan(room.step_sizes[:count], room.gains[:count], room.squares[:count])
-        limit = prepare(options, memory, samples, sizes, start, terms, plan)
-        turn = min(rounds_due(period, first, start), len(links.weights) - 1)
-        clock = Clock(time, turn, period, options.constant, limit)
-        has_run = call_back(sweep, (terms, samples.rewards[start:], plan, links, work, clock))
-        done = count_sound(plan, limit, terms) if has_run else 0
+        is_stepwise = needs_finish or is_early(options, first + start)
+        count = 1 if is_stepwise else min(n_steps - start, len(bench.terms.z))
+        done = take_steps(bench, samples, programme, start, count)
         if done < count:
             copy_into(flat[unsaved:], backup[unsaved:])
-            return ~(time + done)
+            return ~(first + start + done)
         if needs_finish:
             finish(options, memory, samples.features.shape[3])
         start += count
-    return rounds_due(period, first, n_steps)
+    return rounds_due(options.period, first, n_steps)
+
+
+@rule
+def take_steps(bench: Bench, samples: Samples, programme: Programme, start: int, count: int) -> int:
+    """Prepare and sweep so many time steps of the samples, and return how many were sound."""
+    (sweep, options, memory, work, terms, room, _, _), links = bench, programme.links
+    time = int(memory.running[STEPS])
+    plan = Plan(
+        room[0, :count], room[1, :count], room[2, :count], room[3, :count], programme.errors[start:]
+    )
+    limit = prepare(options, memory, samples, programme, start, terms, plan)
+    if work.kept.ctypes.data != memory.kept.ctypes.data:
+        copy_into(work.kept[0], memory.kept[0])
+    turn = min(rounds_due(options.period, time - start, start), len(links.weights) - 1)
+    clock = Clock(time, turn, options.period, options.constant, limit)
+    has_run = call_back(sweep, (terms, samples.rewards[start:], plan, links, work, clock))
+    return count_sound(plan, limit) if has_run else 0

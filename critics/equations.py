@@ -12,6 +12,7 @@ from marlpe._core.compiling import kernel, unchecked
 from marlpe._core.errors import DivergenceError
 from marlpe.critics.direction import Direction, Terms, blank_terms, centre, observe
 from marlpe.critics.loads import sum_of_squares
+from marlpe.critics.products import outer_sums
 from marlpe.critics.samples import Samples
 
 _WAITING = 2**14  # numbers in the terms of samples that come a few at a time
@@ -107,7 +108,7 @@ class Equations:
 
     def _take_in(self, terms: Terms, rewards: Floats) -> None:
         (n_viewers, width, _), (n_steps, n_copies, _) = self.matrix.shape, rewards.shape
-        z, change = terms.z[:n_steps, ..., :width], terms.change[:n_steps, ..., :width]
+        z, change = terms.z[:n_steps], terms.change[:n_steps]
         if self.forget < 1:
             z = z * (self.forget ** np.arange(n_steps)[::-1]).reshape(-1, 1, 1, 1)
             self.matrix *= self.forget**n_steps
@@ -115,10 +116,10 @@ class Equations:
         if terms.n_rewarded > n_copies:
             rewards = np.tile(rewards, (1, terms.n_rewarded // n_copies, 1))
         # Rows are the terms of all time steps, and each viewer has its own product.
-        z, change = (each.reshape(-1, n_viewers, width).swapaxes(0, 1) for each in (z, change))
-        self.matrix -= z.mT @ change
-        by_viewer = rewards.reshape(z.shape[1], n_viewers, -1).transpose(1, 2, 0)
-        self.targets += (by_viewer @ z).reshape(-1, width)
+        z, change = (each.reshape(-1, *each.shape[2:]) for each in (z, change))
+        rewards = rewards.reshape(len(z), n_viewers, -1)
+        self.matrix -= outer_sums(z, width, change, width)
+        self.targets += outer_sums(rewards, rewards.shape[2], z, width).reshape(-1, width)
 
 
 @unchecked

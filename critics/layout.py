@@ -18,7 +18,7 @@ class Work(NamedTuple):
     pending: Floats
     before: Floats  # like `kept`. A round reads this and writes that: they take turns.
     outbox: Floats  # for messages, unless kept vectors can be read where they are
-    delta: Floats  # (M, N): the errors of the time step
+    delta: Floats  # (M, N): the errors of the time step, times its scale
 
     @classmethod
     def around(

@@ -9,12 +9,10 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, Reals
-from marlpe._core.compiling import kernel
 from marlpe.critics.critic import Critic
 from marlpe.critics.direction import Direction, n_entries
+from marlpe.critics.products import values_of
 from marlpe.critics.samples import Samples
-
-_FEW_AGENTS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -78,9 +76,8 @@ class LinearCritic(Critic):
         weights = np.ascontiguousarray(self._weights())
         if self.view == "own":
             return np.einsum("...id,id->...i", features, weights)
-        (n, d), rows = weights.shape, features.reshape(-1, self.n_features)
-        values = _thin_product(rows, weights) if n <= min(d, _FEW_AGENTS) else rows @ weights.T
-        return values.reshape(*features.shape[:-1], n)
+        values = values_of(features.reshape(-1, self.n_features), weights)
+        return values.reshape(*features.shape[:-1], len(weights))
 
     def _agent_axes(self) -> dict[str, int]:
         return {"traces": 1} if self.view == "own" else {}
@@ -112,24 +109,3 @@ class LinearCritic(Critic):
     @cached_property
     def _n_entries(self) -> int:
         return n_entries(self._direction, int(self.n_features))
-
-
-@kernel
-def _thin_product(rows: Reals, weights: Floats) -> Floats:
-    """`rows @ weights.T`. With few agents, BLAS spends longer on copying rows than on sums.
-
-    It takes two rows and three agents at a time, so that each number loaded serves several sums.
-    """
-    values = np.empty((len(rows), len(weights)))
-    for s in range(0, len(rows), 2):
-        for i in range(0, len(weights), 3):
-            t = min(s + 1, len(rows) - 1)
-            j, k = min(i + 1, len(weights) - 1), min(i + 2, len(weights) - 1)
-            si = sj = sk = ti = tj = tk = 0.0
-            for f in range(rows.shape[1]):
-                x, y, u, v, w = rows[s, f], rows[t, f], weights[i, f], weights[j, f], weights[k, f]
-                si, sj, sk = si + x * u, sj + x * v, sk + x * w
-                ti, tj, tk = ti + y * u, tj + y * v, tk + y * w
-            values[s, i], values[s, j], values[s, k] = si, sj, sk
-            values[t, i], values[t, j], values[t, k] = ti, tj, tk
-    return values

@@ -117,9 +117,9 @@ class ConsensusLSTD(LinearCritic):
 
     def _is_agreed(self) -> bool:
         """Whether the weights fit all samples, and this ridge: a loaded state may have another."""
-        state, n_samples = self._state, self._state["sums"].counts[0]
-        same_ridge = n_samples == 0 or np.all(state["agreed_ridge"] == self.ridge)
-        return bool(state["agreed_samples"] == n_samples and same_ridge)
+        state, n_samples = self._state, self._state["sums"].counts.item(0)
+        same_ridge = n_samples == 0 or not np.count_nonzero(state["agreed_ridge"] != self.ridge)
+        return bool(state["agreed_samples"].item() == n_samples and same_ridge)
 
     def _entries(self) -> Floats:
         if not self._is_agreed():

@@ -6,16 +6,15 @@ import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe._core.boxes import Box
-from marlpe._core.compiling import call_back, kernel, rule, unchecked
+from marlpe._core.compiling import kernel, rule, unchecked
 from marlpe.critics.direction import n_entries
-from marlpe.critics.driver import Bench, Job, Loop, Programme, bench_for
+from marlpe.critics.driver import Bench, Job, Loop, bench_for, take_steps
 from marlpe.critics.exchange import exchange
-from marlpe.critics.loads import aligned_zeros, copy_into
+from marlpe.critics.loads import aligned_zeros
 from marlpe.critics.memory import STEPS
 from marlpe.critics.samples import Samples
 from marlpe.critics.scheme import Scheme, Step, Vector, Vectors
-from marlpe.critics.step import Plan, count_sound, finish, prepare, rounds_due
-from marlpe.critics.sweep import Clock
+from marlpe.critics.step import Programme, finish, rounds_due, row_of
 
 
 @rule
@@ -36,14 +35,15 @@ def plain_loop(job: Job) -> Loop:
     """What `compiled_loop` gives, for a scheme whose rules are ordinary functions."""
     scheme, options, flat, ((_, n_agents, room), *_), d, n_ghosts = job
     recorded, width = aligned_zeros((2, n_agents, room)), n_entries(options.direction, d)
-    bench = bench_for(job._replace(scheme=_RECORDER, n_ghosts=None), recorded, recorded[:0])
+    alone = job._replace(scheme=_RECORDER, options=options._replace(period=0), n_ghosts=None)
+    bench = bench_for(alone, recorded, recorded[:0])
     memory, backup = bench.content.memory, bench.content.backup
     sent = np.zeros((scheme.n_sent, n_agents + (n_ghosts or 0), room))
     kept, g, outbox = memory.kept[..., :width], recorded[1, :, :width], sent[:, :n_agents, :width]
     needs_finish = options.radius < np.inf or len(memory.mean) > 0
 
     def learn(samples: Box[Samples], programme: Box[Programme]) -> int:
-        (sizes, links), n_steps = programme.content, len(samples.content.rewards)
+        (_, sizes, links, _), n_steps = programme.content, len(samples.content.rewards)
         first, turn = int(memory.running[STEPS]), 0
 
         def talk(g: Floats | None) -> None:
@@ -53,7 +53,8 @@ def plain_loop(job: Job) -> Loop:
             write(kept, scheme.merge(_copies(kept), _split(heard), g, step))
 
         for t in range(n_steps):
-            step = Step(sizes.item(min(t, len(sizes) - 1), 0), options.constant, first + t)
+            size = sizes.item(row_of(programme.content, first + t), 0)
+            step = Step(size, options.constant, first + t)
             is_due = rounds_due(options.period, first + t, 1)
             if is_due and scheme.talks_first:
                 talk(None)
@@ -67,8 +68,8 @@ def plain_loop(job: Job) -> Loop:
             if needs_finish:
                 _finish(bench, d)
         # No error has yet shown what the last step's rules gave.
-        is_sound = np.isfinite(flat).all()
-        return rounds_due(options.period, first, n_steps) if is_sound else ~(first + n_steps - 1)
+        is_finite = np.isfinite(flat).all()
+        return rounds_due(options.period, first, n_steps) if is_finite else ~(first + n_steps - 1)
 
     def loop(samples: Box[Samples], programme: Box[Programme]) -> int:
         backup[:], outcome = flat, -1
@@ -99,15 +100,9 @@ def write(stack: Floats, vectors: Any) -> None:
 
 @unchecked
 @kernel
-def _begin(bench: Box[Bench], given: Box[Samples], programme: Box[Programme], t: int) -> bool:
+def _begin(bench: Box[Bench], samples: Box[Samples], programme: Box[Programme], t: int) -> bool:
     """Record the direction of time step t, and say whether all is sound."""
-    sweep, options, memory, work, terms, room, _, _ = bench.content
-    samples, (sizes, links) = given.content, programme.content
-    plan = Plan(room.step_sizes[:1], room.gains[:1], room.squares[:1])
-    limit = prepare(options, memory, samples, sizes, t, terms, plan)
-    copy_into(work.kept[0], memory.kept[0])
-    call_back(sweep, (terms, samples.rewards[t:], plan, links, work, Clock(0, 0, 0, 0.0, limit)))
-    return count_sound(plan, limit, terms) == 1
+    return take_steps(bench.content, samples.content, programme.content, t, 1) == 1
 
 
 @unchecked

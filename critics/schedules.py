@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -43,6 +43,11 @@ class InverseSqrt:
 BUILT_IN: dict[str, Any] = {"harmonic": Harmonic, "inverse-sqrt": InverseSqrt}
 
 
+def is_built_in(schedule: Any) -> TypeGuard[Harmonic | InverseSqrt]:
+    """Whether it takes an array of time steps, and depends on nothing else."""
+    return type(schedule) in BUILT_IN.values()
+
+
 def check_step_size(name: str, value: Any) -> None:
     """Refuse what is not a positive number, a schedule or `None`."""
     is_schedule = callable(value) and not isinstance(value, type)
@@ -52,7 +57,7 @@ def check_step_size(name: str, value: Any) -> None:
 
 def step_sizes(name: str, schedule: Schedule, first: int, count: int) -> Floats:
     """The sizes of `count` steps from step `first`. A user's function gets one int at a time."""
-    if isinstance(schedule, Harmonic | InverseSqrt):
+    if is_built_in(schedule):
         return schedule(np.arange(first, first + count, dtype=float))
     steps = range(first, first + count)
     return np.array([checks.number(f"{name}({k})", schedule(k), 0) for k in steps])

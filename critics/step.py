@@ -18,6 +18,7 @@ from marlpe.critics.memory import (
     TERMINATIONS,
     Memory,
 )
+from marlpe.critics.rounds import Links
 from marlpe.critics.samples import Samples
 
 BLOW_UP = 1000.0  # how far TD errors may exceed the largest value that the rewards allow
@@ -36,12 +37,29 @@ class Options(NamedTuple):
     average_from: int
 
 
+class Programme(NamedTuple):
+    """What some time steps bring besides their samples."""
+
+    first: int  # the time step of the first step size
+    step_sizes: Floats  # a row for each or one for all: the step size, then the correction's
+    links: Links  # the rounds that fall due
+    errors: Floats  # (T, N) to be filled with TD errors, or empty
+
+
 class Plan(NamedTuple):
     """Some time steps, with one entry for each."""
 
     step_sizes: Floats
+    scales: Floats  # what directions are multiplied by
     gains: Floats  # from an error to the change of value that it causes, or 1 if that is less
     squares: Floats  # the sum of the squared errors, once the step is taken
+    errors: Floats  # (T, N) for each agent's TD error, or empty if they are not wanted
+
+
+@rule
+def row_of(programme: Programme, time: int) -> np.uint64:
+    """Where the step sizes of a time step are."""
+    return np.uint64(min(time - programme.first, len(programme.step_sizes) - 1))
 
 
 @rule
@@ -61,39 +79,38 @@ def prepare(
     options: Options,
     memory: Memory,
     samples: Samples,
-    step_sizes: Floats,
+    programme: Programme,
     start: int,
     terms: Terms,
     plan: Plan,
 ) -> float:
     """Fill `terms` and `plan` for the time steps from `start`.
 
-    `step_sizes` has a row for each time step or one for all: the step size, then that of the
-    correction. Returns the limit on a step's squared errors times its squared gain.
+    Returns the limit on a step's squared errors times its squared gain.
     """
     direction, running = options.direction, memory.running
     _, n_copies, n_viewers, d = samples.features.shape
-    if running[STEPS] == 0:
+    step_sizes, time = programme.step_sizes, int(running[STEPS])
+    if time == 0:
         running[INITIAL_SIZE] = max(running[INITIAL_SIZE], sum_of_squares(memory.kept[0]))
     n_ended = observe(direction, samples, start, memory.traces, terms, plan.gains)
-    largest = running[LARGEST_FEATURE]
+    largest, share = running[LARGEST_FEATURE], 1 / n_copies
     for row in range(len(plan.gains)):
-        size, scheduled = plan.gains[row], np.uint64(min(start + row, len(step_sizes) - 1))
+        size, scheduled = plan.gains[row], row_of(programme, time + row)
         largest = max(largest, size)
         scale = 1 / largest if options.normalises and largest > 0 else 1.0
         plan.step_sizes[row] = step_size = step_sizes[scheduled, 0]
+        plan.scales[row] = scale * share
         plan.gains[row], plan.squares[row] = max(1.0, step_size * scale * size), 0.0
         if direction.centres:
             centre(terms, row, d, 1 / scale)
         if direction.corrects:
             pace = step_sizes[scheduled, 1] / step_size if step_size else 0.0
             correct(direction, samples, start + row, terms, row, pace)
-        if scale != 1 or n_copies > 1:
-            _multiply(terms.z[row], scale / n_copies)
     running[STEPS] += len(plan.gains)
     running[TERMINATIONS] += n_ended / (n_copies * n_viewers)
     running[LARGEST_FEATURE] = largest
-    if is_early(options, int(running[STEPS]) - 1):
+    if is_early(options, time):
         _forget_tiny_start(options, memory)
     return _error_limit(direction.gamma, samples.rewards[start : start + len(plan.gains)], running)
 
@@ -104,12 +121,10 @@ def is_sound(plan: Plan, row: int, limit: float) -> bool:
 
 
 @rule
-def count_sound(plan: Plan, limit: float, terms: Terms) -> int:
+def count_sound(plan: Plan, limit: float) -> int:
     """The time steps before the first whose errors were past the limit."""
     for row in range(len(plan.gains)):
         if not is_sound(plan, row, limit):
-            for k in range(0, terms.z.size, WIDTH):  # a NaN in the padding would stay for good
-                store(terms.z, k, zeros(WIDTH))
             return row
     return len(plan.gains)
 

@@ -66,6 +66,12 @@ def compiled_sweep(scheme: Scheme, layout: Layout) -> Any:
         def step_at(t: int) -> Step:
             return Step(plan.step_sizes[np.uint64(t)], constant, time + t)
 
+        def moment(turn: int, step: Step, t: int) -> Moment:
+            ahead = min(t + 1, len(plan.scales) - 1)  # past the end, its errors go unused
+            return Moment(
+                terms, rewards, links, turn, step, t, ahead, plan.scales[np.uint64(ahead)]
+            )
+
         n_agents, n_steps, start, has_swapped = kept.shape[1], len(plan.squares), 0, False
         block = in_cache if n_steps > 1 else n_agents
         next_round = period - 1 - time % period + lag if period else n_steps + 1
@@ -82,8 +88,7 @@ def compiled_sweep(scheme: Scheme, layout: Layout) -> Any:
                 kept, before, has_swapped = before, kept, not has_swapped
                 next_round += period
             stop, work = min(next_round, n_steps), Work(kept, pending, before, outbox, delta)
-            opening = Moment(terms, rewards, links, turn, step, start - 1, min(start, n_steps - 1))
-            last = 0
+            opening, last = moment(turn, step, start - 1), 0
             while last < n_agents:
                 first, last = last, min(last + block, n_agents)
                 if talks:
@@ -92,9 +97,12 @@ def compiled_sweep(scheme: Scheme, layout: Layout) -> Any:
                     squares = visit(NO_RULE, True, opening, work, first, last)
                 for t in range(start, stop):
                     plan.squares[np.uint64(t)] += squares
+                    if len(plan.errors):
+                        for i in range(first, last):
+                            plan.errors[t, i] = delta[0, i] / plan.scales[t]
                     if n_steps == 1 and not is_sound(plan, 0, limit):
                         return 1
-                    now = Moment(terms, rewards, links, turn, step_at(t), t, t + 1)
+                    now = moment(turn, step_at(t), t)
                     if learns and t + 1 < stop:
                         squares = visit(LEARN, True, now, work, first, last)
                     elif learns:
@@ -111,5 +119,5 @@ def compiled_sweep(scheme: Scheme, layout: Layout) -> Any:
 
 def _example() -> tuple[Any, ...]:
     row, table, stack, terms = (np.zeros((1,) * n_axes) for n_axes in (1, 2, 3, 4))
-    plan, work = Plan(row, row, row), Work(stack, stack, stack, stack, table)
+    plan, work = Plan(row, row, row, row, table), Work(stack, stack, stack, stack, table)
     return Terms(terms, terms, 0), stack, plan, NO_LINKS, work, Clock(0, 0, 0, 0.0, 0.0)

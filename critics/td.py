@@ -11,17 +11,20 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.boxes import Box, boxed
 from marlpe._core.errors import DivergenceError
-from marlpe.critics.driver import Job, Loop, Programme, compiled_loop
+from marlpe._core.transitions import Transitions
+from marlpe.critics.driver import Job, Loop, compiled_loop
 from marlpe.critics.linear import LinearCritic
 from marlpe.critics.loads import aligned_zeros, padded
 from marlpe.critics.memory import ERROR_SCALE, INITIAL_SIZE, RUNNING, STEPS, Memory, carve, size_of
 from marlpe.critics.rounds import Rounds, Use
 from marlpe.critics.samples import Samples
-from marlpe.critics.schedules import Schedule, check_step_size, step_sizes
+from marlpe.critics.schedules import Schedule, check_step_size, is_built_in, step_sizes
 from marlpe.critics.scheme import Scheme
-from marlpe.critics.step import BLOW_UP, Options, rounds_due
+from marlpe.critics.step import BLOW_UP, Options, Programme, rounds_due
 
 _BETWEEN_CHECKS = 10_000
+_AHEAD = 1000  # step sizes that are worked out at a time
+_UNWANTED = np.zeros((0, 0))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -90,15 +93,39 @@ class TDCritic(LinearCritic):
     def _learn(self, samples: Samples) -> None:
         if self.average_reward:
             self._refuse_ratios(samples)
-        if self._routine is None:
-            return self._learn_in_stretches(samples)
-        if n_rounds := self._loop(samples.box, self._routine):
+        if (programme := self._routine or self._scheduled(len(samples.rewards))) is None:
+            return self._learn_in_stretches(samples, _UNWANTED)
+        if n_rounds := self._loop(samples.box, programme):
             if n_rounds < 0:
                 raise self._failure(samples, ~n_rounds)
             n_messages = n_rounds * self._topology.n_links
             self._channel.count(n_rounds, n_messages, n_messages * self._message_length)
 
-    def _learn_in_stretches(self, samples: Samples) -> None:
+    def _learn_with_errors(self, batch: Transitions) -> Floats | None:
+        """As `update`, and return each sample's TD errors by the `weights` just before it.
+
+        Where those are not the errors that it learns from, do nothing and return `None`.
+        """
+        if self.scheme.talks_first or self.average_from is not None or self.average_reward:
+            return None
+        errors = np.empty(batch.rewards.shape)
+        self._learn_in_stretches(self._adapter.samples(batch, None, None, None, None, None), errors)
+        return errors
+
+    def _scheduled(self, count: int) -> Box[Programme] | None:
+        """A programme for the next few time steps that serves later calls too, if there is one."""
+        if count >= _AHEAD or not self._is_foreseeable:
+            return None
+        now, last = int(self._memory.running.item(STEPS)), self._latest[0]
+        if not (last and 0 <= now - last.content.first <= _AHEAD - count):
+            last = self._latest[0] = self._programme(now, _AHEAD)
+        return last
+
+    def _programme(self, first: int, count: int) -> Box[Programme]:
+        links, _ = self._rounds.draw(0, 1)
+        return boxed(Programme(first, self._step_sizes(first, count), links, _UNWANTED))
+
+    def _learn_in_stretches(self, samples: Samples, errors: Floats) -> None:
         channel, first = self._channel, int(self._memory.running.item(STEPS))
         count = len(samples.rewards)
         # A loop that fails changes nothing, but an earlier one has.
@@ -113,7 +140,8 @@ class TDCritic(LinearCritic):
                 due = rounds_due(self._options.period, now, length)
                 links, messages = self._rounds.draw(channel.sent[0] + n_rounds, due)
                 channel.home.begin(due, self.scheme.n_sent, self._memory.kept.shape[2])
-                programme = Programme(self._step_sizes(now, length), channel.home.local(links))
+                sizes, links = self._step_sizes(now, length), channel.home.local(links)
+                programme = Programme(now, sizes, links, errors[start:])
                 if (outcome := self._loop(part.box, boxed(programme))) < 0:
                     raise self._failure(samples, ~outcome)
                 n_rounds += due
@@ -200,15 +228,20 @@ class TDCritic(LinearCritic):
         return self._topology.rounds(self._use())
 
     @cached_property
+    def _is_foreseeable(self) -> bool:
+        """Whether later calls' step sizes and links are known now. A user's function may change."""
+        schedules = filter(callable, self._settings().values())
+        return not self._is_spread and self._rounds.are_alike and all(map(is_built_in, schedules))
+
+    @cached_property
     def _routine(self) -> Box[Programme] | None:
         """The step sizes and links, if they are the same in every call."""
-        if (
-            self._is_spread
-            or not self._rounds.are_alike
-            or any(map(callable, self._settings().values()))
-        ):
-            return None
-        return boxed(Programme(self._step_sizes(0, 1), self._rounds.draw(0, 1)[0]))
+        is_constant = not any(map(callable, self._settings().values()))
+        return self._programme(0, 1) if is_constant and self._is_foreseeable else None
+
+    @cached_property
+    def _latest(self) -> list[Box[Programme] | None]:
+        return [None]
 
     @cached_property
     def _stretch(self) -> int:

@@ -33,6 +33,7 @@ class Moment(NamedTuple):
     step: Step
     t: int  # the time step whose direction the rule gets
     ahead: int  # the one whose errors are found
+    scale: float  # of its direction
 
 
 def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
@@ -41,7 +42,7 @@ def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
     Give it constants for `action` and `finds_errors`, and the compiler drops the other branches.
     """
     visit, has_one_term = _visiting_one(scheme, layout), layout.has_one_term
-    in_fours = layout.span <= _SHORT
+    in_fours = layout.span <= _SHORT or not has_one_term
 
     @rule
     def visit_all(
@@ -57,7 +58,7 @@ def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
                 four, b = totals((p, q, r, s)), rewarded_copy(m, now.terms, rewards)
                 if b >= 0:
                     four += load_fixed(rewards, (now.ahead, b, i), REGISTER)
-                store(delta, (m, i), four)
+                store(delta, (m, i), now.scale * four)
                 squares += four * four
             i += REGISTER
         while i < stop:
@@ -67,7 +68,7 @@ def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
                     one, b = total(products), rewarded_copy(m, now.terms, rewards)
                     if b >= 0:
                         one += rewards[uint64(now.ahead), uint64(b), uint64(i)]
-                    delta[m, uint64(i)] = one
+                    delta[m, uint64(i)] = now.scale * one
                     rest += one * one
             i = onward(i, 1)
         return total(squares) + rest
@@ -81,23 +82,28 @@ def _visiting_one(scheme: Scheme, layout: Layout) -> Callable[..., Lanes]:
     span, is_own, has_one_term = layout.span, layout.is_own, layout.has_one_term
     listen, has_outbox = hear_running_sums if layout.is_lossy else hear, layout.has_outbox(scheme)
     length = max(k for k in range(REGISTER, MOST_LANES // n_sent + 1, REGISTER) if span % k == 0)
+    piece = REGISTER if has_one_term else length  # only sums gain from long lanes
 
     @rule
     def visit(action: int, finds_errors: bool, now: Moment, work: Work, m: int, i: int) -> Lanes:
-        (terms, _, links, turn, step, t, ahead), (kept, pending, before, outbox, delta) = now, work
+        (terms, _, links, turn, step, t, ahead, _), (kept, pending, before, outbox, delta) = (
+            now,
+            work,
+        )
         lanes, products, viewer = zeros(length), zeros(REGISTER), i * is_own
         vectors, message = several(lanes, n_kept), several(lanes, n_sent)
         errors = Errors(delta[0, uint64(i)], delta[:, uint64(i)], 1 if has_one_term else len(delta))
         for j in range(0, span, length):
-            if m == 0 and action != NO_RULE:
-                g = summed(terms, (t, viewer, j), errors, lanes)
-                if action == MERGE:
-                    sent = outbox if has_outbox else before
-                    heard = listen(links, turn, sent, message, pending, i, j)
-                    old = load_each(before, (i, j), vectors)
-                    store_each(kept, (i, j), merge(old, heard, g if learn is None else lanes, step))
-                elif learn is not None:
-                    store_each(kept, (i, j), learn(load_each(kept, (i, j), vectors), g, step))
+            if m == 0 and action == MERGE:
+                sent = outbox if has_outbox else before
+                heard = listen(links, turn, sent, message, pending, i, j)
+                g = summed(terms, (t, viewer, j), errors, lanes) if learn is None else lanes
+                store_each(kept, (i, j), merge(load_each(before, (i, j), vectors), heard, g, step))
+            if learn is not None and m == 0 and action == LEARN:
+                for k in range(j, j + length, piece):
+                    old = load_each(kept, (i, k), several(zeros(piece), n_kept))
+                    g = summed(terms, (t, viewer, k), errors, zeros(piece))
+                    store_each(kept, (i, k), learn(old, g, step))
             if finds_errors:
                 change = load_fixed(terms.change, (ahead, m, viewer, j), lanes)
                 products += dot(change, load(kept, (0, i, j), lanes))

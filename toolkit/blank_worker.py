@@ -10,4 +10,4 @@ for _library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
 with suppress(KeyboardInterrupt):  # the command answers it
     from marlpe import startup
 
-    startup.load("marlpe.cli", "marlpe.studies", "mpe2")
+    startup.load("marlpe.cli", "marlpe.studies")

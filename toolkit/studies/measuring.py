@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,9 @@ from marlpe import metrics
 from marlpe._core.arrays import Floats
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
-from marlpe.critics import BatchTD, ConsensusLSTD, Critic
+from marlpe.critics import ConsensusLSTD, Critic
+from marlpe.critics.catalogue import CRITICS
+from marlpe.critics.td import TDCritic
 from marlpe.studies.truth import Truth
 
 _EXACT: dict[str, Callable[[Any, Truth], Any]] = {
@@ -108,16 +109,19 @@ class Curve:
         if self.agrees:  # its agents act on what they last agreed
             critic.update(batch)
             return np.array([self._read.value(features), self._read.value(next_features)])
-        still = _samples_held_still(critic)
-        cuts = [0, *range(still - self._samples % still, len(batch), still), len(batch)]
-        ends = [0, *np.c_[batch.terminated, batch.truncated].any(axis=1).cumsum().tolist()]
-        pairs, values = np.stack([features, next_features], 1), np.empty((2, *rewards.shape))
-        by_sample = values.swapaxes(0, 1)
-        for a, b in pairwise(cuts):
-            at = a if still == 1 else slice(a, b)
-            by_sample[at] = critic._value(pairs[at])  # the stream has checked them
-            flags = (batch.terminated[at], batch.truncated[at]) if ends[b] > ends[a] else ()
-            critic.update(features[at], rewards[at], next_features[at], *flags)
+        values = np.zeros((2, *rewards.shape))
+        if (
+            isinstance(critic, TDCritic)
+            and type(critic) in CRITICS.values()  # a subclass may update in its own way
+            and (errors := critic._learn_with_errors(batch)) is not None
+        ):
+            values[0] = rewards - errors  # v - gamma v', which is all that the MSBE needs
+            return values
+        pairs, ends = np.stack([features, next_features], 1), (batch.terminated, batch.truncated)
+        for t, has_ended in enumerate(np.c_[ends].any(axis=1).tolist()):
+            values[:, t] = critic._value(pairs[t])  # the stream has checked them
+            flags = (flag[t] for flag in ends) if has_ended else ()
+            critic.update(features[t], rewards[t], next_features[t], *flags)
         return values
 
     def _require_defined(self, name: str) -> None:
@@ -135,8 +139,3 @@ class Curve:
 def _traffic(critic: Critic) -> list[int]:
     traffic = critic.traffic
     return [getattr(traffic, name) for name in TRAFFIC]
-
-
-def _samples_held_still(critic: Critic) -> int:
-    """For how many samples in a row the weights are known not to change."""
-    return critic.batch_size if type(critic) is BatchTD and critic.average_from is None else 1
