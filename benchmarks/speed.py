@@ -12,6 +12,7 @@ from pathlib import Path
 
 SCRIPTS = {
     "update": ["jax"],
+    "forms": [],
     "breadth": [],
     "navigation": ["jaxmarl", "vmas"],
     "study": [],

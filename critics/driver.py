@@ -13,12 +13,12 @@ from marlpe.critics.direction import Terms, blank_terms, n_entries
 from marlpe.critics.layout import Layout, Work
 from marlpe.critics.loads import aligned_zeros, copy_into
 from marlpe.critics.memory import STEPS, Memory, carve
+from marlpe.critics.programmes import Programme
 from marlpe.critics.samples import Samples
 from marlpe.critics.scheme import Scheme
 from marlpe.critics.step import (
     Options,
     Plan,
-    Programme,
     count_sound,
     finish,
     is_early,

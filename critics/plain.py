@@ -12,9 +12,10 @@ from marlpe.critics.driver import Bench, Job, Loop, bench_for, take_steps
 from marlpe.critics.exchange import exchange
 from marlpe.critics.loads import aligned_zeros
 from marlpe.critics.memory import STEPS
+from marlpe.critics.programmes import Programme, row_of
 from marlpe.critics.samples import Samples
 from marlpe.critics.scheme import Scheme, Step, Vector, Vectors
-from marlpe.critics.step import Programme, finish, rounds_due, row_of
+from marlpe.critics.step import finish, rounds_due
 
 
 @rule

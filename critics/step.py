@@ -18,7 +18,7 @@ from marlpe.critics.memory import (
     TERMINATIONS,
     Memory,
 )
-from marlpe.critics.rounds import Links
+from marlpe.critics.programmes import Programme, row_of
 from marlpe.critics.samples import Samples
 
 BLOW_UP = 1000.0  # how far TD errors may exceed the largest value that the rewards allow
@@ -37,15 +37,6 @@ class Options(NamedTuple):
     average_from: int
 
 
-class Programme(NamedTuple):
-    """What some time steps bring besides their samples."""
-
-    first: int  # the time step of the first step size
-    step_sizes: Floats  # a row for each or one for all: the step size, then the correction's
-    links: Links  # the rounds that fall due
-    errors: Floats  # (T, N) to be filled with TD errors, or empty
-
-
 class Plan(NamedTuple):
     """Some time steps, with one entry for each."""
 
@@ -54,12 +45,6 @@ class Plan(NamedTuple):
     gains: Floats  # from an error to the change of value that it causes, or 1 if that is less
     squares: Floats  # the sum of the squared errors, once the step is taken
     errors: Floats  # (T, N) for each agent's TD error, or empty if they are not wanted
-
-
-@rule
-def row_of(programme: Programme, time: int) -> np.uint64:
-    """Where the step sizes of a time step are."""
-    return np.uint64(min(time - programme.first, len(programme.step_sizes) - 1))
 
 
 @rule

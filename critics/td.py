@@ -9,22 +9,21 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.boxes import Box, boxed
+from marlpe._core.boxes import boxed
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
 from marlpe.critics.driver import Job, Loop, compiled_loop
 from marlpe.critics.linear import LinearCritic
 from marlpe.critics.loads import aligned_zeros, padded
 from marlpe.critics.memory import ERROR_SCALE, INITIAL_SIZE, RUNNING, STEPS, Memory, carve, size_of
+from marlpe.critics.programmes import NO_ERRORS, Foresight, Programme
 from marlpe.critics.rounds import Rounds, Use
 from marlpe.critics.samples import Samples
 from marlpe.critics.schedules import Schedule, check_step_size, is_built_in, step_sizes
 from marlpe.critics.scheme import Scheme
-from marlpe.critics.step import BLOW_UP, Options, Programme, rounds_due
+from marlpe.critics.step import BLOW_UP, Options, rounds_due
 
 _BETWEEN_CHECKS = 10_000
-_AHEAD = 1000  # step sizes that are worked out at a time
-_UNWANTED = np.zeros((0, 0))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -93,8 +92,9 @@ class TDCritic(LinearCritic):
     def _learn(self, samples: Samples) -> None:
         if self.average_reward:
             self._refuse_ratios(samples)
-        if (programme := self._routine or self._scheduled(len(samples.rewards))) is None:
-            return self._learn_in_stretches(samples, _UNWANTED)
+        foresight = self._foresight
+        if foresight is None or (programme := foresight.programme(len(samples.rewards))) is None:
+            return self._learn_in_stretches(samples, NO_ERRORS)
         if n_rounds := self._loop(samples.box, programme):
             if n_rounds < 0:
                 raise self._failure(samples, ~n_rounds)
@@ -106,24 +106,12 @@ class TDCritic(LinearCritic):
 
         Where those are not the errors that it learns from, do nothing and return `None`.
         """
-        if self.scheme.talks_first or self.average_from is not None or self.average_reward:
+        is_late = self.scheme.talks_first or self.average_from is not None
+        if is_late or self.average_reward or self.n_copies:
             return None
         errors = np.empty(batch.rewards.shape)
         self._learn_in_stretches(self._adapter.samples(batch, None, None, None, None, None), errors)
         return errors
-
-    def _scheduled(self, count: int) -> Box[Programme] | None:
-        """A programme for the next few time steps that serves later calls too, if there is one."""
-        if count >= _AHEAD or not self._is_foreseeable:
-            return None
-        now, last = int(self._memory.running.item(STEPS)), self._latest[0]
-        if not (last and 0 <= now - last.content.first <= _AHEAD - count):
-            last = self._latest[0] = self._programme(now, _AHEAD)
-        return last
-
-    def _programme(self, first: int, count: int) -> Box[Programme]:
-        links, _ = self._rounds.draw(0, 1)
-        return boxed(Programme(first, self._step_sizes(first, count), links, _UNWANTED))
 
     def _learn_in_stretches(self, samples: Samples, errors: Floats) -> None:
         channel, first = self._channel, int(self._memory.running.item(STEPS))
@@ -228,20 +216,11 @@ class TDCritic(LinearCritic):
         return self._topology.rounds(self._use())
 
     @cached_property
-    def _is_foreseeable(self) -> bool:
-        """Whether later calls' step sizes and links are known now. A user's function may change."""
-        schedules = filter(callable, self._settings().values())
-        return not self._is_spread and self._rounds.are_alike and all(map(is_built_in, schedules))
-
-    @cached_property
-    def _routine(self) -> Box[Programme] | None:
-        """The step sizes and links, if they are the same in every call."""
-        is_constant = not any(map(callable, self._settings().values()))
-        return self._programme(0, 1) if is_constant and self._is_foreseeable else None
-
-    @cached_property
-    def _latest(self) -> list[Box[Programme] | None]:
-        return [None]
+    def _foresight(self) -> Foresight | None:
+        is_known = all(map(is_built_in, filter(callable, self._settings().values())))
+        if self._is_spread or not (self._rounds.are_alike and is_known):
+            return None
+        return Foresight(self._step_sizes, self._rounds.draw(0, 1)[0], self._memory.running)
 
     @cached_property
     def _stretch(self) -> int:

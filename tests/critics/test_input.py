@@ -217,3 +217,43 @@ def test_the_trace_ends_when_the_last_agents_are_truncated():
     critic = LocalTD(Network.path(AGENTS), 1, lam=1)
     critic.update([1], {"a": 1}, [1], truncated={"a": True})
     assert not critic.state_dict()["traces"].any()
+
+
+@pytest.mark.parametrize(("view", "n_copies"), [("shared", None), ("own", None), ("own", 2)])
+def test_single_steps_as_arrays_or_dicts_equal_the_block(view, n_copies):
+    given, options = samples(view, n_copies), {"view": view, "n_copies": n_copies}
+    arrays, dicts = (
+        ConsensusTD(Network.path(AGENTS), 2, step_size=0.1, lam=0.5, **options) for _ in range(2)
+    )
+
+    def labelled(array, is_by_agent):
+        if not is_by_agent:
+            return dict.fromkeys(AGENTS, array)
+        rows = np.moveaxis(array, int(n_copies is not None), 0)
+        return dict(reversed(list(zip(AGENTS, rows, strict=True))))
+
+    for step in zip(*given, strict=True):
+        arrays.update(*step[:3], *(flag if flag.any() else None for flag in step[3:]))
+        dicts.update(*(labelled(a, view == "own" or k == 1) for k, a in enumerate(step)))
+    assert_array_equal(arrays.weights, learned(*given, **options))
+    assert_array_equal(dicts.weights, arrays.weights)
+
+
+@pytest.mark.parametrize(
+    ("position", "entry", "message"),
+    [
+        (0, np.array([1.0, 2.0]), "differs between agents"),
+        (1, "1.5", r"rewards\['b'\] must hold real numbers"),
+        (1, None, r"rewards\['b'\] must hold real numbers"),
+        (1, np.ones(2), "unlike shapes"),
+        (1, np.ma.masked, "masked"),
+        (1, np.array(1j), "must hold real numbers"),
+        (3, "", r"terminated\['b'\] must hold real numbers"),
+        (4, 2, "only booleans"),
+    ],
+)
+def test_one_odd_entry_in_a_full_dict_is_named(position, entry, message):
+    step = [dict.fromkeys(AGENTS, each) for each in (np.ones(2), 1.0, np.ones(2), False, False)]
+    step[position]["b"] = entry
+    with pytest.raises(ValueError, match=message):
+        learned(*step)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from marlpe import FeatureStream, Network, Study
 from marlpe.critics import BatchTD, Critic, Harmonic, LocalTD
+from marlpe.critics.catalogue import CRITICS
 from marlpe.envs import SyntheticMDP, solve
 from marlpe.studies import trial
 
@@ -253,3 +254,18 @@ def test_a_policy_may_use_the_global_generator_but_no_private_one():
     rng = np.random.default_rng(0)
     with pytest.raises(ValueError, match="the seed alone does not decide"):
         run(policy=lambda observation: rng.integers(2))
+
+
+@pytest.mark.parametrize("name", sorted(CRITICS.keys() - {"neural", "lstd"}))
+def test_msbe_is_that_of_the_values_before_each_sample(name):
+    options = [{}, {"step_size": 0.05, "lam": 0.5}, {"average_from": 9}]
+    results = run(learners=[{"critic": name} | each for each in options], metrics="msbe", horizon=8)
+    data = samples_of(results, 0, horizon=8)
+    for each, result in zip(options, results.runs, strict=True):
+        critic, errors = CRITICS[name](Network.ring(4), 3, gamma=0.9, **each), []
+        arrays = data.features, data.rewards, data.next_features, data.terminated, data.truncated
+        for phi, rewards, after, ended, cut in zip(*arrays, strict=True):
+            target = rewards.mean() + 0.9 * critic.value(after) * (not ended)
+            errors.append(np.mean((critic.value(phi) - target) ** 2))
+            critic.update(phi, rewards, after, ended, cut)
+        assert result.curves["msbe"][0, -1] == pytest.approx(np.mean(errors), rel=1e-10)
