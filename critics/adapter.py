@@ -68,9 +68,8 @@ class Adapter:
             next_features = self._features("next_features", next_features, convert)
             if rewards.ndim == 1 and self.roster.are_all_false(terminated, truncated):
                 terminated = truncated = None
-        fill = self._one_step.filled
-        if ratios is None and (
-            step := fill(features, rewards, next_features, terminated, truncated)
+        if step := self._one_step.filled(
+            features, rewards, next_features, terminated, truncated, ratios
         ):
             return step
 

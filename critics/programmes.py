@@ -1,7 +1,7 @@
 """The step sizes and links of some time steps, worked out once for as many calls as may be."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,31 +31,37 @@ def row_of(programme: Programme, time: int) -> np.uint64:
 
 
 class Foresight:
-    """Programmes for a critic whose links stay, and whose step sizes depend on the time alone.
+    """Programmes for a critic whose links are the same in every round.
 
     Args:
         step_sizes: gives the rows of so many time steps from a first one.
         running: the figures of the critic's memory, which tell the time.
+        reads_ahead: false if step sizes come from a user's function, which may change its mind.
     """
 
     def __init__(
-        self, step_sizes: Callable[[int, int], Floats], links: Links, running: Floats
+        self,
+        step_sizes: Callable[[int, int], Floats],
+        links: Links,
+        running: Floats,
+        reads_ahead: bool,
     ) -> None:
         self._step_sizes, self._links, self._running = step_sizes, links, running
-        self._latest = self._starting_at(int(running[STEPS]))
-        self._is_constant = len(self._latest.content.step_sizes) == 1
+        self._reads_ahead, self._is_constant = reads_ahead, False
+        self._latest: Any = None
 
     def programme(self, count: int) -> Box[Programme] | None:
         """One that covers the next time steps, unless they are too many to be worth keeping."""
         if self._is_constant:
             return self._latest
-        if count > _AHEAD:
+        reach = _AHEAD if self._reads_ahead else 1
+        if not 0 < count <= reach:
             return None
-        now = int(self._running.item(STEPS))
-        if not 0 <= now - self._latest.content.first <= _AHEAD - count:
-            self._latest = self._starting_at(now)
+        now, latest = int(self._running.item(STEPS)), self._latest
+        if latest and not self._reads_ahead:
+            latest.content.step_sizes[...] = self._step_sizes(now, 1)
+        elif not (latest and 0 <= now - latest.content.first <= reach - count):
+            sizes = self._step_sizes(now, reach)
+            first, self._is_constant = now if len(sizes) > 1 else 0, len(sizes) < reach
+            self._latest = boxed(Programme(first, sizes.copy(), self._links, NO_ERRORS))
         return self._latest
-
-    def _starting_at(self, time: int) -> Box[Programme]:
-        sizes = self._step_sizes(time, _AHEAD)
-        return boxed(Programme(time if len(sizes) > 1 else 0, sizes, self._links, NO_ERRORS))

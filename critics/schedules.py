@@ -1,5 +1,6 @@
 """Step sizes that shrink with the time step k = 0, 1, 2, ..."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeGuard
@@ -59,5 +60,8 @@ def step_sizes(name: str, schedule: Schedule, first: int, count: int) -> Floats:
     """The sizes of `count` steps from step `first`. A user's function gets one int at a time."""
     if is_built_in(schedule):
         return schedule(np.arange(first, first + count, dtype=float))
-    steps = range(first, first + count)
-    return np.array([checks.number(f"{name}({k})", schedule(k), 0) for k in steps])
+    sizes = np.empty(count)
+    for k in range(first, first + count):
+        is_plain = type(size := schedule(k)) is float and 0 <= size < math.inf
+        sizes[k - first] = size if is_plain else checks.number(f"{name}({k})", size, 0)
+    return sizes

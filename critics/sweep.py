@@ -67,10 +67,8 @@ def compiled_sweep(scheme: Scheme, layout: Layout) -> Any:
             return Step(plan.step_sizes[np.uint64(t)], constant, time + t)
 
         def moment(turn: int, step: Step, t: int) -> Moment:
-            ahead = min(t + 1, len(plan.scales) - 1)  # past the end, its errors go unused
-            return Moment(
-                terms, rewards, links, turn, step, t, ahead, plan.scales[np.uint64(ahead)]
-            )
+            scale = plan.scales[np.uint64(min(t + 1, len(plan.scales) - 1))]
+            return Moment(terms, rewards, links, turn, step, t, scale)
 
         n_agents, n_steps, start, has_swapped = kept.shape[1], len(plan.squares), 0, False
         block = in_cache if n_steps > 1 else n_agents
@@ -91,6 +89,9 @@ def compiled_sweep(scheme: Scheme, layout: Layout) -> Any:
             opening, last = moment(turn, step, start - 1), 0
             while last < n_agents:
                 first, last = last, min(last + block, n_agents)
+                if start == n_steps:
+                    visit(MERGE, False, opening, work, first, last)
+                    continue
                 if talks:
                     squares = visit(MERGE, True, opening, work, first, last)
                 else:

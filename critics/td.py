@@ -217,10 +217,11 @@ class TDCritic(LinearCritic):
 
     @cached_property
     def _foresight(self) -> Foresight | None:
-        is_known = all(map(is_built_in, filter(callable, self._settings().values())))
-        if self._is_spread or not (self._rounds.are_alike and is_known):
+        if self._is_spread or not self._rounds.are_alike:
             return None
-        return Foresight(self._step_sizes, self._rounds.draw(0, 1)[0], self._memory.running)
+        are_known = all(map(is_built_in, filter(callable, self._settings().values())))
+        links, _ = self._rounds.draw(0, 1)
+        return Foresight(self._step_sizes, links, self._memory.running, are_known)
 
     @cached_property
     def _stretch(self) -> int:

@@ -32,8 +32,7 @@ class Moment(NamedTuple):
     turn: int  # the place of the round in the links
     step: Step
     t: int  # the time step whose direction the rule gets
-    ahead: int  # the one whose errors are found
-    scale: float  # of its direction
+    scale: float  # of the next one, whose errors are found
 
 
 def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
@@ -57,7 +56,7 @@ def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
                     p, q, r, s = q, r, s, visit(action, True, now, work, m, i + k)
                 four, b = totals((p, q, r, s)), rewarded_copy(m, now.terms, rewards)
                 if b >= 0:
-                    four += load_fixed(rewards, (now.ahead, b, i), REGISTER)
+                    four += load_fixed(rewards, (now.t + 1, b, i), REGISTER)
                 store(delta, (m, i), now.scale * four)
                 squares += four * four
             i += REGISTER
@@ -67,7 +66,7 @@ def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
                 if finds_errors:
                     one, b = total(products), rewarded_copy(m, now.terms, rewards)
                     if b >= 0:
-                        one += rewards[uint64(now.ahead), uint64(b), uint64(i)]
+                        one += rewards[uint64(now.t + 1), uint64(b), uint64(i)]
                     delta[m, uint64(i)] = now.scale * one
                     rest += one * one
             i = onward(i, 1)
@@ -86,7 +85,7 @@ def _visiting_one(scheme: Scheme, layout: Layout) -> Callable[..., Lanes]:
 
     @rule
     def visit(action: int, finds_errors: bool, now: Moment, work: Work, m: int, i: int) -> Lanes:
-        (terms, _, links, turn, step, t, ahead, _), (kept, pending, before, outbox, delta) = (
+        (terms, _, links, turn, step, t, _), (kept, pending, before, outbox, delta) = (
             now,
             work,
         )
@@ -105,7 +104,7 @@ def _visiting_one(scheme: Scheme, layout: Layout) -> Callable[..., Lanes]:
                     g = summed(terms, (t, viewer, k), errors, zeros(piece))
                     store_each(kept, (i, k), learn(old, g, step))
             if finds_errors:
-                change = load_fixed(terms.change, (ahead, m, viewer, j), lanes)
+                change = load_fixed(terms.change, (t + 1, m, viewer, j), lanes)
                 products += dot(change, load(kept, (0, i, j), lanes))
         return products
 

@@ -1,7 +1,5 @@
 """The compiled loop cuts agents, features and time into pieces. No cut may show in the results."""
 
-from functools import partial
-
 import networkx as nx
 import numpy as np
 import pytest
