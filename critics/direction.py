@@ -126,13 +126,13 @@ def correct(
         for v in range(n_viewers):
             sample = (t * n_copies + b) * n_viewers + v
             _, (discount, decay, _) = _circumstances(direction, samples, sample)
-            j = 0
+            phi, next_phi = samples.features[t, b, v], samples.next_features[t, b, v]
+            j = np.uint64(0)  # unsigned, which spares eight tests for a negative index
             while j < d:
-                z[b, v, d + j] = pace * z[b, v, j]
-                change[second, v, d + j] = z[b, v, j]
-                z[second, v, j] = (decay - discount) * samples.next_features[t, b, v, j]
-                change[third, v, d + j] = samples.features[t, b, v, j]
-                z[third, v, d + j] = -pace * samples.features[t, b, v, j]
+                k = j + np.uint64(d)
+                z[b, v, k], change[second, v, k] = pace * z[b, v, j], z[b, v, j]
+                z[second, v, j] = (decay - discount) * next_phi[j]
+                z[third, v, k], change[third, v, k] = -pace * phi[j], phi[j]
                 j = onward(j, 1)
 
 

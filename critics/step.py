@@ -81,17 +81,16 @@ def prepare(
     n_ended = observe(direction, samples, start, memory.traces, terms, plan.gains)
     largest, share = running[LARGEST_FEATURE], 1 / n_copies
     for row in range(len(plan.gains)):
-        size, scheduled = plan.gains[row], row_of(programme, time + row)
+        size, step_size = plan.gains[row], step_sizes[row_of(programme, time + row), 0]
         largest = max(largest, size)
         scale = 1 / largest if options.normalises and largest > 0 else 1.0
-        plan.step_sizes[row] = step_size = step_sizes[scheduled, 0]
-        plan.scales[row] = scale * share
+        plan.step_sizes[row], plan.scales[row] = step_size, scale * share
         plan.gains[row], plan.squares[row] = max(1.0, step_size * scale * size), 0.0
-        if direction.centres:
-            centre(terms, row, d, 1 / scale)
-        if direction.corrects:
-            pace = step_sizes[scheduled, 1] / step_size if step_size else 0.0
-            correct(direction, samples, start + row, terms, row, pace)
+    for row in range(len(plan.gains) * direction.centres):
+        centre(terms, row, d, share / plan.scales[row])
+    for row in range(len(plan.gains) * direction.corrects):
+        step_size, own = plan.step_sizes[row], step_sizes[row_of(programme, time + row), 1]
+        correct(direction, samples, start + row, terms, row, own / step_size if step_size else 0.0)
     running[STEPS] += len(plan.gains)
     running[TERMINATIONS] += n_ended / (n_copies * n_viewers)
     running[LARGEST_FEATURE] = largest
