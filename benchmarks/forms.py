@@ -5,10 +5,18 @@ from functools import partial
 import numpy as np
 from timing import heading, row, seconds
 
-from marlpe.critics import ConsensusTD, Harmonic, Network
+from marlpe.critics import ConsensusTD, CustomTD, Harmonic, Network
 
 GAMMA, STEP, N, D = 0.95, 0.05, 9, 36
 AGENTS = [f"agent_{i}" for i in range(N)]
+
+
+class MyConsensus(CustomTD):
+    def learn(self, kept, g, step):
+        return kept
+
+    def merge(self, kept, heard, g, step):
+        return (heard[0] + step.size * g,)
 
 
 def plain(w, k, phi, rewards, after):
@@ -65,6 +73,7 @@ def forms():
     yield "own view", own_view, {"view": "own"}, steps(1000, N, D)
     yield "dicts of rewards and flags", from_dicts, {}, dicts
     yield "a ratio", weighted, {}, [(*step, None, None, 0.5) for step in shared]
+    yield "the same scheme as a `CustomTD`", plain, {"kind": MyConsensus}, shared
     for n_copies, d in [(16, D), (128, D), (128, 346)]:
         stream = steps(50, d, n_copies=n_copies)
         yield f"{n_copies} copies, d = {d}", copies, {"n_copies": n_copies}, stream
@@ -74,8 +83,8 @@ if __name__ == "__main__":
     heading(f"One step a call, N = {N}, d = {D}", "form", "microseconds", "times NumPy")
     network = Network.ring(AGENTS)
     for name, change, settings, stream in forms():
-        d = stream[0][0].shape[-1]
-        critic = ConsensusTD(network, d, gamma=GAMMA, **{"step_size": STEP} | settings)
+        d, kind = stream[0][0].shape[-1], settings.pop("kind", ConsensusTD)
+        critic = kind(network, d, gamma=GAMMA, **{"step_size": STEP} | settings)
         theirs = partial(with_numpy, change, network.weights.toarray(), d, stream)
         ours = partial(with_marlpe, critic, stream)
         np.testing.assert_allclose(ours(), theirs(), rtol=0, atol=1e-10)

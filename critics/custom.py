@@ -15,6 +15,7 @@ from marlpe.critics.plain import plain_loop, write
 from marlpe.critics.scheme import Scheme, Step, Vectors
 from marlpe.critics.td import TDCritic
 
+_SEQUENCE = tuple | list
 _TAKEN = {*RUNNING, "traces", "pending", "mean_weights", "traffic", "agents"}
 
 
@@ -72,7 +73,7 @@ class CustomTD(TDCritic):
 
     def __post_init__(self) -> None:
         names = self.keeps
-        is_text = isinstance(names, tuple | list) and all(isinstance(n, str) for n in names)
+        is_text = isinstance(names, _SEQUENCE) and all(isinstance(n, str) for n in names)
         if not (is_text and len(set(names)) == len(names) > self.pushes):
             raise ValueError(
                 f"keeps must be a tuple of distinct names such as ('weights', 'velocity'), which "
@@ -101,19 +102,18 @@ class CustomTD(TDCritic):
     def _checked(self, rule: Callable[..., Vectors], count: int | None) -> Callable[..., Vectors]:
         """The rule, with an error for any result but `count` vectors."""
         shape, name = (self._n_rows, self._n_entries), rule.__qualname__
+        allowed = shape, (shape[0], 1), ()
 
         def checked(*arguments: Any) -> Vectors:
             vectors = rule(*arguments)
-            if not (
-                isinstance(vectors, tuple | list) and len(vectors) == (count or len(vectors)) > 0
-            ):
-                is_tuple = isinstance(vectors, tuple | list)
+            is_tuple = isinstance(vectors, _SEQUENCE)
+            if not (is_tuple and len(vectors) == (count or len(vectors)) > 0):
                 raise ValueError(
                     f"{name} must return a tuple of {count or 'one or more'} arrays, as in "
                     f"`return (w,)`, got {len(vectors) if is_tuple else type(vectors).__name__}"
                 )
             for vector in vectors:
-                if vector is None or np.shape(vector) not in (shape, (shape[0], 1), ()):
+                if vector is None or np.shape(vector) not in allowed:
                     got = None if vector is None else f"the shape {np.shape(vector)}"
                     raise ValueError(f"{name} returned {got}: expected an array of shape {shape}")
             return tuple(vectors)

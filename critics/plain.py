@@ -40,7 +40,8 @@ def plain_loop(job: Job) -> Loop:
     bench = bench_for(alone, recorded, recorded[:0])
     memory, backup = bench.content.memory, bench.content.backup
     sent = np.zeros((scheme.n_sent, n_agents + (n_ghosts or 0), room))
-    kept, g, outbox = memory.kept[..., :width], recorded[1, :, :width], sent[:, :n_agents, :width]
+    kept, outbox = tuple(memory.kept[..., :width]), tuple(sent[:, :n_agents, :width])
+    g = recorded[1, :, :width]
     needs_finish = options.radius < np.inf or len(memory.mean) > 0
 
     def learn(samples: Box[Samples], programme: Box[Programme]) -> int:
@@ -50,8 +51,9 @@ def plain_loop(job: Job) -> Loop:
         def talk(g: Floats | None) -> None:
             message = scheme.send(_copies(kept), step) if scheme.send else kept[: scheme.n_sent]
             write(outbox, message)
-            heard = exchange(links, turn, sent, memory.pending)[..., :width]
-            write(kept, scheme.merge(_copies(kept), _split(heard), g, step))
+            stack = exchange(links, turn, sent, memory.pending)
+            heard = tuple([stack[k, :, :width] for k in range(len(stack))])
+            write(kept, scheme.merge(_copies(kept), heard, g, step))
 
         for t in range(n_steps):
             size = sizes.item(row_of(programme.content, first + t), 0)
@@ -83,20 +85,15 @@ def plain_loop(job: Job) -> Loop:
     return loop
 
 
-def _copies(stack: Floats) -> Vectors:
+def _copies(vectors: Vectors) -> Vectors:
     """A rule may change its arguments, or return them in another order."""
-    return _split(stack.copy())
+    return tuple(map(np.ndarray.copy, vectors))
 
 
-def _split(stack: Floats) -> Vectors:
-    """`tuple(stack)`, without the microsecond that an array's iterator takes to end."""
-    return tuple(map(stack.__getitem__, range(len(stack))))
-
-
-def write(stack: Floats, vectors: Any) -> None:
+def write(places: Any, vectors: Vectors) -> None:
     """Put a rule's results in their places. Each may be a number, or a column."""
-    for k in range(len(stack)):
-        stack[k] = vectors[k]
+    for k, place in enumerate(places):
+        place[...] = vectors[k]
 
 
 @unchecked
