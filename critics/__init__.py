@@ -7,8 +7,8 @@ A learner is one short file, such as `local.py`, and has three independent parts
 - The network: `network.py` builds it, `topology.py` knows its properties, `rounds.py` draws each
   round, and `channel.py` moves and counts a critic's messages, by the plans of `averaging.py`.
 
-`td.py` joins them, through `driver.py` and `sweep.py` in compiled code, or `plain.py` for users'
-rules. `samples.py` is the door for all input. `ranks.py` and `lockstep.py` add MPI.
+`td.py` joins them, through `driver.py`, `sweep.py` and `visit.py` in compiled code, or `plain.py`
+for users' rules. `adapter.py` is the door for all input. `ranks.py` and `lockstep.py` add MPI.
 """
 
 from marlpe._core.errors import DivergenceError

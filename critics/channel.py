@@ -14,7 +14,9 @@ from marlpe.critics.rounds import Links
 from marlpe.critics.topology import Topology
 
 _NOTHING_PENDING = np.zeros((0, 0, 0))
-_WIDE = 512
+_WIDE = 512  # columns from which it pays to average the identity in their place
+_FEW_PUSHERS = _WIDE // 2  # the effect of pushing is found anew each time, so it must save half
+_COPYING = 64
 
 
 @dataclass(frozen=True)
@@ -64,25 +66,13 @@ class Channel:
         # Rounds treat all columns alike. So where there are many, it is quicker to find what they
         # do to the identity, and to multiply by that.
         is_wide = self.home.comm is None and width >= max(n, _WIDE)
-        if not rehearsal.follows_plan(topology, tol):
-            is_wide = is_wide and n <= _WIDE // 2
-            held = np.column_stack([np.eye(n) if is_wide else values, np.ones(n)])
-            held = self.push(held, None, tol, width + (not topology.is_balanced))[0]
-            ratios = held[:, :-1] / held[:, -1:]
-            return (values.T @ ratios.T).T if is_wide else ratios
-        plan = topology.plan(tol)
-        rounds, messages, length = len(plan), len(plan) * topology.n_links, width
-        if not topology.rounds("mix").are_alike:
-            rounds, messages = rehearsal.resending(topology, self.sent[0], len(plan))
-            length = 2 * width + 1
-        if is_wide and n < 64 + 2 * len(plan) * (topology.n_links / n + 1):  # each one's cost
-            if self._effect[0] != tol:
-                self._effect = tol, self._follow(plan, np.eye(n))
-            result = (values.T @ self._effect[1].T).T
-        else:
-            result = self._follow(plan, values)
-        self.count(rounds, messages, messages * length)
-        return result
+        if rehearsal.follows_plan(topology, tol):
+            return self._by_plan(values, tol, is_wide)
+        by_identity = is_wide and n <= _FEW_PUSHERS
+        held = np.column_stack([np.eye(n) if by_identity else values, np.ones(n)])
+        held = self.push(held, None, tol, width + (not topology.is_balanced))[0]
+        ratios = held[:, :-1] / held[:, -1:]
+        return (values.T @ ratios.T).T if by_identity else ratios
 
     def push(
         self, held: Floats, pending: Floats | None, tol: float, floats_a_message: int
@@ -106,6 +96,23 @@ class Channel:
             held, n_messages = self._heard(local, turn, held, owed), n_messages + messages
         self.count(n_rounds, n_messages, n_messages * floats_a_message)
         return held, owed[0, :, :width]
+
+    def _by_plan(self, values: Floats, tol: float, is_wide: bool) -> Floats:
+        topology, plan, (n, width) = self.topology, self.topology.plan(tol), values.shape
+        rounds, messages, length = len(plan), len(plan) * topology.n_links, width
+        if not topology.rounds("mix").are_alike:
+            rounds, messages = rehearsal.resending(topology, self.sent[0], len(plan))
+            length = 2 * width + 1
+        # The product takes n multiplications for an entry. Rounds take as long as this many.
+        by_rounds = _COPYING + 2 * len(plan) * (topology.n_links / n + 1)
+        if is_wide and n < by_rounds:
+            if self._effect[0] != tol:
+                self._effect = tol, self._follow(plan, np.eye(n))
+            result = (values.T @ self._effect[1].T).T
+        else:
+            result = self._follow(plan, values)
+        self.count(rounds, messages, messages * length)
+        return result
 
     def _follow(self, plan: Floats, values: Floats) -> Floats:
         links, (n, width) = self.home.local(self.topology.sound_rounds.draw(0, 1)[0]), values.shape

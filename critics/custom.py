@@ -1,5 +1,6 @@
 """Schemes of your own, in plain Python and NumPy."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,28 +85,29 @@ class CustomTD(TDCritic):
         if taken := set(names) & (_TAKEN | self._identity().keys()):
             raise ValueError(f"keeps has the name {taken.pop()!r}, which is in use: choose another")
         kept = self._memory.kept[..., : self._n_entries]
-        write(kept, self._checked(self.start, len(kept))(tuple(kept.copy())))
+        write(kept, self._checked("start", len(kept))(tuple(kept.copy())))
 
     @cached_property
     def scheme(self) -> Scheme:  # type: ignore[override]
         ones = tuple(np.ones((len(self.keeps), self._n_rows, self._n_entries)))
-        n_kept, n_sent = len(ones), len(self._checked(self.send, None)(ones, Step(0.1, 0.0, 0)))
+        n_kept, n_sent = len(ones), len(self._checked("send", None)(ones, Step(0.1, 0.0, 0)))
         return Scheme(
             keeps=tuple(self.keeps),
-            learn=self._checked(self.learn, n_kept),
-            send=self._checked(self.send, n_sent),
-            merge=self._checked(self.merge, n_kept),
+            learn=self._checked("learn", n_kept),
+            send=self._checked("send", n_sent),
+            merge=self._checked("merge", n_kept),
             n_sent=n_sent,
             pushes=self.pushes,
         )
 
-    def _checked(self, rule: Callable[..., Vectors], count: int | None) -> Callable[..., Vectors]:
-        """The rule, with an error for any result but `count` vectors."""
-        shape, name = (self._n_rows, self._n_entries), rule.__qualname__
+    def _checked(self, rule: str, count: int | None) -> Callable[..., Vectors]:
+        """The rule of that name, with an error for any result but `count` vectors."""
+        shape, name = (self._n_rows, self._n_entries), getattr(self, rule).__qualname__
+        critic = weakref.proxy(self)  # which keeps the result, and would otherwise outlive its use
         allowed = shape, (shape[0], 1), ()
 
         def checked(*arguments: Any) -> Vectors:
-            vectors = rule(*arguments)
+            vectors = getattr(critic, rule)(*arguments)
             is_tuple = isinstance(vectors, _SEQUENCE)
             if not (is_tuple and len(vectors) == (count or len(vectors)) > 0):
                 raise ValueError(

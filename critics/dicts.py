@@ -31,9 +31,8 @@ class Roster:
 
     def common(self, name: str, value: Any) -> Floats:
         """An array as it is, or the features that every agent in the dict must have."""
-        if (rows := self._all_at_once(value)) is not None and rows.tobytes() == rows[
-            0
-        ].tobytes() * len(rows):
+        rows = self._all_at_once(value)
+        if rows is not None and rows.tobytes() == rows[0].tobytes() * len(rows):
             return rows[0, ...]
         if is_list_of_dicts(value):
             return _stack(name, [self.common(name, step) for step in value], 0)

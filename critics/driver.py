@@ -22,6 +22,7 @@ from marlpe.critics.step import (
     count_sound,
     finish,
     is_early,
+    needs_finish,
     prepare,
     rounds_due,
 )
@@ -88,18 +89,18 @@ def _loop(bench: Box[Bench], samples: Box[Samples], programme: Box[Programme]) -
 def _learn(bench: Bench, samples: Samples, programme: Programme) -> int:
     options, memory, flat, backup = bench.options, bench.memory, bench.flat, bench.backup
     first, n_steps, start = int(memory.running[STEPS]), len(samples.rewards), 0
-    needs_finish = options.radius < np.inf or len(memory.mean) > 0
+    finishes = needs_finish(options, memory)
     # The sweep checks a single step before it takes it, which spares saving the largest part.
     unsaved = memory.kept.size if n_steps == 1 and not is_early(options, first) else 0
     copy_into(backup[unsaved:], flat[unsaved:])
     while start < n_steps:
-        is_stepwise = needs_finish or is_early(options, first + start)
+        is_stepwise = finishes or is_early(options, first + start)
         count = 1 if is_stepwise else min(n_steps - start, len(bench.terms.z))
         done = take_steps(bench, samples, programme, start, count)
         if done < count:
             copy_into(flat[unsaved:], backup[unsaved:])
             return ~(first + start + done)
-        if needs_finish:
+        if finishes:
             finish(options, memory, samples.features.shape[3])
         start += count
     return rounds_due(options.period, first, n_steps)

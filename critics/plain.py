@@ -15,7 +15,7 @@ from marlpe.critics.memory import STEPS
 from marlpe.critics.programmes import Programme, row_of
 from marlpe.critics.samples import Samples
 from marlpe.critics.scheme import Scheme, Step, Vector, Vectors
-from marlpe.critics.step import finish, rounds_due
+from marlpe.critics.step import finish, needs_finish, rounds_due
 
 
 @rule
@@ -42,7 +42,6 @@ def plain_loop(job: Job) -> Loop:
     sent = np.zeros((scheme.n_sent, n_agents + (n_ghosts or 0), room))
     kept, outbox = tuple(memory.kept[..., :width]), tuple(sent[:, :n_agents, :width])
     g = recorded[1, :, :width]
-    needs_finish = options.radius < np.inf or len(memory.mean) > 0
 
     def learn(samples: Box[Samples], programme: Box[Programme]) -> int:
         (_, sizes, links, _), n_steps = programme.content, len(samples.content.rewards)
@@ -68,7 +67,7 @@ def plain_loop(job: Job) -> Loop:
             if is_due and not scheme.talks_first:
                 talk(g.copy())
             turn = min(turn + is_due, len(links.weights) - 1)
-            if needs_finish:
+            if needs_finish(options, memory):
                 _finish(bench, d)
         # No error has yet shown what the last step's rules gave.
         is_finite = np.isfinite(flat).all()

@@ -8,6 +8,7 @@ from marlpe.critics.lanes import zeros
 from marlpe.critics.loads import WIDTH, load, store
 
 _FEW_AGENTS = 20
+_LONG_ENOUGH = 16  # features, for sums to vectorise
 _FEW_SUMS = 1024
 _IN_CACHE = 128  # rows
 
@@ -15,7 +16,8 @@ _IN_CACHE = 128  # rows
 def values_of(rows: Reals, weights: Floats) -> Floats:
     """`rows @ weights.T`, for arrays in C order."""
     n, d = weights.shape
-    return _few_values(rows, weights) if n <= min(d, _FEW_AGENTS) else rows @ weights.T
+    is_thin = n <= _FEW_AGENTS and 2 * n <= d and d >= _LONG_ENOUGH and len(rows) > 1
+    return _few_values(rows, weights) if is_thin else rows @ weights.T
 
 
 def outer_sums(left: Floats, n: int, right: Floats, m: int) -> Floats:

@@ -1,7 +1,7 @@
 """The step sizes and links of some time steps, worked out once for as many calls as may be."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from marlpe._core.boxes import Box, boxed
 from marlpe._core.compiling import rule
 from marlpe.critics.memory import STEPS
 from marlpe.critics.rounds import Links
+from marlpe.critics.schedules import Schedule, is_built_in
 
 NO_ERRORS = np.zeros((0, 0))
 _AHEAD = 1000  # time steps
@@ -27,41 +28,36 @@ class Programme(NamedTuple):
 @rule
 def row_of(programme: Programme, time: int) -> np.uint64:
     """Where the step sizes of a time step are."""
-    return np.uint64(min(time - programme.first, len(programme.step_sizes) - 1))
+    return np.uint64(time - programme.first if len(programme.step_sizes) > 1 else 0)
 
 
 class Foresight:
     """Programmes for a critic whose links are the same in every round.
 
     Args:
-        step_sizes: gives the rows of so many time steps from a first one.
         running: the figures of the critic's memory, which tell the time.
-        reads_ahead: false if step sizes come from a user's function, which may change its mind.
+        schedules: those among its settings. A user's may change its mind, so it is not read ahead.
     """
 
-    def __init__(
-        self,
-        step_sizes: Callable[[int, int], Floats],
-        links: Links,
-        running: Floats,
-        reads_ahead: bool,
-    ) -> None:
-        self._step_sizes, self._links, self._running = step_sizes, links, running
-        self._reads_ahead, self._is_constant = reads_ahead, False
-        self._latest: Any = None
+    def __init__(self, links: Links, running: Floats, schedules: list[Schedule]) -> None:
+        self._links, self._running, self._is_constant = links, running, not schedules
+        self._reach = _AHEAD if all(map(is_built_in, schedules)) else 1
+        self._latest: Box[Programme] | None = None
 
-    def programme(self, count: int) -> Box[Programme] | None:
-        """One that covers the next time steps, unless they are too many to be worth keeping."""
-        if self._is_constant:
-            return self._latest
-        reach = _AHEAD if self._reads_ahead else 1
-        if not 0 < count <= reach:
+    def programme(self, count: int, rows: Callable[[int, int], Floats]) -> Box[Programme] | None:
+        """One for the next time steps, unless they are too many to be worth keeping.
+
+        `rows` gives the step sizes of so many time steps from a first one.
+        """
+        latest = self._latest
+        if latest and self._is_constant:
+            return latest
+        if not 0 < count <= self._reach:
             return None
-        now, latest = int(self._running.item(STEPS)), self._latest
-        if latest and not self._reads_ahead:
-            latest.content.step_sizes[...] = self._step_sizes(now, 1)
-        elif not (latest and 0 <= now - latest.content.first <= reach - count):
-            sizes = self._step_sizes(now, reach)
-            first, self._is_constant = now if len(sizes) > 1 else 0, len(sizes) < reach
-            self._latest = boxed(Programme(first, sizes.copy(), self._links, NO_ERRORS))
+        now = int(self._running.item(STEPS))
+        if latest and self._reach == 1:
+            latest.content.step_sizes[...] = rows(now, 1)
+        elif not (latest and 0 <= now - latest.content.first <= self._reach - count):
+            sizes = rows(now, self._reach)
+            self._latest = boxed(Programme(now, sizes, self._links, NO_ERRORS))
         return self._latest

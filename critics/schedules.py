@@ -59,7 +59,7 @@ def check_step_size(name: str, value: Any) -> None:
 def step_sizes(name: str, schedule: Schedule, first: int, count: int) -> Floats:
     """The sizes of `count` steps from step `first`. A user's function gets one int at a time."""
     if is_built_in(schedule):
-        return schedule(np.arange(first, first + count, dtype=float))
+        return schedule(np.arange(first, first + count, dtype=float)).astype(float)
     sizes = np.empty(count)
     for k in range(first, first + count):
         is_plain = type(size := schedule(k)) is float and 0 <= size < math.inf

@@ -114,6 +114,11 @@ def count_sound(plan: Plan, limit: float) -> int:
 
 
 @rule
+def needs_finish(options: Options, memory: Memory) -> bool:
+    return options.radius < np.inf or len(memory.mean) > 0
+
+
+@rule
 def finish(options: Options, memory: Memory, d: int) -> None:
     """After a time step, project the weights on the ball and take them into their average."""
     kept = memory.kept

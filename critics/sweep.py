@@ -58,7 +58,7 @@ def compiled_sweep(scheme: Scheme, layout: Layout) -> Any:
         terms: Terms, rewards: Floats, plan: Plan, links: Links, work: Work, clock: Clock
     ) -> int:
         (kept, pending, before, outbox, delta), (time, turn, period, constant, limit) = work, clock
-        # This never returns, but past it the compiler knows the width, and simplifies all indices.
+        # This check never fails, but past it the compiler knows the width, and simplifies indices.
         for array in (kept, before, outbox, terms.z[0], terms.change[0]):
             if array.shape[2] != width:
                 return 0

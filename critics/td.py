@@ -19,7 +19,7 @@ from marlpe.critics.memory import ERROR_SCALE, INITIAL_SIZE, RUNNING, STEPS, Mem
 from marlpe.critics.programmes import NO_ERRORS, Foresight, Programme
 from marlpe.critics.rounds import Rounds, Use
 from marlpe.critics.samples import Samples
-from marlpe.critics.schedules import Schedule, check_step_size, is_built_in, step_sizes
+from marlpe.critics.schedules import Schedule, check_step_size, step_sizes
 from marlpe.critics.scheme import Scheme
 from marlpe.critics.step import BLOW_UP, Options, rounds_due
 
@@ -92,8 +92,8 @@ class TDCritic(LinearCritic):
     def _learn(self, samples: Samples) -> None:
         if self.average_reward:
             self._refuse_ratios(samples)
-        foresight = self._foresight
-        if foresight is None or (programme := foresight.programme(len(samples.rewards))) is None:
+        foresight, count = self._foresight, len(samples.rewards)
+        if not (foresight and (programme := foresight.programme(count, self._step_sizes))):
             return self._learn_in_stretches(samples, NO_ERRORS)
         if n_rounds := self._loop(samples.box, programme):
             if n_rounds < 0:
@@ -219,9 +219,8 @@ class TDCritic(LinearCritic):
     def _foresight(self) -> Foresight | None:
         if self._is_spread or not self._rounds.are_alike:
             return None
-        are_known = all(map(is_built_in, filter(callable, self._settings().values())))
-        links, _ = self._rounds.draw(0, 1)
-        return Foresight(self._step_sizes, links, self._memory.running, are_known)
+        schedules = [each for each in self._settings().values() if callable(each)]
+        return Foresight(self._rounds.draw(0, 1)[0], self._memory.running, schedules)
 
     @cached_property
     def _stretch(self) -> int:

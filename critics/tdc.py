@@ -47,7 +47,7 @@ class ConsensusTDC(ConsensusTD):
         if callable(aux):
             seconds = step_sizes("aux_step_size", aux, first, count)[:, None]
             return sizes * [1, 0] + seconds * [0, 1]
-        return sizes * [1, _PACE] if aux is None else sizes * [1, 0] + [0, aux]
+        return sizes * [1, _PACE] if aux is None else sizes * [1, 0] + [0, float(aux)]
 
     def _remedy(self) -> str:
         if self.step_size is None:

@@ -18,6 +18,7 @@ from joblib.parallel import LokyBackend, get_active_backend
 from marlpe._core import checks
 from marlpe.cluster import ClusterBackend
 from marlpe.own_code import pickled
+from marlpe.startup import use_one_thread
 from marlpe.versions import __version__
 
 MOST_WORKERS = 1024
@@ -38,7 +39,8 @@ class Pool:
         backend, configured = get_active_backend()
         is_local = isinstance(backend, LokyBackend)
         self._with_code = fresh_code or not is_local
-        self._is_local, self._options = is_local, dict[str, Any]()
+        self._is_local = is_local
+        self._options: dict[str, Any] = {}
         if hasattr(backend, "client"):
             self._options = {"backend": (backend := ClusterBackend(backend.client))}
         if workers is not None:
@@ -104,7 +106,9 @@ def _start_child(parent: int) -> None:
 
 
 def _start_fork(environment: dict[str, str]) -> None:
-    os.environ.update(environment)  # the user's code may have changed it since the server started
+    os.environ.clear()  # the user's code may have changed it since the server started
+    os.environ.update(environment)
+    use_one_thread()
     if caller := multiprocessing.parent_process():
         _end_after(caller.join)
 

@@ -120,7 +120,7 @@ class Featuriser:
         if is_own and not steps.present.all():
             features[~steps.present] = 0
             next_features[~steps.present & steps.terminated] = 0
-        return Steps(features, steps.rewards, next_features, *steps[3:])
+        return steps._replace(states=features, next_states=next_features)
 
     def _apply(self, steps: Steps, rows: slice, last: Integers) -> tuple[Floats, Floats]:
         """The features of the states in `rows` and of the next states in `last`, in one call."""

@@ -1,5 +1,8 @@
 """The compiled loop cuts agents, features and time into pieces. No cut may show in the results."""
 
+import gc
+import weakref
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from marlpe.critics import (
     ConsensusLSTD,
     ConsensusTD,
     ConsensusTDC,
+    CustomTD,
     DivergenceError,
     Harmonic,
     LocalTD,
@@ -113,3 +117,27 @@ def test_one_bad_step_changes_nothing_whichever_agent_has_it(name, step_size):
         for critic in (disturbed, calm):
             critic.update(phi, rewards, after, *flags)
     assert_equal(disturbed.state_dict(), calm.state_dict())
+
+
+@pytest.mark.parametrize("kind", [ConsensusLSTD, ConsensusTD, LocalTD, PushSumTD, CustomTD])
+def test_a_critic_is_freed_without_the_garbage_collector(kind):
+    critic = kind(Network.path(3), 2)
+    critic.update(*random_samples(np.random.default_rng(0), 3, 3, 2, "shared", None)[0])
+    critic.agree()
+    gc.disable()
+    try:
+        alive = weakref.ref(critic)
+        del critic
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("number", [np.float32, np.longdouble])
+def test_step_sizes_of_any_precision(number):
+    given, _ = random_samples(np.random.default_rng(0), 9, 3, 2, "shared", None)
+    odd, usual = (
+        ConsensusTDC(Network.path(3), 2, step_size=Harmonic(f(1), 16), aux_step_size=f(0.125))
+        for f in (number, float)
+    )
+    assert_allclose(feed(odd, given, [1]).weights, feed(usual, given, []).weights, rtol=1e-12)

@@ -103,7 +103,10 @@ class Curve:
         return _EXACT[name](critic, self._truth)
 
     def _predict_then_learn(self, batch: Transitions) -> Floats:
-        """Each sample's value and next value, (2, T, N), from just before it is learned."""
+        """Each sample's v and v', (2, T, N), from just before it is learned; or v - gamma v' and 0.
+
+        A study's batches have no ratios, and their agents are in the network's order.
+        """
         critic = self._critic
         features, rewards, next_features = batch.features, batch.rewards, batch.next_features
         if self.agrees:  # its agents act on what they last agreed
@@ -115,7 +118,7 @@ class Curve:
             and type(critic) in CRITICS.values()  # a subclass may update in its own way
             and (errors := critic._learn_with_errors(batch)) is not None
         ):
-            values[0] = rewards - errors  # v - gamma v', which is all that the MSBE needs
+            values[0] = rewards - errors
             return values
         pairs, ends = np.stack([features, next_features], 1), (batch.terminated, batch.truncated)
         for t, has_ended in enumerate(np.c_[ends].any(axis=1).tolist()):

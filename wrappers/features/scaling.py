@@ -70,6 +70,8 @@ class Pooled(FeatureMap):
 
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
         first = states.ndim - (1 if self.axes is None else self.axes)
+        if first < 0 or 0 in states.shape[first:]:
+            raise ValueError(f"{self!r} cannot pool states of shape {states.shape}")
         blocks = _blocks(states.shape[first:], self.size)
         for axis, count in enumerate(blocks, start=first):
             before, (length, *after) = states.shape[:axis], states.shape[axis:]
