@@ -166,4 +166,4 @@ def test_random_fourier_features_are_numpys_cosines(shape):
 @pytest.mark.parametrize("states", [np.arange(3.0), np.zeros((2, 0))])
 def test_pooling_needs_its_axes(states):
     with pytest.raises(ValueError, match="cannot pool states of shape"):
-        Pooled(5, 2)(states)
+        f.Pooled(5, 2)(states)
