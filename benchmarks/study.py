@@ -10,21 +10,23 @@ import time
 from functools import partial
 from pathlib import Path
 
+SYNTHETIC = """
+    env = "marlpe/synthetic"
+    env_kwargs = { instance = "{seed}" }
+    samples = 2_000_000
+    trials = 20
+    learners = ["lstd", "consensus", { critic = "local", local_steps = [10, 100] }]
+"""
+NAVIGATION = """
+    env = "marlpe/navigation"
+    gamma = 0.95
+    trials = 20
+    learners = ["consensus", "local"]
+"""
 STUDIES = {
-    "synthetic, compiled loops": """
-        env = "marlpe/synthetic"
-        env_kwargs = { instance = "{seed}" }
-        samples = 2_000_000
-        trials = 20
-        learners = ["lstd", "consensus", { critic = "local", local_steps = [10, 100] }]
-    """,
-    "navigation, running MSBE": """
-        env = "marlpe/navigation"
-        gamma = 0.95
-        samples = 40_000
-        trials = 20
-        learners = ["consensus", "local"]
-    """,
+    "synthetic": SYNTHETIC,
+    "navigation, running MSBE": NAVIGATION + "samples = 400_000",
+    "the same, a tenth as long": NAVIGATION + "samples = 40_000",
 }
 
 
