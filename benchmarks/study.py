@@ -3,6 +3,7 @@
 Each time is the least of three, and includes the start of Python and of the workers.
 """
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -46,6 +47,14 @@ def study(text, *options):
         return taken, Path(folder, "s-results", "table.csv").read_text()
 
 
+def evaluate(episodes, *options):
+    """The seconds that it takes, and the value to the digits that rounding leaves alone."""
+    taken, report = command(
+        "evaluate", "mpe/simple_spread", "--json", "--episodes", episodes, *options
+    )
+    return taken, round(json.loads(report)["value"], 8)
+
+
 def row(name, run):
     pairs = [(run("--workers", 1), run("--workers", 2)) for _ in range(3)]
     assert len({result for pair in pairs for _, result in pair}) == 1
@@ -58,7 +67,6 @@ if __name__ == "__main__":
     for name, text in STUDIES.items():
         study(text, "--trials", 1)  # compiles
         row(name, partial(study, text))
-    evaluate = partial(command, "evaluate", "mpe/simple_spread", "--json", "--episodes")
     evaluate(10)
     row("`marlpe evaluate`, 1,000 episodes of mpe2", partial(evaluate, 1000))
     print(f"\n`marlpe --help` takes {min(command('--help')[0] for _ in range(3)):.2f} s")
