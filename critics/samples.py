@@ -7,7 +7,7 @@ import numpy as np
 from marlpe._core.arrays import LARGEST, Flags, Floats, Reals, as_finite
 from marlpe._core.boxes import Box, boxed
 from marlpe._core.compiling import kernel, unchecked
-from marlpe.critics.loads import sum_of_squares
+from marlpe.critics.loads import largest_square, sum_of_squares
 
 NO_FLAGS = np.zeros((0, 1, 1), dtype=bool)
 NO_RATIOS = np.zeros((0, 1, 1))
@@ -39,6 +39,13 @@ class Samples(NamedTuple):
 def size_of_all(numbers: Floats) -> float:
     """The sum of squares. NumPy's would wake BLAS's threads, which then starve other processes."""
     return sum_of_squares(numbers)
+
+
+@unchecked
+@kernel
+def largest_reward_square(rewards: Floats) -> float:
+    """In one pass, where NumPy takes two."""
+    return largest_square(rewards)
 
 
 @kernel

@@ -18,7 +18,7 @@ from marlpe.critics.loads import aligned_zeros, padded
 from marlpe.critics.memory import ERROR_SCALE, INITIAL_SIZE, RUNNING, STEPS, Memory, carve, size_of
 from marlpe.critics.programmes import NO_ERRORS, Foresight, Programme
 from marlpe.critics.rounds import Rounds, Use
-from marlpe.critics.samples import Samples
+from marlpe.critics.samples import Samples, largest_reward_square
 from marlpe.critics.schedules import Schedule, check_step_size, step_sizes
 from marlpe.critics.scheme import Scheme
 from marlpe.critics.step import BLOW_UP, Options, rounds_due
@@ -143,7 +143,7 @@ class TDCritic(LinearCritic):
     def _pool_scales(self, memory: Memory, samples: Samples) -> None:
         """Tell every MPI rank how large weights may get. Its own rewards may be far smaller."""
         n_errors = self.network.n_agents * (self.n_copies or 1)
-        scale = n_errors * max(samples.rewards.max(initial=0), -samples.rewards.min(initial=0)) ** 2
+        scale = n_errors * largest_reward_square(samples.rewards)
         initial = np.sum(memory.kept[0] ** 2) if memory.running[STEPS] == 0 else 0.0
         scales, initials = zip(*self._channel.home.share((scale, initial)), strict=True)
         memory.running[ERROR_SCALE] = max(memory.running[ERROR_SCALE], *scales)
