@@ -1,4 +1,4 @@
-"""Every speed table, with us and the peers side by side in one run. It takes about 20 minutes.
+"""Every speed table, with us and the peers side by side in one run. It takes about 25 minutes.
 
     python benchmarks/speed.py --jax ENV/bin/python --jaxmarl ENV/bin/python --vmas ENV/bin/python
 

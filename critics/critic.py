@@ -146,6 +146,7 @@ class Critic(ABC):
                     "advantages are those of the policy that acted, but the Transitions has "
                     "ratios: pass dataclasses.replace(transitions, ratios=None)"
                 )
+            adapter.require_finite(samples)
             active = presence(adapter, active, given, in_common(self, samples))
             is_agreed = self._is_agreed()
             with self._undone_on_error(None if is_agreed else self.state_dict()):
@@ -165,7 +166,7 @@ class Critic(ABC):
         return (
             self._identity()
             | arrays
-            | {"traffic": np.array(self._channel.sent), "agents": self._labels}
+            | {"traffic": np.array(self._channel.sent), "agents": list(self._labels)}
         )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -264,7 +265,7 @@ class Critic(ABC):
             )
         return np.zeros(shape)
 
-    @property
+    @cached_property
     def _labels(self) -> list[Any]:
         return [storage.storable_label(agent) for agent in self.network.local_agents]
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats, Integers
+from marlpe._core.arrays import LARGEST, Floats, Integers
 from marlpe._core.boxes import boxed
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
@@ -143,7 +143,9 @@ class TDCritic(LinearCritic):
     def _pool_scales(self, memory: Memory, samples: Samples) -> None:
         """Tell every MPI rank how large weights may get. Its own rewards may be far smaller."""
         n_errors = self.network.n_agents * (self.n_copies or 1)
-        scale = n_errors * largest_reward_square(samples.rewards)
+        if (largest := largest_reward_square(samples.rewards)) >= LARGEST**2:
+            self._adapter.require_finite(samples)
+        scale = n_errors * largest
         initial = np.sum(memory.kept[0] ** 2) if memory.running[STEPS] == 0 else 0.0
         scales, initials = zip(*self._channel.home.share((scale, initial)), strict=True)
         memory.running[ERROR_SCALE] = max(memory.running[ERROR_SCALE], *scales)

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import networkx as nx
@@ -108,6 +109,12 @@ def errors():
     assert np.array_equal(critic.weights, before[0])
     assert critic.traffic == before[1]
 
+    for kind, bad in product((LocalTD, ConsensusLSTD), (np.nan, np.inf, -1e120)):
+        other, spoilt = kind(network, 3), rewards.copy()
+        spoilt[33, 1] = bad if is_odd_one else 0
+        with pytest.raises(ValueError, match=r"rewards\[33, 1\] is"):
+            other.update(given[0][:, 0], spoilt, given[2][:, 0])
+        assert not other.weights.any()
     with pytest.raises(ValueError, match="differ in their features"):
         LocalTD(network, 3).update(phi[:, 0], rewards, after[:, 0])
     with pytest.raises(ValueError, match="differ in their settings"):
