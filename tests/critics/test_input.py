@@ -257,3 +257,12 @@ def test_one_odd_entry_in_a_full_dict_is_named(position, entry, message):
     step[position]["b"] = entry
     with pytest.raises(ValueError, match=message):
         learned(*step)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "message"),
+    [(-0.5, "at least 0"), (np.nan, "ratios is nan"), (np.inf, "ratios is inf")],
+)
+def test_a_single_steps_ratio_is_checked(ratio, message):
+    with pytest.raises(ValueError, match=message):
+        learned(np.ones(2), np.ones(3), np.ones(2), None, None, ratio)

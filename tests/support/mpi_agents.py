@@ -12,7 +12,16 @@ from mpi4py import MPI
 from numpy.testing import assert_allclose
 from transcriptions import random_samples
 
-from marlpe.critics import ConsensusTD, CustomTD, DivergenceError, Harmonic, LocalTD, Network, load
+from marlpe.critics import (
+    ConsensusLSTD,
+    ConsensusTD,
+    CustomTD,
+    DivergenceError,
+    Harmonic,
+    LocalTD,
+    Network,
+    load,
+)
 from marlpe.critics.catalogue import CRITICS
 from marlpe.learners import make_network
 

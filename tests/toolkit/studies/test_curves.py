@@ -1,6 +1,6 @@
 """A study's numbers, against loops written out here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import networkx as nx
@@ -259,8 +259,10 @@ def test_a_policy_may_use_the_global_generator_but_no_private_one():
 @pytest.mark.parametrize("name", sorted(CRITICS.keys() - {"neural", "lstd"}))
 def test_msbe_is_that_of_the_values_before_each_sample(name):
     options = [{}, {"step_size": 0.05, "lam": 0.5}, {"average_from": 9}]
-    results = run(learners=[{"critic": name} | each for each in options], metrics="msbe", horizon=8)
+    learners, features = [{"critic": name} | each for each in options], 1.5 * ENV().features
+    results = run(learners=learners, features=features, metrics="msbe", horizon=8)
     data = samples_of(results, 0, horizon=8)
+    data = replace(data, features=1.5 * data.features, next_features=1.5 * data.next_features)
     for each, result in zip(options, results.runs, strict=True):
         critic, errors = CRITICS[name](Network.ring(4), 3, gamma=0.9, **each), []
         arrays = data.features, data.rewards, data.next_features, data.terminated, data.truncated
