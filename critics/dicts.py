@@ -60,11 +60,11 @@ class Roster:
         if type(value) is not dict or len(value) != len(self.agents):
             return None
         entries = list(map(value.get, self.agents))
+        if not _PLAIN.issuperset(map(type, entries)):
+            return None
         try:
-            return (
-                as_floats("", np.array(entries)) if _PLAIN.issuperset(map(type, entries)) else None
-            )
-        except ValueError:
+            return as_floats("", np.array(entries))
+        except ValueError:  # taken one by one, the entry at fault gets named
             return None
 
     def _entries(self, name: str, value: Mapping[Hashable, Any]) -> dict[Hashable, Floats]:

@@ -66,9 +66,7 @@ def compiled_loop(job: Job) -> Loop:
 
 
 def bench_for(job: Job, kept: Floats, pending: Floats) -> Box[Bench]:
-    """With a sweep that runs the job's scheme on these arrays: the memory's, or others that
-    get a copy of its weights.
-    """
+    """The sweep works on these arrays: the memory's, or others that get a copy of its weights."""
     scheme, options, flat, shapes, d, n_ghosts = job
     memory = carve(flat, shapes)
     terms = blank_terms(options.direction, (_IN_CACHE, *memory.traces.shape[:2], d), _IN_CACHE)
@@ -110,12 +108,10 @@ def _learn(bench: Bench, samples: Samples, programme: Programme) -> int:
 def take_steps(bench: Bench, samples: Samples, programme: Programme, start: int, count: int) -> int:
     """Prepare and sweep so many time steps of the samples, and return how many were sound."""
     (sweep, options, memory, work, terms, room, _, _), links = bench, programme.links
-    time = int(memory.running[STEPS])
-    plan = Plan(
-        room[0, :count], room[1, :count], room[2, :count], room[3, :count], programme.errors[start:]
-    )
+    time, errors = int(memory.running[STEPS]), programme.errors[start:]
+    plan = Plan(room[0, :count], room[1, :count], room[2, :count], room[3, :count], errors)
     limit = prepare(options, memory, samples, programme, start, terms, plan)
-    if work.kept.ctypes.data != memory.kept.ctypes.data:
+    if work.kept.ctypes.data != memory.kept.ctypes.data:  # as in `plain.py`
         copy_into(work.kept[0], memory.kept[0])
     turn = min(rounds_due(options.period, time - start, start), len(links.weights) - 1)
     clock = Clock(time, turn, options.period, options.constant, limit)

@@ -53,7 +53,7 @@ def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
             for m in range(n_terms):
                 p = q = r = s = zeros(REGISTER)
                 for k in range(REGISTER):
-                    p, q, r, s = q, r, s, visit(action, True, now, work, m, i + k)
+                    p, q, r, s = q, r, s, visit(action, True, now, work, m, i + k)  # unrolled
                 four, b = totals((p, q, r, s)), rewarded_copy(m, now.terms, rewards)
                 if b >= 0:
                     four += load_fixed(rewards, (now.t + 1, b, i), REGISTER)
@@ -85,10 +85,8 @@ def _visiting_one(scheme: Scheme, layout: Layout) -> Callable[..., Lanes]:
 
     @rule
     def visit(action: int, finds_errors: bool, now: Moment, work: Work, m: int, i: int) -> Lanes:
-        (terms, _, links, turn, step, t, _), (kept, pending, before, outbox, delta) = (
-            now,
-            work,
-        )
+        terms, _, links, turn, step, t, _ = now
+        kept, pending, before, outbox, delta = work
         lanes, products, viewer = zeros(length), zeros(REGISTER), i * is_own
         vectors, message = several(lanes, n_kept), several(lanes, n_sent)
         errors = Errors(delta[0, uint64(i)], delta[:, uint64(i)], 1 if has_one_term else len(delta))
