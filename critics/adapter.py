@@ -147,7 +147,7 @@ class Adapter:
         view = "own" if self.is_own else "shared"
         return f"the critic has {self.state_shape[-1]} features in the {view} view"
 
-    def _features(self, name: str, value: Any, convert: Convert = as_floats) -> Reals:
+    def _features(self, name: str, value: Any, convert: Convert) -> Reals:
         if type(value) is np.ndarray or hasattr(value, "detach"):
             return convert(name, value)
         if self.is_own:

@@ -97,6 +97,8 @@ class Critic(ABC):
             )
         with on_all_ranks(self, "update"):
             samples = adapt(features, rewards, next_features, terminated, truncated, ratios)
+            # Name a NaN before ranks find it as a difference. They do not compare rewards.
+            self._adapter.require_finite(samples._replace(rewards=samples.rewards[:0]))
             return self._learn(in_common(self, samples))
 
     def agree(self, tol: float = 1e-8) -> None:

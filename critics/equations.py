@@ -51,9 +51,7 @@ class Equations:
     ) -> None:
         self.direction, self.forget = direction, forget
         self.matrix, self.targets, self.traces, self.counts = matrix, targets, traces, np.zeros(2)
-        self._terms = blank_terms(direction, (_WAITING, *traces.shape[:2], d), _WAITING)
-        self._rewards = np.empty((len(self._terms.z), len(traces), len(targets)))
-        self._n_waiting = 0
+        self._feature_shape, self._n_waiting = (*traces.shape[:2], d), 0
 
     def add(self, samples: Samples) -> Self | None:
         """These equations with the samples, or `None` if their numbers are not all moderate.
@@ -79,6 +77,14 @@ class Equations:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_waiting_room"}
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return blank_terms(self.direction, (_WAITING, *self._feature_shape), _WAITING)
+
+    @cached_property
+    def _rewards(self) -> Floats:
+        return np.zeros((len(self._terms.z), len(self.traces), len(self.targets)))
 
     @cached_property
     def _waiting_room(self) -> Box[_Room]:

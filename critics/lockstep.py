@@ -33,8 +33,6 @@ def on_all_ranks(critic: "Critic", call: str) -> Iterator[None]:
 def in_common(critic: "Critic", samples: Samples) -> Samples:
     """The samples, if all ranks have the same where they must."""
     if critic._is_spread:
-        # A NaN should be named as that, and not as a difference. Rewards are not compared.
-        critic._adapter.require_finite(samples._replace(rewards=samples.rewards[:0]))
         shared = samples._asdict() if critic.view == "shared" else {}
         shared |= {"ratios": np.ascontiguousarray(samples.ratios[..., 0])}
         sums = {k: zlib.crc32(v) if v.any() else 0 for k, v in shared.items() if k != "rewards"}
