@@ -52,7 +52,10 @@ def rule(function: Function) -> Function:
 
 
 def kernel(function: Function, variant: str = "") -> Function:
-    """Compile a loop at its first call, and cache it on disk. `variant` tells apart closures."""
+    """Compile a loop at its first call, and cache it on disk. `variant` tells apart closures.
+
+    Define it below the rules that it calls, or its cache will not notice edits to what they reach.
+    """
     return _cached(partial(numba.njit, nogil=True), function, variant)
 
 

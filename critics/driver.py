@@ -77,12 +77,6 @@ def bench_for(job: Job, kept: Floats, pending: Floats) -> Box[Bench]:
     return boxed(Bench(sweep.address, options, memory, work, terms, room, flat, backup))
 
 
-@unchecked
-@kernel
-def _loop(bench: Box[Bench], samples: Box[Samples], programme: Box[Programme]) -> int:
-    return _learn(bench.content, samples.content, programme.content)
-
-
 @rule
 def _learn(bench: Bench, samples: Samples, programme: Programme) -> int:
     options, memory, flat, backup = bench.options, bench.memory, bench.flat, bench.backup
@@ -117,3 +111,9 @@ def take_steps(bench: Bench, samples: Samples, programme: Programme, start: int,
     clock = Clock(time, turn, options.period, options.constant, limit)
     has_run = call_back(sweep, (terms, samples.rewards[start:], plan, links, work, clock))
     return count_sound(plan, limit) if has_run else 0
+
+
+@unchecked
+@kernel
+def _loop(bench: Box[Bench], samples: Box[Samples], programme: Box[Programme]) -> int:
+    return _learn(bench.content, samples.content, programme.content)

@@ -92,6 +92,18 @@ def exchange(links: Links, turn: int, sent: Floats, pending: Floats) -> Floats:
     return _KERNELS[links.lost.size > 0](links, turn, sent, pending)
 
 
+@rule
+def _advance_all(links: Links, now: Floats, before: Floats, pull: float, momentum: float) -> None:
+    for i in range(len(links.starts) - 1):
+        for j in range(0, now.shape[2], WIDTH):
+            (heard,), place = hear(links, 0, now, (zeros(WIDTH),), now, i, j), (0, i, j)
+            store(
+                before,
+                place,
+                advance(load(now, place, WIDTH), load(before, place, WIDTH), heard, pull, momentum),
+            )
+
+
 @unchecked
 @kernel
 def averaged(links: Links, plan: Floats, stack: Floats) -> Floats:
@@ -103,15 +115,3 @@ def averaged(links: Links, plan: Floats, stack: Floats) -> Floats:
         _advance_all(links, now, before, pull, momentum)
         now, before = before, now
     return now
-
-
-@rule
-def _advance_all(links: Links, now: Floats, before: Floats, pull: float, momentum: float) -> None:
-    for i in range(len(links.starts) - 1):
-        for j in range(0, now.shape[2], WIDTH):
-            (heard,), place = hear(links, 0, now, (zeros(WIDTH),), now, i, j), (0, i, j)
-            store(
-                before,
-                place,
-                advance(load(now, place, WIDTH), load(before, place, WIDTH), heard, pull, momentum),
-            )

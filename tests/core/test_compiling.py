@@ -48,3 +48,25 @@ def test_only_a_run_that_compiles_says_so(tmp_path):
     first, second = (subprocess.run(command, stderr=subprocess.PIPE, **options) for _ in range(2))
     assert first.stderr.count("marlpe is compiling") == 1
     assert second.stderr == ""
+
+
+EVERY_KERNEL = """
+import importlib, pathlib, marlpe
+from marlpe._core import compiling
+
+named, cached = {}, compiling._cached
+def noting(compiler, function, variant):
+    named[function] = compiling._reached(function, set())
+    return cached(compiler, function, variant)
+compiling._cached = noting
+root = pathlib.Path(marlpe.__file__).parent
+for file in root.rglob("*.py"):
+    if "@kernel" in file.read_text(encoding="utf-8"):
+        importlib.import_module(".".join(["marlpe", *file.relative_to(root).with_suffix("").parts]))
+assert len(named) > 10
+print([each.__name__ for each in named if compiling._reached(each, set()) != named[each]])
+"""
+
+
+def test_every_kernel_comes_after_the_rules_that_its_cache_must_watch(tmp_path):
+    assert run(tmp_path, EVERY_KERNEL) == "[]\n"

@@ -47,6 +47,11 @@ def navigation() -> FeatureMap:
     return (once >> (Flattened() + TimeToGo())) + Clock()
 
 
+@rule
+def _distance(points: Floats, i: int, others: Floats, j: int) -> float:
+    return math.sqrt((points[i, 0] - others[j, 0]) ** 2 + (points[i, 1] - others[j, 1]) ** 2)
+
+
 @kernel
 def _sums(states: Floats) -> Floats:
     """For T states, (T, N, 3 N, 2): each agent's velocity, its position, and offsets from that."""
@@ -79,8 +84,3 @@ def _sums(states: Floats) -> Floats:
             for j in range(i):
                 sums[t, 12] += 2 * _distance(landmarks, i, landmarks, j) / n
     return sums
-
-
-@rule
-def _distance(points: Floats, i: int, others: Floats, j: int) -> float:
-    return math.sqrt((points[i, 0] - others[j, 0]) ** 2 + (points[i, 1] - others[j, 1]) ** 2)
