@@ -13,23 +13,23 @@ for users' rules. `adapter.py` is the door for all input. `ranks.py` and `lockst
 
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
-from marlpe.critics.batch import BatchTD
-from marlpe.critics.channel import Traffic
+from marlpe.critics.base.critic import Critic
 from marlpe.critics.checkpoint import load
 from marlpe.critics.conformance import check_critic
-from marlpe.critics.consensus import ConsensusTD
-from marlpe.critics.corrected import CorrectedLocalTD
-from marlpe.critics.critic import Critic
-from marlpe.critics.custom import CustomTD
-from marlpe.critics.local import LocalTD
-from marlpe.critics.lstd import ConsensusLSTD
+from marlpe.critics.learners.batch import BatchTD
+from marlpe.critics.learners.consensus import ConsensusTD
+from marlpe.critics.learners.corrected import CorrectedLocalTD
+from marlpe.critics.learners.custom import CustomTD
+from marlpe.critics.learners.local import LocalTD
+from marlpe.critics.learners.lstd import ConsensusLSTD
+from marlpe.critics.learners.neural.critic import NeuralTD
+from marlpe.critics.learners.primal_dual import PrimalDualTD
+from marlpe.critics.learners.push_sum import PushSumTD
+from marlpe.critics.learners.tdc import ConsensusTDC
+from marlpe.critics.learners.tracking import TrackingTD
+from marlpe.critics.messaging.channel import Traffic
 from marlpe.critics.network import Network
-from marlpe.critics.neural import NeuralTD
-from marlpe.critics.primal_dual import PrimalDualTD
-from marlpe.critics.push_sum import PushSumTD
-from marlpe.critics.schedules import Harmonic, InverseSqrt
-from marlpe.critics.tdc import ConsensusTDC
-from marlpe.critics.tracking import TrackingTD
+from marlpe.critics.rules.schedules import Harmonic, InverseSqrt
 
 __all__ = [
     "BatchTD",

@@ -7,14 +7,14 @@ from typing import Any
 from scipy import sparse
 
 from marlpe._core import storage
-from marlpe.critics import schedules
+from marlpe._core.labels import as_labels
+from marlpe.critics.base.critic import Critic
 from marlpe.critics.catalogue import CRITICS
-from marlpe.critics.critic import Critic
-from marlpe.critics.labels import as_labels
-from marlpe.critics.lockstep import gathered, scattered
-from marlpe.critics.mixing import checked_weights
+from marlpe.critics.graphs.mixing import checked_weights
+from marlpe.critics.graphs.rounds import Chance
+from marlpe.critics.messaging.lockstep import gathered, scattered
 from marlpe.critics.network import Network
-from marlpe.critics.rounds import Chance
+from marlpe.critics.rules import schedules
 
 _OUR_NAMES = {kind.__name__ for kind in CRITICS.values()}
 _USERS_FUNCTION = {"function": None}

@@ -15,8 +15,8 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
+from marlpe.critics.base.critic import Critic
 from marlpe.critics.checkpoint import load
-from marlpe.critics.critic import Critic
 from marlpe.critics.network import Network
 
 _D = 3

@@ -10,14 +10,15 @@ import numpy as np
 from scipy import sparse
 
 from marlpe._core import checks
+from marlpe._core.labels import Agents, as_labels
 from marlpe._core.storage import FilePath
-from marlpe.critics import graphs, mixing
-from marlpe.critics.channel import Traffic
-from marlpe.critics.home import Home
-from marlpe.critics.labels import Agents, as_labels
-from marlpe.critics.network_files import read_graph
-from marlpe.critics.rounds import Chance
-from marlpe.critics.topology import Topology
+from marlpe.critics.graphs import generators as graphs
+from marlpe.critics.graphs import mixing
+from marlpe.critics.graphs.files import read_graph
+from marlpe.critics.graphs.rounds import Chance
+from marlpe.critics.graphs.topology import Topology
+from marlpe.critics.messaging.channel import Traffic
+from marlpe.critics.messaging.placement import Home
 
 _RANDOM = ("k-regular", "erdos-renyi", "gnm", "geometric")
 NAMES = ("ring", "path", "star", "grid", "complete", *_RANDOM)
@@ -255,7 +256,7 @@ class Network:
         if comm is not None:
             if not hasattr(comm, "Dup"):
                 raise ValueError(f"comm must be mpi4py's, such as MPI.COMM_WORLD, got {comm!r:.80}")
-            from marlpe.critics.ranks import Ranks  # importing mpi4py starts MPI
+            from marlpe.critics.messaging.mpi import Ranks  # importing mpi4py starts MPI
 
             self._home = Ranks(comm, topology, agents)
 

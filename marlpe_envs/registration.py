@@ -8,8 +8,8 @@ import pettingzoo
 from pettingzoo.utils.conversions import parallel_to_aec
 
 from marlpe.envs.joint_action import JointAction
-from marlpe.envs.navigation import Navigation
-from marlpe.envs.papers import SyntheticMDP, ThreeStateChain
+from marlpe.envs.navigation.environment import Navigation
+from marlpe.envs.tabular.papers import SyntheticMDP, ThreeStateChain
 
 ENVIRONMENTS: dict[str, Any] = {
     "marlpe/navigation-v0": Navigation,

@@ -8,12 +8,12 @@ from ._core.errors import DivergenceError as DivergenceError
 from ._core.errors import PolicyError as PolicyError
 from ._core.policy_table import TabularPolicy as TabularPolicy
 from ._core.transitions import Transitions as Transitions
-from .comparison import Comparison as Comparison
-from .comparison import compare as compare
 from .critics import Network as Network
-from .estimate import Estimate as Estimate
-from .evaluation import evaluate as evaluate
-from .report import Report as Report
+from .estimators.intervals import Estimate as Estimate
+from .evaluation.compare import Comparison as Comparison
+from .evaluation.compare import compare as compare
+from .evaluation.evaluate import evaluate as evaluate
+from .reports.report import Report as Report
 from .studies import Study as Study
 from .versions import __version__ as __version__
 from .wrappers import BatchPolicy as BatchPolicy

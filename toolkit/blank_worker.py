@@ -6,4 +6,4 @@ with suppress(KeyboardInterrupt):  # the command answers it
     from marlpe import startup
 
     startup.use_one_thread()  # each has one core, and a process with threads is unsafe to fork
-    startup.load("marlpe.cli", "marlpe.studies")
+    startup.load("marlpe.cli.evaluate", "marlpe.studies")

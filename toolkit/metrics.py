@@ -12,7 +12,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_flags, as_floats
 
 if TYPE_CHECKING:
-    from marlpe.envs.solution import Solution
+    from marlpe.envs.tabular.solution import Solution
 
 __all__ = [
     "consensus_error",

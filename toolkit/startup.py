@@ -18,7 +18,7 @@ def load(*modules: str) -> None:
     """Import these and what every run needs, and keep them out of the garbage collector's sight."""
     gc.disable()
     try:
-        for module in ("marlpe.evaluation", *modules):
+        for module in ("marlpe.evaluation.evaluate", *modules):
             importlib.import_module(module)
         from numba.core.registry import cpu_target
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from marlpe.estimate import Estimate
-    from marlpe.report import Report
+    from marlpe.estimators.intervals import Estimate
+    from marlpe.reports.report import Report
 
 _MOST_AGENTS_LISTED = 12
 _HARMLESS = "\xa0\u2009\u202f\u3000\u200c\u200d"  # spaces and joiners of ordinary writing
@@ -106,7 +106,7 @@ def name_of(thing: Any) -> str:
         return thing
     if hasattr(thing, "func"):  # functools.partial
         return name_of(thing.func)
-    if type(thing).__module__ == "marlpe.critics.schedules":
+    if type(thing).__module__ == "marlpe.critics.rules.schedules":
         return repr(thing)
     return str(getattr(thing, "__name__", type(thing).__name__))
 

@@ -4,9 +4,9 @@ from marlpe._core.errors import PolicyError
 from marlpe._core.policy_table import TabularPolicy
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers import features
+from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.feature_wrapper import FeatureWrapper
-from marlpe.wrappers.gymnasium_team import GymnasiumTeam
-from marlpe.wrappers.policies import BatchPolicy, JointPolicy
+from marlpe.wrappers.policies.forms import BatchPolicy, JointPolicy
 from marlpe.wrappers.stream import FeatureStream
 
 __all__ = [

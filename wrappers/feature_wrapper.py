@@ -10,8 +10,8 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from marlpe._core import checks
 from marlpe._core.arrays import ByAgent, Floats
-from marlpe.wrappers.actions import find_mask
-from marlpe.wrappers.readers import make_reader, read_next
+from marlpe.wrappers.environments.states import make_reader, read_next
+from marlpe.wrappers.policies.actions import find_mask
 from marlpe.wrappers.stream import FeatureStream
 
 

@@ -11,11 +11,11 @@ from marlpe._core import checks
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import join
 from marlpe._core.transitions import Transitions
-from marlpe.wrappers.environments import env_maker, opened
+from marlpe.wrappers.environments.opening import env_maker, opened
 from marlpe.wrappers.features.base import FeatureMap, Function, as_map
 from marlpe.wrappers.features.discrete import Table
-from marlpe.wrappers.featuriser import Featuriser, as_transitions, warm_up
-from marlpe.wrappers.task import ALL, Task
+from marlpe.wrappers.rollout.featurising import Featuriser, as_transitions, warm_up
+from marlpe.wrappers.rollout.task import ALL, Task
 
 _MOST_NUMBERS = 2**30  # in the features of one `take`: 8 GiB, and as much for the next features
 _PROBE_STEPS = 7

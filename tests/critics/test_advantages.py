@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 from marlpe.critics import ConsensusLSTD, Network, Traffic, Transitions
-from marlpe.critics.channel import Channel
+from marlpe.critics.messaging.channel import Channel
 
 T, B, N, D = 12, 4, 5, 3
 

@@ -21,7 +21,7 @@ from marlpe.critics import (
     TrackingTD,
     check_critic,
 )
-from marlpe.critics.plain import plain_loop
+from marlpe.critics.base.python_loop import plain_loop
 
 NETWORK = Network(nx.lollipop_graph(3, 2))
 DIRECTED = Network(nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0)]))

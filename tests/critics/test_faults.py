@@ -15,9 +15,9 @@ from marlpe.critics import (
     Network,
     PushSumTD,
     Traffic,
-    averaging,
     load,
 )
+from marlpe.critics.graphs import plans
 
 GRAPH = nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0), (3, 0), (2, 1)])
 RING = Network.ring(20)
@@ -191,7 +191,7 @@ def test_resending_equals_agents_who_know_only_what_reached_them():
             stage, others = len(own) - 1, np.flatnonzero(mix[i])
             if stage < len(plan) and all(stage in inbox[i].get(j, ()) for j in others):
                 heard = sum(mix[i, j] * inbox[i][j][stage] for j in others)
-                own.append(averaging.advance(own[-1], own[max(stage - 1, 0)], heard, *plan[stage]))
+                own.append(plans.advance(own[-1], own[max(stage - 1, 0)], heard, *plan[stage]))
         if all(len(own) > len(plan) for own in history):
             break
     assert_allclose(result, [own[-1] for own in history], atol=1e-12)

@@ -9,7 +9,7 @@ from pettingzoo.utils import BaseParallelWrapper
 import marlpe
 from marlpe import BatchPolicy, FeatureStream, PolicyError
 from marlpe.envs import Navigation, NavigationBatch
-from marlpe.envs.pcg import numpy_uniforms
+from marlpe.envs.navigation.pcg import numpy_uniforms
 
 
 def to_centre(seen):

@@ -23,7 +23,7 @@ from marlpe.critics import (
     load,
 )
 from marlpe.critics.catalogue import CRITICS
-from marlpe.learners import make_network
+from marlpe.evaluation.defaults import make_network
 
 COMM = MPI.COMM_WORLD
 LINEAR = {name: kind for name, kind in CRITICS.items() if name != "neural"} | {"custom": CustomTD}

@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 from toys import Payer
 
-from marlpe import Report, evaluate, replay
+from marlpe import Report, evaluate
 from marlpe.envs import TabularMDP
+from marlpe.evaluation import training as replay
 
 pytest.importorskip("torch")
 

@@ -29,7 +29,7 @@ def act(seen):
 
 POWERS = """
 from marlpe import startup; startup.prepare_workers(2)
-from marlpe.pool import Pool; print(*Pool(2).map(pow, 2, [3, 4, 5]))
+from marlpe.parallel.pool import Pool; print(*Pool(2).map(pow, 2, [3, 4, 5]))
 """
 
 

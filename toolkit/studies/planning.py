@@ -5,21 +5,21 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from marlpe import cli_values
 from marlpe._core import checks, registry
+from marlpe.cli import values as cli_values
 from marlpe.envs.registration import ENVIRONMENTS
-from marlpe.studies import grid
-from marlpe.studies.fingerprint import digest, marlpe_source
-from marlpe.studies.learners import learners_of
-from marlpe.studies.measuring import METRICS, TRAFFIC, Curve
-from marlpe.studies.networks import topologies_of
-from marlpe.studies.places import at
-from marlpe.studies.plan import Cell, Plan
-from marlpe.studies.references import converted, nested, resolve
-from marlpe.studies.results import Run
-from marlpe.studies.settings import Settings, check_keys, keywords_of
-from marlpe.studies.trial import build_curves, first_samples, open_stream
-from marlpe.studies.truth import Truth, find_truth
+from marlpe.studies.output.results import Run
+from marlpe.studies.spec import grid
+from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.learner_entries import learners_of
+from marlpe.studies.spec.network_entries import topologies_of
+from marlpe.studies.spec.references import converted, nested, resolve
+from marlpe.studies.spec.settings import Settings, check_keys, keywords_of
+from marlpe.studies.trials.curve import METRICS, TRAFFIC, Curve
+from marlpe.studies.trials.fingerprint import digest, marlpe_source
+from marlpe.studies.trials.plan import Cell, Plan
+from marlpe.studies.trials.trial import build_curves, first_samples, open_stream
+from marlpe.studies.trials.truth import Truth, find_truth
 from marlpe.versions import study_versions
 
 _POINTS = 100

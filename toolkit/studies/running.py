@@ -12,19 +12,19 @@ import numpy as np
 from pydantic import BaseModel
 
 from marlpe._core.arrays import Floats
-from marlpe.pool import Pool
+from marlpe.parallel.pool import Pool
 from marlpe.progress import progress_bar
-from marlpe.studies import tuning
-from marlpe.studies.folder import Folder
-from marlpe.studies.grid import require_distinct
-from marlpe.studies.lines import arrange
-from marlpe.studies.places import at
-from marlpe.studies.plan import Cell, Job, Plan
+from marlpe.studies.output.lines import arrange
+from marlpe.studies.output.results import Results, Run
+from marlpe.studies.output.tables import write_rows, write_table
 from marlpe.studies.planning import columns_of
-from marlpe.studies.results import Results, Run
-from marlpe.studies.settings import Plot, Settings
-from marlpe.studies.tables import write_rows, write_table
-from marlpe.studies.trial import run_trial
+from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.grid import require_distinct
+from marlpe.studies.spec.settings import Plot, Settings
+from marlpe.studies.trials import tuning
+from marlpe.studies.trials.folder import Folder
+from marlpe.studies.trials.plan import Cell, Job, Plan
+from marlpe.studies.trials.trial import run_trial
 from marlpe.text import json_ready
 from marlpe.versions import study_versions
 
@@ -54,7 +54,7 @@ class Runner:
             def tick() -> None:
                 show(next(steps))
                 if len(figures) == 1:  # this process will draw it, and has time now to prepare
-                    importlib.import_module("marlpe.studies.figures")
+                    importlib.import_module("marlpe.studies.output.figures")
 
             jobs = [Job(task, n, True, tuned) for n in range(n_tuning) for task in tasks]
             tried = self._finish(jobs, tick)
@@ -166,7 +166,7 @@ class Runner:
 
 
 def _render(results: Results, plot: Plot) -> dict[str, bytes]:
-    from marlpe.studies.figures import render  # matplotlib is slow to load
+    from marlpe.studies.output.figures import render  # matplotlib is slow to load
 
     return render(results, plot)
 

@@ -7,14 +7,14 @@ from typing import Any, Self
 from pydantic import PrivateAttr
 
 from marlpe._core.storage import FilePath
-from marlpe.pool import Pool
-from marlpe.studies.folder import Folder
-from marlpe.studies.places import at
+from marlpe.parallel.pool import Pool
+from marlpe.studies.output.results import Results
 from marlpe.studies.planning import make_plan
-from marlpe.studies.references import fresh_imports
-from marlpe.studies.results import Results
 from marlpe.studies.running import Runner
-from marlpe.studies.settings import Settings
+from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.references import fresh_imports
+from marlpe.studies.spec.settings import Settings
+from marlpe.studies.trials.folder import Folder
 
 _MOST_BYTES = 2**24
 

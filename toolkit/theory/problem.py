@@ -9,7 +9,7 @@ from marlpe._core import checks, registry
 from marlpe._core.arrays import Floats, as_finite
 from marlpe.critics import Network
 from marlpe.envs import TabularMDP
-from marlpe.learners import make_network
+from marlpe.evaluation.defaults import make_network
 
 _MOST_STATES = 2000
 _MOST_NUMBERS = 2**26  # in a (d, d) matrix for each state

@@ -12,7 +12,7 @@ from marlpe import FeatureStream, Network, Study
 from marlpe.critics import BatchTD, Critic, Harmonic, LocalTD
 from marlpe.critics.catalogue import CRITICS
 from marlpe.envs import SyntheticMDP, solve
-from marlpe.studies import trial
+from marlpe.studies.trials import trial
 
 ENV = partial(SyntheticMDP, 4, 6, 3)
 RING = (np.eye(4) + np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)) / 3

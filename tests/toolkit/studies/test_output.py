@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from marlpe import Study
-from marlpe.studies.figures import render
-from marlpe.studies.settings import Plot
+from marlpe.studies.output.figures import render
+from marlpe.studies.spec.settings import Plot
 
 LABEL = '=SUM(A1), "$\\x$"\xa0\x1b[2J'
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marlpe.studies.results import Run
+from marlpe.studies.output.results import Run
 
 ALIKE = 2  # errors within this factor of each other count as similar
 

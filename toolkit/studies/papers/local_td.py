@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from marlpe.metrics import cost_to_reach
+from marlpe.studies.output.results import Results, Run
 from marlpe.studies.papers.findings import Finding, are_alike, last, listed, rises, settled
-from marlpe.studies.results import Results, Run
 
 _finding = partial(Finding, "Local TD")
 _PRINTED_STEP = 0.005

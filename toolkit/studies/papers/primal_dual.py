@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from marlpe.studies.output.results import Results, Run
 from marlpe.studies.papers.findings import Finding, listed, rises, settled
-from marlpe.studies.results import Results, Run
 
 _finding = partial(Finding, "Primal-dual TD")
 _GROWTH = 1.1  # from 8 agents to 32: less is within the spread of 50 trials

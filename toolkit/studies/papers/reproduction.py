@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from marlpe._core import checks
-from marlpe.studies.folder import Folder
+from marlpe.studies.output.tables import write_rows
 from marlpe.studies.papers import local_td, primal_dual
 from marlpe.studies.papers.findings import Finding
 from marlpe.studies.study import Study
-from marlpe.studies.tables import write_rows
+from marlpe.studies.trials.folder import Folder
 
 _ON_MPE2 = "navigation-mpe2"
 _CLAIMS = local_td.CLAIMS | primal_dual.CLAIMS

@@ -1,0 +1,111 @@
+"""What the critics with values `features @ weights` have in common."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from marlpe._core import checks
+from marlpe._core.arrays import Floats, Reals
+from marlpe.critics.base.critic import Critic
+from marlpe.critics.kernels.products import values_of
+from marlpe.critics.rules.direction import Direction, n_entries
+from marlpe.critics.rules.samples import Samples
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinearCritic(Critic):
+    """A critic whose values are linear in the features.
+
+    Attributes:
+        lam: the decay of eligibility traces. 0 is one-step TD, and 1 is Monte Carlo.
+        average_reward: learn the team's reward per step, `reward_rate`, and differential values.
+            `gamma` is then 1.
+        initial_weights: (d,) for all agents, or (N, d). By default zero.
+    """
+
+    gamma: float = None  # type: ignore[assignment]
+    lam: float = 0.0
+    average_reward: bool = False
+    initial_weights: Any = None
+    _can_spread = True
+    _state: dict[str, Any] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        centres = checks.flag("average_reward", self.average_reward)
+        if self.gamma is None:
+            object.__setattr__(self, "gamma", 1.0 if centres else Critic.gamma)
+        super().__post_init__()
+        checks.number("lam", self.lam, 0, 1)
+        if centres and self.gamma != 1:
+            raise ValueError(
+                f"average_reward has no discount, but gamma is {self.gamma}: leave gamma out"
+            )
+        if centres and self.lam == 1:
+            raise ValueError("with average_reward, lam must be below 1, or traces never fade")
+
+    @property
+    def weights(self) -> Floats:
+        """A copy of every agent's weights, (N, d)."""
+        return self._weights().copy()
+
+    @property
+    def reward_rate(self) -> Floats:
+        """Each agent's estimate of the team's reward per step, (N,). Needs `average_reward`."""
+        if not self.average_reward:
+            raise ValueError("reward_rate is learned only by a critic with average_reward=True")
+        return self._entries()[:, self.n_features].copy()
+
+    @abstractmethod
+    def _entries(self) -> Floats:
+        """A view of the weights, followed by whatever the direction adds to them."""
+
+    def _weights(self) -> Floats:
+        return self._entries()[:, : self.n_features]
+
+    def _refuse_ratios(self, samples: Samples) -> None:
+        if len(samples.ratios):
+            raise ValueError(
+                "ratios cannot be used with average_reward: they correct the actions, but not how "
+                "often each state is visited. Use samples of the policy itself, or a discount"
+            )
+
+    def _value(self, features: Reals) -> Floats:
+        weights = np.ascontiguousarray(self._weights())
+        if self.view == "own":
+            return np.einsum("...id,id->...i", features, weights)
+        values = values_of(features.reshape(-1, self.n_features), weights)
+        return values.reshape(*features.shape[:-1], len(weights))
+
+    def _agent_axes(self) -> dict[str, int]:
+        return {"traces": 1} if self.view == "own" else {}
+
+    def _identity(self) -> dict[str, Any]:
+        return super()._identity() | {
+            "lam": float(self.lam),
+            "average_reward": bool(self.average_reward),
+        }
+
+    def _starting_weights(self) -> Floats:
+        weights = self._zeros(self._n_rows, self.n_features)
+        if self.initial_weights is not None:
+            given = self._own_copy("initial_weights")
+            if given.shape == (self.network.n_agents, self.n_features):
+                given = given[self._channel.home.agents]
+            if given.shape not in (weights.shape, weights.shape[1:]):
+                raise ValueError(
+                    f"initial_weights has shape {given.shape}: "
+                    f"expected {weights.shape[1:]} or {weights.shape}"
+                )
+            weights[:] = given
+        return weights
+
+    @cached_property
+    def _direction(self) -> Direction:
+        return Direction(float(self.gamma), float(self.lam), bool(self.average_reward), False)
+
+    @cached_property
+    def _n_entries(self) -> int:
+        return n_entries(self._direction, int(self.n_features))

@@ -1,0 +1,1 @@
+"""Graphs, their mixing weights, and which links are up in each round."""

@@ -1,0 +1,1 @@
+"""Whatever users pass to a critic, as `Samples`."""

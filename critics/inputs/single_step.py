@@ -1,0 +1,78 @@
+"""A short way in for single time steps, which come millions of times."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from marlpe._core.arrays import LARGEST
+from marlpe._core.boxes import Box, boxed
+from marlpe.critics.rules.samples import NO_FLAGS, NO_RATIOS, Samples
+
+_WORTH_COPYING = 2**13  # numbers in an array. More take longer to copy than to check and box.
+
+
+class _Reused(Samples):
+    """Arrays that are filled again for each call, and so need boxing only once."""
+
+    @cached_property
+    def box(self) -> Box[Samples]:
+        return boxed(Samples._make(self))
+
+
+class OneStep:
+    """Room for one time step. It takes only what is plainly right, and leaves errors to others."""
+
+    def __init__(self, copies: tuple[int, ...], viewers: tuple[int, ...], n: int, d: int) -> None:
+        lead, grid = (*copies, *viewers), (1, math.prod(copies), math.prod(viewers))
+        self._shapes: Any = None
+        if math.prod(lead) * d > _WORTH_COPYING or math.prod(copies) * n > _WORTH_COPYING:
+            return
+        self._shapes = (*lead, d), (*copies, n), (*lead, d)
+        self._single_flags = {type(None)} if lead else {type(None), bool, np.bool_}
+        self._takes_a_ratio = not copies
+        # These have the caller's shapes, and the samples are views of them.
+        self._arrays = phi, rewards, next_phi = tuple(map(np.zeros, self._shapes))
+        self._flags, self._ratio = (np.zeros(lead, bool), np.zeros(lead, bool)), np.zeros(grid)
+        numbers = phi.reshape(*grid, d), rewards.reshape(1, -1, n), next_phi.reshape(*grid, d)
+        flags = [each.reshape(grid) for each in self._flags]
+        self._plain = _Reused._make([*numbers, NO_FLAGS, NO_FLAGS, NO_RATIOS])
+        self._flagged = _Reused._make([*numbers, *flags, NO_RATIOS])
+        self._weighted = _Reused._make([*numbers, *flags, self._ratio])
+
+    def filled(
+        self,
+        features: Any,
+        rewards: Any,
+        next_features: Any,
+        terminated: Any,
+        truncated: Any,
+        ratio: Any,
+    ) -> Samples | None:
+        """Three arrays and the other arguments as samples, which last until the next call."""
+        if (features.shape, rewards.shape, next_features.shape) != self._shapes:
+            return None
+        if not features.dtype.kind == rewards.dtype.kind == next_features.dtype.kind == "f":
+            return None
+        first, second, third = self._arrays
+        first[...], second[...], third[...] = features, rewards, next_features
+        if terminated is truncated is ratio is None:
+            return self._plain
+        single = self._single_flags
+        are_single = type(terminated) in single and type(truncated) in single
+        if are_single and not (terminated or truncated) and ratio is None:
+            return self._plain
+        for room, given in zip(self._flags, (terminated, truncated), strict=True):
+            if type(given) in single:
+                room[...] = bool(given)
+            elif type(given) is np.ndarray and given.dtype == bool and given.shape == room.shape:
+                room[...] = given
+            else:
+                return None
+        if ratio is None:
+            return self._flagged
+        if not (self._takes_a_ratio and isinstance(ratio, float) and 0 <= ratio < LARGEST):
+            return None
+        self._ratio[...] = ratio
+        return self._weighted

@@ -1,0 +1,1 @@
+"""`NeuralTD`. Only `ensemble.py` imports torch."""

@@ -1,0 +1,69 @@
+"""A centre and a scale for values, which are the same for every agent.
+
+Agents with scales of their own would weigh their rewards unequally, and mix parameters that mean
+different things. So each sums moments of its own, and they average those ever more rarely.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from marlpe._core.arrays import Floats
+from marlpe.critics.base.advantages import gae
+from marlpe.critics.messaging.channel import Channel
+from marlpe.critics.rules.samples import Samples
+
+_TOL = 1e-8
+_SLACK = 5.0  # a new scale costs what has been learned, so the old may be off by this factor
+_LEAST_SPREAD = 0.03  # of the mean, for returns that hardly vary
+
+
+class Normaliser(NamedTuple):
+    """What each of N agents holds.
+
+    The shift brings an agent's mean reward to the team's. Shifts sum to zero, so the team's value
+    stays as it is, but agents drift apart far less between rounds. The own view has none.
+    """
+
+    centre: Floats  # (N,)
+    scale: Floats  # (N,), and 0 until there has been a reward
+    shift: Floats  # (N,)
+    moments: Floats  # (N, 3): of rewards, returns and their squares, since the last agreement
+
+    @classmethod
+    def unset(cls, n_agents: int) -> Self:
+        return cls(*np.zeros((3, n_agents)), np.zeros((n_agents, 3)))  # type: ignore[call-arg]
+
+    def after(
+        self, rollout: Samples, number: int, gamma: float, view: str, channel: Channel
+    ) -> Self:
+        """The normaliser with one more rollout. Agents talk if its `number` is a power of two."""
+        shift, rewards = self.shift, rollout.rewards.mean((0, 1))
+        if number == 1 and view == "shared":
+            shift = channel.average(rewards[:, None], _TOL)[:, 0] - rewards
+        returns = _returns(rollout, rollout.rewards + shift, gamma)
+        latest = rewards, returns.mean((0, 1)), np.square(returns).mean((0, 1))
+        moments = self.moments + np.column_stack(latest)
+        if number.bit_count() > 1:
+            return self._replace(moments=moments)
+
+        own = moments / math.ceil(number / 2)
+        team_reward, mean, square = channel.average(own, _TOL).T
+        spread = np.sqrt(np.maximum(square - mean**2, (_LEAST_SPREAD * mean) ** 2))
+        size = np.hypot(spread, mean - self.centre)
+        is_off = (spread > 0) & ((size > _SLACK * self.scale) | (size < self.scale / _SLACK))
+        return self._replace(
+            centre=np.where(is_off, mean, self.centre),
+            scale=np.where(is_off, spread, self.scale),
+            shift=team_reward - own[:, 0] if view == "shared" else shift,
+            moments=np.zeros_like(moments),
+        )
+
+
+def _returns(samples: Samples, rewards: Floats, gamma: float) -> Floats:
+    """Returns without a critic: where the samples stop, the best constant stands for the rest."""
+    fading = (1 - gamma * ~samples.terminated).sum((0, 1))
+    constant = np.full(rewards.shape, rewards.sum((0, 1)) / np.where(fading > 0, fading, 1))
+    flags = samples.terminated, samples.truncated
+    return constant + gae(rewards, constant, constant, *flags, gamma, 1.0)

@@ -1,0 +1,66 @@
+"""TD along a running estimate of the team's direction."""
+
+from dataclasses import dataclass
+
+from marlpe._core import checks
+from marlpe._core.compiling import rule
+from marlpe.critics.base.td import TDCritic
+from marlpe.critics.graphs.guarantees import Needs
+from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
+
+# A mode of W with eigenvalue l is stable while a * curvature < (1 + l)^2 / 2. From l = -1/3, as
+# on a ring, that holds for a step of 0.1 on any features of length 1.
+_ROOM = 2 / 3
+
+
+@rule
+def merge(kept: Vectors, heard: Vectors, g: Vector, step: Step) -> Vectors:
+    (w, y, last_g), (mixed_w, mixed_y), lazy = kept, heard, step.constant
+    return lazy * w + (1 - lazy) * mixed_w + step.size * y, lazy * y + (1 - lazy) * mixed_y, last_g
+
+
+@rule
+def learn(kept: Vectors, g: Vector, step: Step) -> Vectors:
+    w, y, last_g = kept
+    return w, y + g - last_g, g
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TrackingTD(TDCritic):
+    """TD learning with gradient tracking, which leaves unlike agents no lasting disagreement.
+
+        w <- W w + a y
+        y <- W y + g - the previous g          with g found at the new w
+
+    The mean of y is always the mean of g, so every agent comes to step as the team would. Each
+    message holds both vectors.
+
+    Attributes:
+        laziness: mix with laziness I + (1 - laziness) W. By default, as little as keeps every
+            eigenvalue at -1/3 or above: with W itself it diverges on grids and bipartite graphs.
+    """
+
+    laziness: float | None = None
+    scheme = Scheme(
+        keeps=("weights", "tracker", "last_direction"),
+        n_sent=2,
+        talks_first=True,
+        merge=merge,
+        learn=learn,
+    )
+    _needs = Needs.SYMMETRY
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.laziness is not None:
+            checks.number("laziness", self.laziness, 0, 0.99)
+
+    def _automatic_step(self) -> float:
+        # An agent follows what it last heard, noise included, until it hears again.
+        return super()._automatic_step() * min(1, 2 * self._rounds.least_activity)
+
+    def _constant(self) -> float:
+        if self.laziness is not None:
+            return self.laziness
+        room = self._topology.room_to_oscillate(_ROOM)
+        return (_ROOM - room) / (2 - room)

@@ -1,0 +1,1 @@
+"""The channel, which alone moves and counts messages."""

@@ -1,0 +1,1 @@
+"""Cooperative navigation: mpe2's simple_spread, compiled."""

@@ -1,0 +1,28 @@
+"""A picture of cooperative navigation."""
+
+import colorsys
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marlpe._core.arrays import Floats
+from marlpe.envs.navigation.particles import LANDMARK, POSITION, RADIUS
+
+_PIXELS = 400
+_LANDMARK_RADIUS = 0.05
+_LEAST_EXTENT = 1.25  # landmarks lie within 1 of the centre
+
+
+def picture(bodies: Floats) -> NDArray[np.uint8]:
+    """Pale agents and dark landmarks on white, with y upwards. The view widens to hold them all."""
+    extent = max(_LEAST_EXTENT, np.abs(bodies[POSITION]).max() + RADIUS)
+    line, pixel = np.linspace(-extent, extent, _PIXELS, retstep=True)
+    image = np.ones((_PIXELS, _PIXELS, 3))
+    for kind, radius, lightness in (POSITION, RADIUS, 0.7), (LANDMARK, _LANDMARK_RADIUS, 0.35):
+        for i, (x, y) in enumerate(bodies[kind]):
+            colour = colorsys.hls_to_rgb(0.6 + i / bodies.shape[1], lightness, 0.7)
+            across, up = np.abs(line - x), np.abs(line[::-1] - y)
+            rows, columns = np.ix_(up < radius + pixel, across < radius + pixel)
+            cover = ((radius - np.hypot(across[columns], up[rows])) / pixel + 0.5).clip(0, 1)
+            image[rows, columns] += cover[..., None] * (colour - image[rows, columns])
+    return (255 * image).round().astype(np.uint8)

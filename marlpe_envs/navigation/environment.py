@@ -1,0 +1,140 @@
+"""Cooperative navigation as a PettingZoo environment."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+from pettingzoo import ParallelEnv
+
+from marlpe._core import checks
+from marlpe._core.arrays import ByAgent
+from marlpe._core.policy_table import is_random
+from marlpe._core.steps import Plan, Source
+from marlpe.envs.navigation.drawing import picture
+from marlpe.envs.navigation.particles import N_ACTIONS, Singles
+from marlpe.envs.navigation.rollout import Rollout
+from marlpe.envs.navigation.world import World
+
+_NUMBERS = {action: action for action in range(N_ACTIONS)}
+
+
+class Navigation(ParallelEnv):
+    """N agents cover N landmarks and avoid each other: mpe2's `simple_spread`, step for step.
+
+    An agent observes 6 N numbers: its velocity, its position, the offsets of the landmarks and of
+    the other agents, and zeros. `state()` joins the observations. Its actions are none, -x, +x, -y
+    and +y. `NavigationBatch` runs many copies on arrays.
+
+    Args:
+        local_ratio: in the shared reward, the weight of an agent's own collisions.
+        max_cycles: the time limit. With `None` the task is `continuing`.
+        continuous_actions: an action is how hard each of the five is taken, clipped to [0, 1].
+        render_mode: "rgb_array" makes `render()` give an image.
+        rewards: "shared" is mpe2's: -(1 - local_ratio) G - local_ratio c_i, where G sums the
+            distance from each landmark to its nearest agent, and c_i counts the agents that i
+            touches. "private" is the local-TD paper's: -d_i - c_i, where d_i is the distance from
+            agent i to landmark i.
+    """
+
+    metadata: ClassVar[dict[str, Any]] = {
+        "name": "navigation_v0",
+        "render_modes": ["rgb_array"],
+        "render_fps": 10,
+    }
+
+    def __init__(
+        self,
+        N: int = 3,
+        local_ratio: float = 0.5,
+        max_cycles: int | None = 25,
+        continuous_actions: bool = False,
+        render_mode: str | None = None,
+        *,
+        rewards: str = "shared",
+    ) -> None:
+        self._world = world = World(N, local_ratio, continuous_actions, rewards)
+        self.max_cycles = None if max_cycles is None else checks.integer("max_cycles", max_cycles)
+        if render_mode is not None:
+            checks.choice("render_mode", render_mode, self.metadata["render_modes"])
+        self.render_mode = render_mode
+        self.possible_agents = list(world.agents)
+        self.agents: list[str] = []
+        self.state_space = spaces.Box(-np.inf, np.inf, (6 * world.n**2,), np.float32)
+        self.observation_spaces = {agent: world.observation_space() for agent in world.agents}
+        self.action_spaces = {agent: world.action_space() for agent in world.agents}
+        self.np_random = np.random.default_rng()
+        self._bodies, self._time = np.zeros((1, 3, world.n, 2)), 0
+        self._numbers = np.zeros((1, 1, world.n, 1), np.int64)
+
+    @property
+    def continuing(self) -> bool:
+        """Whether episodes never end."""
+        return self.max_cycles is None
+
+    def observation_space(self, agent: str) -> spaces.Space[Any]:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space[Any]:
+        return self.action_spaces[agent]
+
+    def state(self) -> Singles:
+        """All observations, end to end: (6 N^2,)."""
+        return self._world.observe(self._bodies).ravel()
+
+    def render(self) -> NDArray[np.uint8] | None:
+        """An RGB image, (400, 400, 3), in which an agent and its landmark have one colour."""
+        return picture(self._bodies[0]) if self.render_mode else None
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        if seed is not None:
+            self.np_random = np.random.default_rng(checks.integer("seed", seed, 0, 2**128))
+        self._bodies = self._world.scatter(self.np_random.random((1, 4 * self._world.n)))
+        self.agents, self._time = list(self.possible_agents), 0
+        seen = self._world.observe(self._bodies)[0]
+        return dict(zip(self.agents, seen, strict=True)), {agent: {} for agent in self.agents}
+
+    def step(
+        self, actions: Mapping[str, Any]
+    ) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        agents = self.agents
+        if not agents:
+            if actions:
+                raise ValueError("no episode is under way: call reset() before step()")
+            return {}, {}, {}, {}, {}
+        seen, paid = self._world.advance(self._bodies, self._joint_action(actions))
+        self._time += 1
+        truncated = self.max_cycles is not None and self._time >= self.max_cycles
+        if truncated:
+            self.agents = []
+        return (
+            {agent: seen[0, 0, i] for i, agent in enumerate(agents)},
+            {agent: paid.item(i) for i, agent in enumerate(agents)},
+            dict.fromkeys(agents, False),
+            dict.fromkeys(agents, truncated),
+            {agent: {} for agent in agents},
+        )
+
+    def compiled_source(self, policy: Any, plan: Plan) -> Source | None:
+        """Run a policy in compiled code, for streams. The environment's own state is untouched."""
+        methods = ("reset", "step", "state")
+        is_plain = all(getattr(type(self), name) is getattr(Navigation, name) for name in methods)
+        serves = is_plain and not plan.iid and (plan.actor is not None or is_random(policy))
+        return Rollout(self._world, plan) if serves else None
+
+    def _joint_action(self, actions: Mapping[str, Any]) -> NDArray[Any]:
+        if not self._world.is_continuous:
+            try:  # the look-up checks a plain number far faster than the general way below
+                for i, agent in enumerate(self.agents):
+                    self._numbers[0, 0, i, 0] = _NUMBERS[actions[agent]]
+                return self._numbers
+            except (LookupError, TypeError):
+                pass
+        if not isinstance(actions, Mapping):
+            raise ValueError(f"actions must be a dict by agent, got {actions!r:.80}")
+        rows = [
+            self._world.checked(f"the action of {agent}", actions.get(agent), ())
+            for agent in self.agents
+        ]
+        return np.array(rows)[None, None]

@@ -1,0 +1,74 @@
+"""The settings of cooperative navigation, which all its interfaces share."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from marlpe._core import checks
+from marlpe._core.arrays import Floats, as_array
+from marlpe.envs.navigation import particles
+from marlpe.envs.navigation.particles import N_ACTIONS, Singles
+
+_MOST_AGENTS = 1000  # the state then has six million numbers
+
+
+class World:
+    """Checked settings, and the physics under them. It holds no state."""
+
+    def __init__(self, n: int, local_ratio: float, continuous_actions: bool, rewards: str) -> None:
+        self.n = checks.integer("N", n, 1, _MOST_AGENTS)
+        self.is_continuous = checks.flag("continuous_actions", continuous_actions)
+        self._local_ratio = checks.number("local_ratio", local_ratio, 0, 1)
+        self._is_private = checks.choice("rewards", rewards, ("shared", "private")) == "private"
+        self.agents = [f"agent_{i}" for i in range(self.n)]
+
+    def observation_space(self) -> spaces.Box:
+        return spaces.Box(-np.inf, np.inf, (6 * self.n,), np.float32)
+
+    def action_space(self) -> spaces.Space[Any]:
+        if self.is_continuous:
+            return spaces.Box(0, 1, (N_ACTIONS,), np.float32)
+        return spaces.Discrete(N_ACTIONS)
+
+    def scatter(self, uniforms: Floats) -> Floats:
+        """Bodies at rest, (B, 3, N, 2), from numbers in [0, 1), (B, 4 N)."""
+        bodies = np.zeros((len(uniforms), 3, self.n, 2))
+        bodies[:, : particles.VELOCITY] = 2 * uniforms.reshape(-1, 2, self.n, 2) - 1
+        return bodies
+
+    def observe(self, bodies: Floats) -> Singles:
+        """(B, N, 6 N)."""
+        observations = np.empty((len(bodies), self.n, 6 * self.n), np.float32)
+        particles.observe(bodies, observations)
+        return observations
+
+    def advance(self, bodies: Floats, actions: NDArray[Any]) -> tuple[Singles, Floats]:
+        """The observations, (B, T, N, 6 N), and rewards, (B, T, N), that follow these actions."""
+        shape = actions.shape[:3]
+        observations, rewards = np.empty((*shape, 6 * self.n), np.float32), np.empty(shape)
+        particles.advance(
+            bodies, actions, self._local_ratio, self._is_private, observations, rewards
+        )
+        return observations, rewards
+
+    def checked(self, name: str, actions: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+        """Actions for that shape of agents, as the physics takes them: (*shape, 1 or 5)."""
+        given = as_array(name, actions)
+        expected = (*shape, N_ACTIONS) if self.is_continuous else shape
+        if given.shape != expected:
+            raise ValueError(f"{name} has shape {given.shape}: expected {expected}")
+        if self.is_continuous:
+            if np.isnan(given).any():
+                raise _bad_entry(name, given, np.isnan(given), "numbers from 0 to 1")
+            return np.asarray(given.clip(0, 1), np.float32, "C")
+        is_whole = given.dtype.kind != "f" or (given == given.round()).all()
+        if not (is_whole and given.min() >= 0 and given.max() < N_ACTIONS):
+            raise _bad_entry(name, given, ~np.isin(given, range(N_ACTIONS)), "0, 1, 2, 3 or 4")
+        return np.asarray(given, np.int64, "C")[..., None]
+
+
+def _bad_entry(name: str, given: NDArray[Any], is_bad: Any, expected: str) -> ValueError:
+    index = np.argwhere(is_bad)[0].tolist()
+    return ValueError(f"{name}{index or ''} is {given[tuple(index)]}: expected {expected}")

@@ -1,0 +1,1 @@
+"""Tasks given as tables, and their exact answers."""

@@ -1,0 +1,42 @@
+"""Files written in format 1 must open whole in every later version. Never write them again."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from marlpe import Report, Transitions, evaluate
+from marlpe.critics import load
+
+FOLDER = Path(__file__).parents[1] / "support" / "format_1"
+
+
+def test_transitions():
+    log = Transitions.load(FOLDER / "transitions.npz")
+    assert (len(log), log.agents, log.continuing) == (50, ("agent_0", "agent_1", "agent_2"), False)
+    assert evaluate(log, gamma=0.9).value == pytest.approx(4.0951)
+
+
+ANSWERS = {
+    "expected.npz": ["lstd", "consensus", "local", "batch", "primal-dual"],
+    # These have options, and all but one are on networks that change or fail.
+    "expected-options.npz": ["tracking", "corrected", "push-sum", "tdc", "lstd-forget"],
+}
+
+
+@pytest.mark.parametrize(("answers", "name"), [(k, name) for k in ANSWERS for name in ANSWERS[k]])
+def test_critics_go_on_where_they_stood(answers, name):
+    """Each had taken the stored transitions once. The expected weights are after a second time."""
+    critic = load(FOLDER / f"{name}.npz")
+    critic.update(Transitions.load(FOLDER / "transitions.npz"))
+    critic.agree()
+    with np.load(FOLDER / answers) as expected:
+        assert_allclose(critic.weights, expected[name], rtol=1e-8)
+
+
+def test_a_report():
+    report = Report.load(FOLDER / "report.npz")
+    assert report.monte_carlo == pytest.approx([4.0951] * 3)
+    assert report.agent_returns["agent_2"].mean == 15
+    assert_allclose(report.predict([3, 3, 3], step=3), 1.9, rtol=1e-6)

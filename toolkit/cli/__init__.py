@@ -1,0 +1,5 @@
+"""The `marlpe` command."""
+
+from marlpe.cli.evaluate import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""From steps to a row for each episode, and from rows to intervals."""

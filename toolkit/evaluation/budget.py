@@ -1,0 +1,75 @@
+"""How much experience an evaluation gathers. It always stops at the end of an episode."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from marlpe._core import checks
+from marlpe._core.steps import Steps
+from marlpe.wrappers.rollout.task import ALL
+
+_TRAINING_SHARE = 0.8
+_MOST_EPISODES = 10**8
+_MOST_STEPS = 10**11
+
+
+@dataclass
+class Count:
+    """The experience so far."""
+
+    steps: int = 0
+    episodes: int = 0
+
+    def add(self, steps: Steps) -> None:
+        self.steps += len(steps.ends)
+        self.episodes += int(steps.ends.sum())
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Met by `episodes` episodes and `steps` steps together, or by `most_steps` alone."""
+
+    episodes: int = 0
+    steps: int = 0
+    most_steps: int = ALL
+
+    @classmethod
+    def of(cls, episodes: int | None, steps: int | None) -> Self:
+        if episodes is not None and steps is not None:
+            raise ValueError("episodes and steps are both the whole budget: give only one")
+        if episodes is not None:
+            return cls(episodes=checks.integer("episodes", episodes, 1, _MOST_EPISODES))
+        if steps is not None:
+            return cls(steps=checks.integer("steps", steps, 1, _MOST_STEPS))
+        return cls(episodes=20, steps=20_000, most_steps=200_000)
+
+    def training(self) -> Self:
+        """The part that the critic learns from. The rest is held out."""
+        amounts = (self.episodes, self.steps, self.most_steps)
+        return type(self)(*(math.floor(_TRAINING_SHARE * amount) for amount in amounts))
+
+    def is_met(self, steps: Any, episodes: Any) -> Any:
+        """Whether an episode that ends at these counts is the last."""
+        return ((steps >= self.steps) & (episodes >= self.episodes)) | (steps >= self.most_steps)
+
+    def rows_until_met(self, done: Count, steps: Steps) -> int | None:
+        """How many of these further steps meet the budget, if they do."""
+        lengths = np.flatnonzero(steps.ends) + 1
+        met = self.is_met(done.steps + lengths, done.episodes + 1 + np.arange(len(lengths)))
+        return int(lengths[met.argmax()]) if met.any() else None
+
+    def allowance(self, done: Count) -> tuple[int, int]:
+        """Steps and episodes to take next, whichever come first, that cannot overspend."""
+        if done.steps < self.steps:
+            return self.steps - done.steps, ALL
+        if done.episodes < self.episodes and done.steps < self.most_steps:
+            return self.most_steps - done.steps, self.episodes - done.episodes
+        return ALL, 1
+
+    def share(self, done: Count) -> float:
+        """How far along a run is, from 0 to 1."""
+        wanted = ((done.steps, self.steps), (done.episodes, self.episodes))
+        share = min(have / need for have, need in wanted if need)
+        return min(1.0, max(share, done.steps / self.most_steps))

@@ -1,0 +1,155 @@
+"""The result of an evaluation."""
+
+from collections.abc import Hashable
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from marlpe._core import storage
+from marlpe._core.arrays import Floats, as_array, as_finite
+from marlpe.critics import Critic, Traffic, checkpoint
+from marlpe.estimators.intervals import Estimate, estimate
+from marlpe.text import json_ready, report_text
+from marlpe.wrappers.features import FeatureMap, files
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SUMMARY = (
+    "value values disagreement monte_carlo exact episode_return agent_returns explained_variance "
+    "baseline_explained_variance warnings agents episodes steps settings seed versions"
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """What `evaluate` found. `monte_carlo` is the number to publish; `critic` values any state.
+
+    Attributes:
+        values: (N,), each agent's estimate of the team's start value. In the own view each is of
+            the agent's own return, and only their mean is the team's.
+        exact: the true start value, where the environment can give it.
+        returns: (E,), each episode's discounted team return.
+        episode_returns: (E,), the same undiscounted.
+        agent_returns: each agent's undiscounted return.
+        explained_variance: the share of the variance of held-out returns, at every step, that the
+            critic explains. `None` if no episode was held out, or returns do not vary.
+        baseline_explained_variance: the same for the mean training return at each time.
+        held_out: (n, 2), the first held-out steps' values and returns.
+        steps: all that were taken, held-out ones included.
+        traffic: what the agents sent to reach this result.
+        features: the fitted feature map.
+        state_shape: the shape of one state, as `predict` takes it.
+        warnings: plain sentences on anything that limits the result.
+    """
+
+    values: Floats
+    exact: float | None
+    returns: Floats
+    episode_returns: Floats
+    agent_returns: dict[Hashable, Estimate]
+    explained_variance: float | None
+    baseline_explained_variance: float | None
+    held_out: Floats
+    steps: int
+    traffic: Traffic
+    critic: Critic
+    features: FeatureMap
+    state_shape: tuple[int, ...]
+    warnings: list[str]
+    settings: dict[str, Any]
+    seed: int
+    versions: dict[str, str]
+
+    @property
+    def value(self) -> float:
+        """The mean of `values`."""
+        return float(self.values.mean())
+
+    @property
+    def disagreement(self) -> float:
+        """The largest of `values` minus the smallest."""
+        return float(np.ptp(self.values))
+
+    @property
+    def monte_carlo(self) -> Estimate:
+        """The team's start value, from the returns themselves."""
+        return estimate(self.returns)
+
+    @property
+    def episode_return(self) -> Estimate:
+        """The team's undiscounted return."""
+        return estimate(self.episode_returns)
+
+    @property
+    def agents(self) -> tuple[Hashable, ...]:
+        return tuple(self.agent_returns)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.returns)
+
+    def predict(self, states: Any, step: Any = 0) -> Floats:
+        """Each agent's value, (..., N), of states (..., *state_shape) at that step of an episode.
+
+        In the own view, `states` are the agents' observations, (..., N, *state_shape).
+        """
+        is_own = self.critic.view == "own"
+        shape = (len(self.values),) * is_own + self.state_shape
+        array, times = as_array("states", states), as_finite("step", step)
+        lead = array.shape[: max(array.ndim - len(shape), 0)]
+        if array.shape != lead + shape:
+            wanted = ", ".join(map(str, ("...", *shape)))
+            raise ValueError(
+                f"states has shape {array.shape}: expected ({wanted}). States of other spaces than "
+                "Box and Discrete go through gymnasium.spaces.flatten first"
+            )
+        as_finite("states", array if array.dtype.kind == "f" else 0)
+        if times.shape not in ((), lead) or np.any(times < 0) or np.any(times % 1):
+            raise ValueError(
+                f"step must be a whole number of at least 0, or one for each state, shape {lead}; "
+                f"got {step!r:.80}"
+            )
+        return self.critic.value(self.features(array, times[..., None] if is_own else times))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures, settings, seed and versions, ready for `json.dumps`."""
+        settings = {k: v for k, v in self.critic._settings().items() if np.ndim(v) == 0}
+        critic = {"class": type(self.critic).__name__} | settings
+        summary = {name: getattr(self, name) for name in _SUMMARY.split()}
+        return json_ready(summary | {"traffic": asdict(self.traffic), "critic": critic})
+
+    def plot(self) -> "Figure":
+        """A figure of the returns, the agents' estimates and the held-out fit."""
+        from marlpe.reports.plots import report_figure
+
+        return report_figure(self)
+
+    def save(self, path: storage.FilePath) -> None:
+        """Write it all, with the critic and the feature map, to one `.npz` file."""
+        tree = {field.name: getattr(self, field.name) for field in fields(self)}
+        tree["agent_returns"] = [
+            (storage.storable_label(agent), each) for agent, each in self.agent_returns.items()
+        ]
+        tree["traffic"], tree["features"] = asdict(self.traffic), files.to_tree(self.features)
+        storage.write(path, "report", tree | {"critic": checkpoint.to_tree(self.critic)})
+
+    @classmethod
+    def load(cls, path: storage.FilePath, features: Any = None, **callables: Any) -> Self:
+        """Read a saved report.
+
+        Files hold no code. If the features included a function of yours, `predict` needs the same
+        `features` again. A step size that was your own function is passed as `step_size=`.
+        """
+        with storage.read(path, "report") as tree:
+            tree["agent_returns"] = {
+                agent: Estimate(*each) for agent, each in tree["agent_returns"]
+            }
+            tree["traffic"] = Traffic(**tree["traffic"])
+            tree["features"] = files.from_tree(tree["features"], features)
+            tree["critic"] = checkpoint.from_tree(tree["critic"], callables)
+            return cls(**{field.name: tree[field.name] for field in fields(cls)})
+
+    def __repr__(self) -> str:
+        return report_text(self)

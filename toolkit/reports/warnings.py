@@ -1,0 +1,102 @@
+"""The warnings of a report: plain sentences on whatever limits the result."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from marlpe._core.steps import Steps
+from marlpe.critics import ConsensusLSTD
+from marlpe.estimators.ledger import Ledger
+from marlpe.reports.report import Report
+from marlpe.text import counted, number
+from marlpe.wrappers.rollout.featurising import Experience
+
+_TOLERANCE = 0.05
+_FEW_EPISODES = 10
+
+
+def diagnose_warm_up(task: Experience, steps: Steps) -> Iterator[str]:
+    """What the first steps show to be amiss."""
+    if error := getattr(task, "state_error", None):
+        yield f"state() failed ({error}), so the critic saw the agents' observations instead."
+    is_picture = steps.states.ndim - steps.present.ndim >= 3 and steps.states[0].size > 10_000
+    if is_picture and len(steps.ends) > 2 and np.array_equal(steps.states, steps.next_states):
+        yield (
+            f"The environment showed the same picture for {len(steps.ends)} steps, so the policy "
+            "and the critic may be blind. Some draw only if made with render_mode='rgb_array'."
+        )
+
+
+def diagnose(report: Report, ledger: Ledger, horizon: int | None) -> Iterator[str]:
+    """What the whole run shows. `horizon` is the one that was asked for."""
+    rounding = 1e-6 * ledger.largest_reward * report.steps / report.episodes
+    largest = max(abs(bound) for each in report.agent_returns.values() for bound in each)
+    team_earns = np.abs(report.episode_returns).max() > 1e-3 * rounding
+    if len(report.values) > 1 and largest > rounding > 0 and not team_earns:
+        yield (
+            "The agents' rewards cancel: the game is zero-sum, so the team's value is 0 and says "
+            "nothing of the policy. Read agent_returns instead."
+        )
+    else:
+        yield from _critic(report, rounding)
+        yield from _rare_events(report, ledger)
+    yield from _ends(report, ledger, horizon)
+    if report.episodes < _FEW_EPISODES:
+        yield f"The result rests on only {counted(report.episodes, 'episode')}: raise the budget."
+
+
+def _critic(report: Report, rounding: float) -> Iterator[str]:
+    mean, _, high = report.monte_carlo
+    estimates = np.array([report.value]) if report.settings["view"] == "own" else report.values
+    worst = estimates[np.abs(estimates - mean).argmax()]
+    if abs(worst - mean) > max(high - mean, _TOLERANCE * abs(mean), rounding):
+        yield (
+            f"The critic has not converged to the team's value: it gives {number(worst)} where "
+            f"Monte Carlo gives {number(mean)}. {_remedy(report)}"
+        )
+    critic, clock = report.explained_variance, report.baseline_explained_variance
+    if critic is not None and clock is not None and critic < clock - 0.1:
+        yield (
+            "On held-out episodes the critic explains less than the clock alone, so its values of "
+            "single states are unreliable. Give it more episodes, or features that suit the task."
+        )
+
+
+def _remedy(report: Report) -> str:
+    if not isinstance(report.critic, ConsensusLSTD):
+        return "Give it more episodes or another step size, or use critic='lstd'."
+    if report.settings["features"] is not None:
+        return "The features cannot express this value: add Clock() to them, or leave features out."
+    return "Give it more episodes."
+
+
+def _rare_events(report: Report, ledger: Ledger) -> Iterator[str]:
+    unusual = report.episodes - int(np.unique(report.returns, return_counts=True)[1].max())
+    if ledger.largest_reward == 0:
+        yield "No episode earned any reward. If rewards are rare, the interval of 0 is too narrow."
+    elif 0 < unusual < min(_FEW_EPISODES, report.episodes / 4):
+        yield (
+            f"All but {counted(unusual, 'episode')} had the same return, so the interval rests on "
+            "rare events and may be too narrow: raise the budget."
+        )
+
+
+def _ends(report: Report, ledger: Ledger, horizon: int | None) -> Iterator[str]:
+    settings, longest = report.settings, max(ledger.lengths)
+    if ledger.n_cut and not settings["continuing"]:
+        yield (
+            f"{ledger.n_cut} of {report.episodes} episodes had not ended at the cap of "
+            f"{settings['step_cap']:,} steps, and were cut there. Episode returns count only those "
+            "steps. Set horizon for a time limit, or continuing=True for a task that never ends."
+        )
+    all_alike = len(ledger.lengths) == 1 and report.episodes > 1
+    if horizon and longest < horizon and (ledger.time_limit or all_alike):
+        yield (
+            f"Episodes ended after {longest} steps, as if by a limit that marlpe cannot lift, so "
+            f"the horizon is that and not {horizon}."
+        )
+    if settings["continuing"] and all_alike and not ledger.n_cut:
+        yield (
+            f"Every episode was terminated after {longest} steps. If that is a time limit, this is "
+            "not the continuing value: the environment must report it as truncated only."
+        )

@@ -1,0 +1,179 @@
+"""The keys of a study. What a critic, a network or a stream checks for itself is left to it."""
+
+import difflib
+import inspect
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
+
+from marlpe._core import checks
+from marlpe.studies.spec.references import is_reference
+from marlpe.studies.trials.curve import METRICS
+
+MOST_TRIALS = 100_000
+
+
+def as_list(value: Any) -> list[Any]:
+    """The entries of a list, or a single value as a list of one."""
+    is_many = isinstance(value, list | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    if is_many and not len(value):
+        raise ValueError("the list is empty: expected at least one entry")
+    return (
+        (value.tolist() if isinstance(value, np.ndarray) else list(value)) if is_many else [value]
+    )
+
+
+def _whole(least: int, most: int) -> BeforeValidator:
+    def check(value: Any) -> int:
+        is_whole = isinstance(value, float) and value.is_integer()  # as in 1e4
+        return checks.integer("it", int(value) if is_whole else value, least, most)
+
+    return BeforeValidator(check)
+
+
+def _one_of(options: Collection[str]) -> BeforeValidator:
+    return BeforeValidator(lambda value: checks.choice("it", value, options))
+
+
+def _file_name(value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r"\w[\w .+-]{0,99}", value)):
+        raise ValueError(f"it names a file, so use letters, digits and hyphens, got {value!r:.80}")
+    return value
+
+
+_Many = BeforeValidator(lambda value: as_list(list(value) if isinstance(value, tuple) else value))
+_Metric = Annotated[str, _one_of(METRICS)]
+_Positive = Annotated[float, BeforeValidator(lambda value: checks.positive("it", value))]
+
+
+class Table(BaseModel):
+    """Keys and values. An unknown key is refused, with the nearest right spelling."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping | BaseModel):
+            given = cls._spelled_out(given)
+        if isinstance(given, Mapping) and cls.model_config["extra"] == "forbid":
+            check_keys(given, cls.model_fields)
+        return given
+
+    @classmethod
+    def _spelled_out(cls, short: Any) -> Any:
+        """The table for which a single value stands."""
+        return short
+
+
+class LearnerEntry(Table):
+    """A critic. All other keys are its settings."""
+
+    model_config = ConfigDict(extra="allow")
+
+    critic: Any
+    label: str | None = None
+    agree: StrictBool | None = None
+    tune: dict[str, Annotated[list[Any], _Many]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_critic_key(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and "critic" not in given:
+            for key in difflib.get_close_matches("critic", list(map(str, given)), n=1):
+                raise ValueError(f"critic is missing, and there is {key!r}. Did you mean 'critic'?")
+        return given
+
+    @classmethod
+    def _spelled_out(cls, short: Any) -> Any:
+        return {"critic": short}
+
+
+class NetworkEntry(Table):
+    name: Any = None
+    file: Any = None
+    graph: Any = None
+    changing: Annotated[list["NetworkEntry"], _Many] | None = None
+    shuffle: Any = None
+    label: str | None = None
+    directed: StrictBool | None = None
+    rows: Any = None
+    degree: Any = None
+    p: Any = None
+    edges: Any = None
+    radius: Any = None
+    weights: Any = None
+    self_weight: Any = None
+    gossip: Any = None
+    link_failure: Any = None
+    message_loss: Any = None
+
+    @classmethod
+    def _spelled_out(cls, short: Any) -> Any:
+        if is_reference(short) or not isinstance(short, str | os.PathLike):
+            return {"graph": short}
+        return {"file" if Path(short).suffix or not isinstance(short, str) else "name": short}
+
+
+class Tuning(Table):
+    trials: Annotated[int, _whole(1, MOST_TRIALS)] = 3
+    metric: _Metric | None = None
+    goal: Annotated[str, _one_of(("error", "samples", "rounds", "floats"))] = "error"
+
+
+class Plot(Table):
+    name: Annotated[str, BeforeValidator(_file_name)] | None = None
+    title: str | None = None
+    x: Annotated[list[str], _Many] = ["samples", "rounds"]
+    y: Annotated[list[_Metric], _Many] | None = None
+    only: dict[str, Annotated[list[Any], _Many]] = {}
+    panels: str | None = None
+    log: Annotated[str, _one_of(("y", "x", "xy", "none"))] = "y"
+    limits: dict[str, _Positive] = {}
+
+
+class Settings(Table):
+    title: str = ""
+    env: Any
+    env_kwargs: dict[str, Any] = {}
+    policy: Any = "random"
+    gamma: Annotated[float, BeforeValidator(lambda value: checks.number("it", value, 0, 1))] = 0.99
+    horizon: Annotated[int, _whole(1, 2**62)] | None = None
+    continuing: StrictBool = False
+    features: Any = None
+    view: Annotated[str, _one_of(checks.VIEWS)] = "shared"
+    sampling: Annotated[str, _one_of(("trajectory", "iid"))] = "trajectory"
+    join_episodes: StrictBool = False
+    samples: Annotated[int, _whole(1, 10**10)] = 10_000
+    every: Annotated[int, _whole(1, 10**10)] | None = None
+    trials: Annotated[int, _whole(1, MOST_TRIALS)] = 10
+    seed: Annotated[int, _whole(0, 2**63)] = 0
+    metrics: Annotated[list[_Metric], _Many] | None = None
+    level: _Positive | None = None
+    networks: Annotated[list[NetworkEntry], _Many] = Field("ring", validate_default=True)
+    learners: Annotated[list[LearnerEntry], _Many]
+    tuning: Tuning = Field(default_factory=Tuning)
+    plots: Annotated[list[Plot], BeforeValidator(lambda value: value and as_list(value))] = Field(
+        default_factory=lambda: [Plot()]
+    )
+
+
+def keywords_of(make: Callable[..., Any]) -> list[str] | None:
+    """The names of its parameters, unless it takes any keyword."""
+    parameters = inspect.signature(make).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return None if takes_any else list(parameters)
+
+
+def check_keys(given: Collection[Any], known: Collection[str]) -> None:
+    for key in given:
+        if key not in known and key in Settings.model_fields:
+            raise ValueError(
+                f"{key!r} is a key of the whole study: in a file, move it above the first [table]"
+            )
+        checks.choice("a key", key, known)

@@ -1,0 +1,1 @@
+"""Running one trial of a study, and storing it."""

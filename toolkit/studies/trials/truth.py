@@ -1,0 +1,51 @@
+"""The exact answer that a trial's critics are measured against, where there is one."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from marlpe._core.arrays import Floats
+from marlpe._core.policy_table import has_table
+from marlpe.envs.tabular.solution import Solution, solve, why_unsolvable
+from marlpe.wrappers import FeatureStream, GymnasiumTeam
+
+if TYPE_CHECKING:
+    from marlpe.studies.trials.plan import Plan
+
+
+@dataclass(frozen=True)
+class Truth:
+    solution: Solution
+    features: Floats  # (S, d)
+    _targets: dict[float, Floats] = field(default_factory=dict)
+
+    @cached_property
+    def differential(self) -> Solution:
+        """The solution for critics that learn with `average_reward`."""
+        return Solution(self.solution._chain, 1.0, self.solution._horizon, average_reward=True)
+
+    def target(self, critic: Any) -> Floats:
+        """The weights to which a critic with these traces should converge."""
+        if (lam := float(critic.lam)) not in self._targets:
+            self._targets[lam] = self.solution.fixed_point(self.features, lam)
+        return self._targets[lam]
+
+
+def find_truth(plan: "Plan", env: Any, stream: FeatureStream) -> Truth | str:
+    """The truth, or why there is none."""
+    if isinstance(env, GymnasiumTeam) and env.split is None:
+        env = env.env
+    if obstacle := why_unsolvable(env):
+        return f"the environment cannot be solved: {obstacle}"
+    if not has_table(plan.policy):
+        return "the policy is neither random nor a TabularPolicy"
+    if plan.view == "own" or plan.join_episodes:
+        return "it is known only in the shared view, and without join_episodes"
+    solution = solve(env, plan.policy, **plan.quantity)
+    states = np.arange(len(solution.values))
+    table, later = (stream.features(states, np.full_like(states, step)) for step in (0, 1))
+    if not np.array_equal(table, later):
+        return "the features include the clock: give other features, or set continuing to true"
+    return Truth(solution, table)

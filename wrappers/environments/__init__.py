@@ -1,0 +1,1 @@
+"""Whatever users pass as an environment, behind one way of stepping it."""

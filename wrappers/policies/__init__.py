@@ -1,0 +1,1 @@
+"""Whatever users pass as a policy, behind one way of asking it."""

@@ -1,0 +1,1 @@
+"""A policy run in an environment, and the features of its steps."""
