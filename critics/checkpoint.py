@@ -8,7 +8,7 @@ from scipy import sparse
 
 from marlpe._core import storage
 from marlpe._core.labels import as_labels
-from marlpe.critics.base.critic import Critic
+from marlpe.critics.base.critic import Critic, settings_of
 from marlpe.critics.catalogue import CRITICS
 from marlpe.critics.graphs.mixing import checked_weights
 from marlpe.critics.graphs.rounds import Chance
@@ -34,7 +34,7 @@ def to_tree(critic: Critic) -> dict[str, Any]:
     """All that makes up a critic, as plain values and arrays."""
     first, *others = ((each.data, each.indices, each.indptr) for each in critic.network._matrices)
     chance = critic.network._chance._asdict()
-    settings, state = gathered(critic, critic._settings())
+    settings, state = gathered(critic, settings_of(critic))
     return {
         "is_ours": _is_ours(type(critic)),
         "network": {"weights": first, "later_weights": others, "chance": chance},

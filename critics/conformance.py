@@ -15,7 +15,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
-from marlpe.critics.base.critic import Critic
+from marlpe.critics.base.critic import Critic, settings_of
 from marlpe.critics.checkpoint import load
 from marlpe.critics.network import Network
 
@@ -149,7 +149,7 @@ def _cuts(trial: _Trial) -> None:
     samples = trial.samples()
     whole, cut = trial.critic(), trial.critic()
     whole.update(samples)
-    functions = {name: value for name, value in cut._settings().items() if _is_users(value)}
+    functions = {name: value for name, value in settings_of(cut).items() if _is_users(value)}
     ends = [0, 0, 1, *np.sort(trial.rng.integers(2, _T, 6)), _T]
     with TemporaryDirectory() as folder:
         for turn, (start, stop) in enumerate(pairwise(ends)):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from marlpe._core import checks
-from marlpe._core.labels import Agents, as_labels
+from marlpe._core.labels import Agents, as_labels, columns
 from marlpe._core.storage import FilePath
 from marlpe.critics.graphs import generators as graphs
 from marlpe.critics.graphs import mixing
@@ -89,7 +89,7 @@ class Network:
             raise ValueError(f"graphs must be a list of graphs or networks, got {graphs!r:.80}")
         agents = _in_order(dict.fromkeys(agent for part in parts for agent in part.agents))
         for place, part in enumerate(parts):
-            part._require_fixed(f"graph {place} of a changing network")
+            require_fixed(part, f"graph {place} of a changing network")
         chance = Chance(shuffle_seed=None if seed is None else _checked_seed(seed))
         return cls._of(
             [part._placed(agents)[0] for part in parts], agents, chance, parts[0]._home.comm
@@ -97,7 +97,7 @@ class Network:
 
     def gossip(self, *, seed: int = 0) -> Self:
         """These links, but in each round only one random pair talks, and takes its mean."""
-        self._require_fixed("a network that gossips")
+        require_fixed(self, "a network that gossips")
         if not mixing.is_symmetric(self.laplacian):
             raise ValueError("pairs can gossip only on links that work both ways")
         chance = Chance(gossip_seed=_checked_seed(seed)) if self._topology.n_links else _NO_CHANCE
@@ -267,17 +267,30 @@ class Network:
         alone = sparse.diags_array(1 - move.sum(axis=0))
         return [mixing.checked_weights(move.T @ each @ move + alone) for each in self._matrices]
 
-    def _require_fixed(self, what: str) -> None:
-        if len(self._matrices) > 1 or self._chance != _NO_CHANCE:
-            raise ValueError(f"{what} must be made from a fixed, reliable one, got {self!r}")
-        self._require_shares(what)
-
     def _require_shares(self, what: str) -> None:
         if any(each.data.min() < 0 or each.diagonal().min() <= 0 for each in self._matrices):
             raise ValueError(
                 f"{what} needs weights of at least 0, with some on each agent itself, or it may "
                 "never settle: use those of Network(graph)"
             )
+
+
+def require_fixed(network: Network, what: str) -> None:
+    """Refuse a network that differs from round to round, as the start of `what`."""
+    if len(network._matrices) > 1 or network._chance != _NO_CHANCE:
+        raise ValueError(f"{what} must be made from a fixed, reliable one, got {network!r}")
+    network._require_shares(what)
+
+
+def for_agents(network: Network, agents: tuple[Hashable, ...]) -> Network:
+    """The network with its agents in the order of an environment's, all in this process."""
+    if network._home.comm is not None:
+        raise ValueError("this runs all agents in one process: leave comm out of the network")
+    order = np.argsort(columns(network.agents, agents))
+    if np.array_equal(order, np.arange(len(agents))):
+        return network
+    matrices = network._placed([network.agents[place] for place in order])
+    return Network._of(matrices, agents, network._chance)
 
 
 def _in_order(labels: Iterable[Hashable]) -> tuple[Hashable, ...]:

@@ -208,7 +208,7 @@ class Critic(ABC):
         self._channel.sent = list(state["traffic"])
 
     def __repr__(self) -> str:
-        shown = {k: v for k, v in self._settings().items() if np.ndim(v) == 0}
+        shown = {k: v for k, v in settings_of(self).items() if np.ndim(v) == 0}
         listed = ", ".join(f"{name}={value!r}" for name, value in shown.items())
         return f"{type(self).__name__}({self.network!r}, {listed})"
 
@@ -248,10 +248,6 @@ class Critic(ABC):
     def _identity(self) -> dict[str, Any]:
         """The settings without which the arrays would mean something else."""
         return {"critic": type(self).__name__, "gamma": float(self.gamma), "view": self.view}
-
-    def _settings(self) -> dict[str, Any]:
-        """The arguments that would build this critic again, but for the network."""
-        return {f.name: getattr(self, f.name) for f in fields(self)[1:] if f.init}
 
     def _own_copy(self, setting: str) -> Floats:
         """A setting as an array. The critic keeps a copy, out of reach of the caller's changes."""
@@ -293,3 +289,8 @@ class Critic(ABC):
     @cached_property
     def _channel(self) -> Channel:
         return Channel(self._topology, self.network._home, self.network._sent)
+
+
+def settings_of(critic: Critic) -> dict[str, Any]:
+    """The arguments that would build this critic again, but for the network."""
+    return {field.name: getattr(critic, field.name) for field in fields(critic)[1:] if field.init}

@@ -12,6 +12,7 @@ from marlpe._core.arrays import LARGEST, Floats, Integers
 from marlpe._core.boxes import boxed
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
+from marlpe.critics.base.critic import settings_of
 from marlpe.critics.base.linear import LinearCritic
 from marlpe.critics.graphs.rounds import Rounds, Use
 from marlpe.critics.kernels.loop import Job, Loop, compiled_loop
@@ -229,7 +230,7 @@ class TDCritic(LinearCritic):
     def _foresight(self) -> Foresight | None:
         if self._is_spread or not self._rounds.are_alike:
             return None
-        schedules = [each for each in self._settings().values() if callable(each)]
+        schedules = [each for each in settings_of(self).values() if callable(each)]
         return Foresight(self._rounds.draw(0, 1)[0], self._memory.running, schedules)
 
     @cached_property

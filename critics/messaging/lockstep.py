@@ -21,9 +21,11 @@ def on_all_ranks(critic: "Critic", call: str) -> Iterator[None]:
     if not critic._is_spread:
         yield
         return
+    from marlpe.critics.base.critic import settings_of
+
     state, home = critic.state_dict(), critic._channel.home
     with critic._undone_on_error(state), home.together():
-        settings = {name: _comparable(value) for name, value in critic._settings().items()}
+        settings = {name: _comparable(value) for name, value in settings_of(critic).items()}
         del settings["initial_weights"]  # each rank has its own rows
         counts = [*critic._channel.sent, float(state.get("steps", state.get("samples", 0)))]
         home.require_same(calls=call, critics=state["critic"], settings=settings, histories=counts)

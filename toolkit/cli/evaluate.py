@@ -15,6 +15,7 @@ import marlpe
 from marlpe.cli import studies as cli_studies
 from marlpe.cli import values as cli_values
 from marlpe.cli.options import Progress, Scheduler, Traceback, plain_errors, running
+from marlpe.parallel.references import named_features
 from marlpe.text import table
 
 app = typer.Typer(
@@ -189,7 +190,7 @@ def _settings(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in plain.split()} | {
         "workers": workers,
         "env_kwargs": cli_values.keyword_arguments("--env-arg", options["env_arg"]),
-        "features": cli_values.features(options["features"]),
+        "features": named_features(options["features"]),
         "network": cli_values.network(options["network"]),
         "critic": cli_values.critic(options["critic"], options["critic_arg"]),
     }

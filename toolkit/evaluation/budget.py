@@ -8,6 +8,7 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.steps import Steps
+from marlpe.wrappers.rollout.log import Log
 from marlpe.wrappers.rollout.task import ALL
 
 _TRAINING_SHARE = 0.8
@@ -44,6 +45,14 @@ class Budget:
         if steps is not None:
             return cls(steps=checks.integer("steps", steps, 1, _MOST_STEPS))
         return cls(episodes=20, steps=20_000, most_steps=200_000)
+
+    @classmethod
+    def of_log(cls, log: Log, episodes: int | None, steps: int | None) -> Self:
+        """The part of a log that was asked for; by default all of it."""
+        if steps is not None:
+            return cls(steps=checks.integer("steps, for this log,", steps, 1, log.n_steps))
+        most = log.n_episodes
+        return cls(episodes=checks.integer("episodes, for this log,", episodes or most, 1, most))
 
     def training(self) -> Self:
         """The part that the critic learns from. The rest is held out."""

@@ -8,10 +8,10 @@ import networkx as nx
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.labels import columns
 from marlpe._core.steps import Steps
 from marlpe.critics import ConsensusLSTD, Critic, Network
 from marlpe.critics.catalogue import CRITICS
+from marlpe.critics.network import for_agents
 from marlpe.evaluation.budget import Count
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.featurising import Experience, Featuriser
@@ -29,18 +29,12 @@ def make_network(network: Any, agents: tuple[Hashable, ...], seed: int) -> Netwo
         raise ValueError(
             f"network must be a name, a networkx graph or a Network, got {network!r:.80}"
         )
-    if network._home.comm is not None:
-        raise ValueError("this runs all agents in one process: leave comm out of the network")
     if network.n_agents != len(agents):
         raise ValueError(
             f"the network has {network.n_agents} agents, but the environment has {len(agents)}"
             + ". GymnasiumTeam(env, n_agents) gives a Gymnasium task to a team" * (len(agents) == 1)
         )
-    order = np.argsort(columns(network.agents, agents))
-    if np.array_equal(order, np.arange(len(agents))):
-        return network
-    matrices = network._placed([network.agents[place] for place in order])
-    return Network._of(matrices, agents, network._chance)
+    return for_agents(network, agents)
 
 
 def check_critic_choice(critic: Any) -> None:

@@ -87,7 +87,7 @@ def evaluate(
     ):
         task = subject.task
         if isinstance(task, Log):
-            budget = task.budget(episodes, steps)
+            budget = Budget.of_log(task, episodes, steps)
             features = Flattened() + Clock() if features is None else features
         network = make_network(network, task.agents, task.seed)
         first_steps = warm_up(task, *budget.allowance(Count()))

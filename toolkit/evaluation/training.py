@@ -1,6 +1,7 @@
 """Several passes over an evaluation's training steps, for a critic that learns little from one."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -29,8 +30,7 @@ class Replay:
         """Keep a copy of these steps."""
         if not len(part):
             return
-        arrays = {name: array.copy() for name, array in part._arrays().items()}
-        self._held.append(replace(part, **arrays))
+        self._held.append(deepcopy(part))
         if sum(2 * each.features.nbytes + each.rewards.nbytes for each in self._held) > _MOST_BYTES:
             half = math.ceil(len(self._held) / 2)
             older, self._held = self._held[:half], self._held[half:]
@@ -45,11 +45,11 @@ class Replay:
 
     def _learn(self, parts: list[Transitions], is_last: bool) -> None:
         critic, n_steps = self._critic, sum(map(len, parts))
-        start = int(critic._state["time"])
+        start = int(critic.state_dict()["time"])
         if critic.rollout is None and start == 0:
             rollout = np.clip(n_steps // _ROLLOUTS_A_PASS, _SHORTEST, _LONGEST)
             critic = replace(critic, rollout=int(rollout))
-        least = _FEWEST_ROLLOUTS * critic._rollout / n_steps
+        least = _FEWEST_ROLLOUTS * critic.rollout_length / n_steps
         passes = math.ceil(max(_PASSES, least) / critic.epochs)
 
         def falling(time: int) -> float:

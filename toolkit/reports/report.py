@@ -9,6 +9,7 @@ import numpy as np
 from marlpe._core import storage
 from marlpe._core.arrays import Floats, as_array, as_finite
 from marlpe.critics import Critic, Traffic, checkpoint
+from marlpe.critics.base.critic import settings_of
 from marlpe.estimators.intervals import Estimate, estimate
 from marlpe.text import json_ready, report_text
 from marlpe.wrappers.features import FeatureMap, files
@@ -115,7 +116,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The figures, settings, seed and versions, ready for `json.dumps`."""
-        settings = {k: v for k, v in self.critic._settings().items() if np.ndim(v) == 0}
+        settings = {k: v for k, v in settings_of(self.critic).items() if np.ndim(v) == 0}
         critic = {"class": type(self.critic).__name__} | settings
         summary = {name: getattr(self, name) for name in _SUMMARY.split()}
         return json_ready(summary | {"traffic": asdict(self.traffic), "critic": critic})

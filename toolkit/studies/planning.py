@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from marlpe._core import checks, registry
-from marlpe.cli import values as cli_values
 from marlpe.envs.registration import ENVIRONMENTS
+from marlpe.parallel.references import name_or_object, named_features
 from marlpe.studies.output.results import Run
 from marlpe.studies.spec import grid
 from marlpe.studies.spec.error_location import at
@@ -122,7 +122,7 @@ def _unchecked_plan(settings: Settings, folder: Path) -> Plan:
     if settings.tuning.goal != "error" and settings.level is None:
         raise ValueError(f"tuning: the goal {settings.tuning.goal!r} needs a level to reach")
     objects = {}
-    for key, load in (("env", cli_values.name_or_object), ("features", cli_values.features)):
+    for key, load in (("env", name_or_object), ("features", named_features)):
         with at(key):
             objects[key] = resolve(getattr(settings, key), folder, load)
     _check_env(objects["env"], settings.env_kwargs)

@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from marlpe._core import checks, registry
 from marlpe._core.arrays import Floats, as_finite
 from marlpe.critics import Network
+from marlpe.critics.network import require_fixed
 from marlpe.envs import TabularMDP
 from marlpe.evaluation.defaults import make_network
 
@@ -65,7 +66,7 @@ def matched(problem: Problem, network: Any) -> Network:
 
 def fixed(network: Network) -> Network:
     """The network, if it is the same in every round. Otherwise its matrices do not describe it."""
-    network._require_fixed("the network of a bound or certificate")
+    require_fixed(network, "the network of a bound or certificate")
     return network
 
 

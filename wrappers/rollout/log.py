@@ -11,7 +11,6 @@ from marlpe._core.labels import as_labels
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import Steps
 from marlpe._core.transitions import Transitions
-from marlpe.evaluation.budget import Budget
 from marlpe.wrappers.rollout.task import ALL, settle_flags
 
 
@@ -58,15 +57,8 @@ class Log:
             )
             raise ValueError(f"the log's {len(log)} steps hold no whole episode: it needs {needs}")
         self._steps = settle_flags(steps.rows(slice(starts[0], ends[-1] + 1)), quantity)
+        self.n_steps, self.n_episodes = len(self._steps.ends), int(self._steps.ends.sum())
         self._row = 0
-
-    def budget(self, episodes: int | None, steps: int | None) -> Budget:
-        """The part of the log that was asked for; by default all of it."""
-        ends = self._steps.ends
-        if steps is not None:
-            return Budget(steps=checks.integer("steps, for this log,", steps, 1, len(ends)))
-        most = int(ends.sum())
-        return Budget(episodes=checks.integer("episodes, for this log,", episodes or most, 1, most))
 
     def take(self, count: int, episodes: int = ALL) -> Steps:
         steps = self._steps.rows(slice(self._row, self._row + count))

@@ -77,7 +77,7 @@ class NeuralTD(Critic):
         n, (copies, viewers, d) = len(self._adapter.agents), self._adapter.trace_shape
         shapes = (viewers, d), (n,), (viewers, d), (viewers,), (viewers,)
         for name, shape in zip(rollouts.HELD, shapes, strict=True):
-            held = self._zeros(self._rollout, copies, *shape)
+            held = self._zeros(self.rollout_length, copies, *shape)
             self._state[name] = held.astype(bool) if name in ("terminated", "truncated") else held
         self._state.update({name: array.copy() for name, array in self._ensemble.start.items()})
         self._state.update(Normaliser.unset(n)._asdict())
@@ -87,7 +87,7 @@ class NeuralTD(Critic):
         self._check(samples)
         samples, state = rollouts.with_flags(samples), dict(self._state)
         held = samples._replace(**{name: state[name] for name in rollouts.HELD})
-        done, n_held = divmod(int(state["time"]), self._rollout)
+        done, n_held = divmod(int(state["time"]), self.rollout_length)
         if due := list(rollouts.completed(held, n_held, samples)):
             self._ensemble.load(state)
             with self._undone_on_error():
@@ -129,7 +129,7 @@ class NeuralTD(Critic):
 
         ensemble, (centre, scale) = self._ensemble, _units(state)
         rng, steps = np.random.default_rng([self.seed, number]), int(state["steps"])
-        step_size = self._step_size((number - 1) * self._rollout, steps)
+        step_size = self._step_size((number - 1) * self.rollout_length, steps)
         with ensemble.learning(int(rng.integers(2**63))):
             features = ensemble.tensor(rollout.features.reshape(-1, *self._adapter.state_shape))
             targets = ensemble.tensor(((returns - centre) / scale).reshape(len(features), -1))
@@ -157,7 +157,7 @@ class NeuralTD(Critic):
         return self.step_size
 
     def _require_bounded(self, state: "Arrays", values: Floats, number: int) -> None:
-        time = number * self._rollout
+        time = number * self.rollout_length
         horizon = 1 / (1 - self.gamma) if self.gamma < 1 else time
         allowed = state["largest_reward"] * horizon + _units(state)[1].max()
         if not np.abs(values).max() < BLOW_UP * allowed:
@@ -183,12 +183,13 @@ class NeuralTD(Critic):
 
     def _identity(self) -> dict[str, Any]:
         return super()._identity() | {
-            "rollout": self._rollout,
+            "rollout": self.rollout_length,
             "checksum of frozen parameters": self._ensemble.frozen,
         }
 
     @cached_property
-    def _rollout(self) -> int:
+    def rollout_length(self) -> int:
+        """`rollout`, or its default."""
         return int(self.rollout or max(25, 512 // (self.n_copies or 1)))
 
     @cached_property

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from marlpe._core import checks
 from marlpe.critics import Network
-from marlpe.critics.network import NAMES
+from marlpe.critics.network import NAMES, require_fixed
 from marlpe.evaluation.defaults import make_network
 from marlpe.studies.spec import grid
 from marlpe.studies.spec.error_location import at
@@ -162,7 +162,7 @@ def _reweighted(network: Network, settings: dict[str, Any]) -> Network:
     rule = checks.choice("weights", settings.get("weights", "metropolis"), ("metropolis", "equal"))
     if rule == "metropolis" and "self_weight" not in settings:
         return network
-    network._require_fixed("a network with other weights")
+    require_fixed(network, "a network with other weights")
     degrees = network.laplacian.diagonal()
     own = 1 / (1 + degrees)
     if "self_weight" in settings:

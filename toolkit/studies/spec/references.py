@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from marlpe.cli.values import _WORDS, name_or_object
+from marlpe.parallel.references import WORDS, name_or_object
 from marlpe.parallel.user_code import own_modules
 from marlpe.studies.spec.error_location import at
 
@@ -32,7 +32,7 @@ def converted(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Settings with what TOML cannot say: `None`, the user's objects, and paths from `folder`."""
 
     def convert(value: Any) -> Any:
-        if isinstance(value, str) and _WORDS.get(value.lower(), value) is None:
+        if isinstance(value, str) and WORDS.get(value.lower(), value) is None:
             return None
         # A bare word is more likely an option that happens to share a file's name.
         is_path = isinstance(value, Path) or (isinstance(value, str) and re.search(r"[./]", value))

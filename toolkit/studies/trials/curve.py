@@ -11,8 +11,7 @@ from marlpe._core.arrays import Floats
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
 from marlpe.critics import ConsensusLSTD, Critic
-from marlpe.critics.base.td import TDCritic
-from marlpe.critics.catalogue import CRITICS
+from marlpe.critics.base.online import errors_while_learning
 from marlpe.studies.trials.truth import Truth
 
 _EXACT: dict[str, Callable[[Any, Truth], Any]] = {
@@ -113,18 +112,7 @@ class Curve:
             critic.update(batch)
             return np.array([self._read.value(features), self._read.value(next_features)])
         values = np.zeros((2, *rewards.shape))
-        if (
-            isinstance(critic, TDCritic)
-            and type(critic) in CRITICS.values()  # a subclass may update in its own way
-            and (errors := critic._learn_with_errors(batch)) is not None
-        ):
-            values[0] = rewards - errors
-            return values
-        pairs, ends = np.stack([features, next_features], 1), (batch.terminated, batch.truncated)
-        for t, has_ended in enumerate(np.c_[ends].any(axis=1).tolist()):
-            values[:, t] = critic._value(pairs[t])  # the stream has checked them
-            flags = (flag[t] for flag in ends) if has_ended else ()
-            critic.update(features[t], rewards[t], next_features[t], *flags)
+        values[0] = rewards - errors_while_learning(critic, batch)
         return values
 
     def _require_defined(self, name: str) -> None:
