@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist, pdist
 from marlpe.wrappers import FeatureStream
 from marlpe.wrappers import features as f
 from marlpe.wrappers.features import files
-from marlpe.wrappers.features.base import PerAgent, WarmUp
-from marlpe.wrappers.features.default import default_features
+from marlpe.wrappers.features.base import WarmUp
+from marlpe.wrappers.features.default import PerAgent, default_features
 
 STATES = np.random.default_rng(0).normal([1, -2, 30, 0], [1, 2, 5, 1], (200, 4))
 

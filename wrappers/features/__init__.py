@@ -1,6 +1,6 @@
 """Feature maps. `a + b` puts two side by side, and `a >> b` feeds one to the other."""
 
-from marlpe.wrappers.features.base import FeatureMap, Flattened, Function
+from marlpe.wrappers.features.base import FeatureMap, Flattened, Function, Table
 from marlpe.wrappers.features.bases import (
     Absolute,
     Bias,
@@ -10,7 +10,7 @@ from marlpe.wrappers.features.bases import (
     Tiles,
 )
 from marlpe.wrappers.features.clock import Clock, TimeToGo
-from marlpe.wrappers.features.discrete import OneHot, Table
+from marlpe.wrappers.features.discrete import OneHot
 from marlpe.wrappers.features.distances import NavigationDistances, navigation
 from marlpe.wrappers.features.scaling import Pooled, Scaled, Standardised, UnitNorm
 

@@ -1,4 +1,4 @@
-"""Feature maps, and the two ways to combine them."""
+"""Feature maps, the two ways to combine them, and the maps that stand for functions and tables."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
-from marlpe._core.arrays import Floats, as_array, as_floats
+from marlpe._core.arrays import Floats, Integers, as_array, as_finite, as_floats
 
 MOST_FEATURES = 100_000
 
@@ -110,20 +110,6 @@ class Piped(FeatureMap):
 
 
 @dataclass(frozen=True, eq=False)
-class PerAgent(FeatureMap):
-    """In the own view: a fitted map's k features in a block for each agent, (..., N, N k)."""
-
-    features: FeatureMap
-
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
-        features = self.features.apply(states, step)
-        *lead, n_agents, k = features.shape
-        blocks = np.zeros((*lead, n_agents * n_agents, k))
-        blocks[..., :: n_agents + 1, :] = features
-        return blocks.reshape(*lead, n_agents, n_agents * k)
-
-
-@dataclass(frozen=True, eq=False)
 class Flattened(FeatureMap):
     """The state's own numbers, as one vector. `axes` is the number of axes that a state has."""
 
@@ -182,10 +168,34 @@ class Function(FeatureMap):
         return fitted
 
 
+@dataclass(frozen=True, eq=False)
+class Table(FeatureMap):
+    """The rows of an (S, d) table, for the states numbered from `start`."""
+
+    table: Any
+    start: int = 0
+
+    def __post_init__(self) -> None:
+        table = as_finite("table", self.table).copy()
+        if table.ndim != 2 or not table.size:
+            raise ValueError(f"the table of features has shape {table.shape}: expected (S, d)")
+        object.__setattr__(self, "table", table)
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        return self.table.take(state_indices(states, len(self.table), self.start), axis=0)
+
+    def fit(self, warm_up: WarmUp) -> FeatureMap:
+        require_single_numbers(self, warm_up)
+        space = warm_up.space or Discrete(len(self.table), start=self.start)
+        if space.n != len(self.table):
+            raise ValueError(
+                f"the table of features has {len(self.table)} rows, but there are {space.n} states"
+            )
+        return Table(self.table, int(space.start))
+
+
 def as_map(features: Any) -> FeatureMap:
     """A map from a map, a function, or an (S, d) table."""
-    from marlpe.wrappers.features.discrete import Table  # it builds on this file
-
     if isinstance(features, FeatureMap):
         return features
     if isinstance(features, type) and issubclass(features, FeatureMap):
@@ -197,3 +207,20 @@ def as_map(features: Any) -> FeatureMap:
     raise ValueError(
         f"features must be a feature map, a function or an (S, d) table, got {features!r:.80}"
     )
+
+
+def state_indices(states: NDArray[Any], n: int, start: int) -> Integers:
+    is_whole = states.dtype.kind != "f" or states == states.round()
+    if (odd := states[~((states >= start) & (states < start + n) & is_whole)]).size:
+        raise ValueError(
+            f"states must be whole numbers from {start} to {start + n - 1}, got {odd[0]}"
+        )
+    return np.asarray(states.astype(np.int64) - start)
+
+
+def require_single_numbers(features: FeatureMap, warm_up: WarmUp) -> None:
+    if warm_up.states.ndim != 1:
+        raise ValueError(
+            f"{type(features).__name__} needs states that are single whole numbers, but these have "
+            f"shape {warm_up.states.shape[1:]}"
+        )

@@ -1,12 +1,13 @@
 """The features that are used when none are given."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats
 from marlpe.wrappers.features.base import FeatureMap, Flattened, PerAgent, WarmUp
@@ -27,6 +28,20 @@ class Default(NamedTuple):
     features: FeatureMap
     lam: float
     penalised: Floats  # (d,): each feature's usual square, or 0 if a ridge must leave it alone
+
+
+@dataclass(frozen=True, eq=False)
+class PerAgent(FeatureMap):
+    """In the own view: a fitted map's k features in a block for each agent, (..., N, N k)."""
+
+    features: FeatureMap
+
+    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+        features = self.features.apply(states, step)
+        *lead, n_agents, k = features.shape
+        blocks = np.zeros((*lead, n_agents * n_agents, k))
+        blocks[..., :: n_agents + 1, :] = features
+        return blocks.reshape(*lead, n_agents, n_agents * k)
 
 
 def default_features(warm_up: WarmUp, is_markov: bool) -> Default:
