@@ -1,7 +1,10 @@
 """Feature maps. `a + b` puts two side by side, and `a >> b` feeds one to the other."""
 
 from marlpe.wrappers.features.base import FeatureMap, Flattened, Function, Table
-from marlpe.wrappers.features.bases import (
+from marlpe.wrappers.features.clock import Clock, TimeToGo
+from marlpe.wrappers.features.discrete import OneHot
+from marlpe.wrappers.features.distances import NavigationDistances, navigation
+from marlpe.wrappers.features.expansions import (
     Absolute,
     Bias,
     PairLengths,
@@ -9,9 +12,6 @@ from marlpe.wrappers.features.bases import (
     RandomFourier,
     Tiles,
 )
-from marlpe.wrappers.features.clock import Clock, TimeToGo
-from marlpe.wrappers.features.discrete import OneHot
-from marlpe.wrappers.features.distances import NavigationDistances, navigation
 from marlpe.wrappers.features.scaling import Pooled, Scaled, Standardised, UnitNorm
 
 __all__ = [

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats
 from marlpe.wrappers.features.base import FeatureMap, Flattened, PerAgent, WarmUp
-from marlpe.wrappers.features.bases import Absolute, Bias, PairLengths, RandomFourier
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.discrete import OneHot
+from marlpe.wrappers.features.expansions import Absolute, Bias, PairLengths, RandomFourier
 from marlpe.wrappers.features.scaling import Pooled, Scaled, Standardised
 
 _MOST_STATES = 1024

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from marlpe._core.arrays import Floats, as_floats
 from marlpe._core.compiling import kernel, rule
 from marlpe.wrappers.features.base import FeatureMap, Flattened, VectorMap
-from marlpe.wrappers.features.bases import Bias
 from marlpe.wrappers.features.clock import Clock, TimeToGo
+from marlpe.wrappers.features.expansions import Bias
 
 _LOOK_AHEAD = 0.4  # seconds: how far an agent coasts before damping stops it
 _CROWDING_RANGES = (0.3, 0.6)  # agents collide within the first

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields
 from typing import Any
 
-from marlpe.wrappers.features import base, bases, clock, default, discrete, distances, scaling
+from marlpe.wrappers.features import base, clock, default, discrete, distances, expansions, scaling
 from marlpe.wrappers.features.base import FeatureMap, Function, Joined, Piped, as_map
 
 _CLASSES: dict[str, Any] = {
     name: value
-    for module in (base, bases, clock, default, discrete, distances, scaling)
+    for module in (base, clock, default, discrete, distances, expansions, scaling)
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, FeatureMap)
 }

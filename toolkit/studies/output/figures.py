@@ -13,11 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from marlpe._core.arrays import Floats
-from marlpe.studies.output.colours import styles
 from marlpe.studies.output.lines import PROGRESS, arrange, short
 from marlpe.studies.output.panel import Panel
 from marlpe.studies.output.results import Results
 from marlpe.studies.output.scales import scale
+from marlpe.studies.output.styles import styles
 from marlpe.studies.spec.settings import Plot
 from marlpe.text import printable
 
