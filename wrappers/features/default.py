@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats
-from marlpe.wrappers.features.base import FeatureMap, Flattened, PerAgent, WarmUp
+from marlpe.wrappers.features.base import FeatureMap, Flattened, WarmUp
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.discrete import OneHot
 from marlpe.wrappers.features.expansions import Absolute, Bias, PairLengths, RandomFourier
