@@ -8,16 +8,16 @@ from typing import Any
 from marlpe._core import checks, registry
 from marlpe.envs.registration import ENVIRONMENTS
 from marlpe.parallel.references import name_or_object, named_features
-from marlpe.studies.output.results import Run
+from marlpe.studies.output.results import StudyRun
 from marlpe.studies.spec import grid
-from marlpe.studies.spec.error_location import at
-from marlpe.studies.spec.learner_entries import learners_of
-from marlpe.studies.spec.network_entries import topologies_of
+from marlpe.studies.spec.error_location import errors_at
+from marlpe.studies.spec.learner_entries import learner_specs
+from marlpe.studies.spec.network_entries import network_specs
 from marlpe.studies.spec.references import converted, nested, resolve
-from marlpe.studies.spec.settings import Settings, check_keys, keywords_of
-from marlpe.studies.trials.curve import METRICS, TRAFFIC, Curve
-from marlpe.studies.trials.fingerprint import digest, marlpe_source
-from marlpe.studies.trials.plan import Cell, Plan
+from marlpe.studies.spec.settings import StudySettings, check_keys, keywords_of
+from marlpe.studies.trials.curve import METRICS, TRAFFIC, CurveRecorder
+from marlpe.studies.trials.digest import digest, marlpe_source
+from marlpe.studies.trials.plan import Combination, StudyPlan
 from marlpe.studies.trials.trial import build_curves, first_samples, open_stream
 from marlpe.studies.trials.truth import Truth, find_truth
 from marlpe.versions import study_versions
@@ -27,7 +27,7 @@ _MOST_ROWS = 20_000_000
 _TAKEN = {"network", "learner", "trial", "seed", "samples", "diverged", *TRAFFIC, *METRICS}
 
 
-def make_plan(settings: Settings, folder: Path) -> tuple[Plan, list[Run], str]:
+def make_plan(settings: StudySettings, folder: Path) -> tuple[StudyPlan, list[StudyRun], str]:
     """The plan, its runs with no trials yet, and a fingerprint of all that decides a trial."""
     plan = _unchecked_plan(settings, folder)
     runs = []
@@ -40,16 +40,16 @@ def make_plan(settings: Settings, folder: Path) -> tuple[Plan, list[Run], str]:
                 plan = replace(plan, metrics=_metrics(settings, unmeasured, truth))
             curves = build_curves(plan, cells, stream, truth, seed)
             for cell, curve in zip(cells, curves, strict=True):
-                with at("metrics"):
+                with errors_at("metrics"):
                     curve.measure()
                 if cell.choice == 0:
                     tuned = list(map(_column, plan.learners[cell.learner].tuned))
-                    runs.append(Run(columns_of(plan, task, cell), curve.agrees, tuned))
+                    runs.append(StudyRun(columns_of(plan, task, cell), curve.agrees, tuned))
                     runs[-1].templates = _templates(plan, cell)
     return plan, runs, _fingerprint(plan, settings, folder)
 
 
-def columns_of(plan: Plan, task: int, cell: Cell) -> dict[str, Any]:
+def columns_of(plan: StudyPlan, task: int, cell: Combination) -> dict[str, Any]:
     """What the table says of a run. A setting that another run names is shown at its default."""
     network, learner = plan.networks[cell.network], plan.learners[cell.learner]
     columns = plan.task_columns[task] | network.columns
@@ -71,7 +71,7 @@ def _column(setting: str) -> str:
     return f"learner_{setting}" if is_taken and setting != "learner" else setting
 
 
-def _templates(plan: Plan, cell: Cell) -> dict[str, str]:
+def _templates(plan: StudyPlan, cell: Combination) -> dict[str, str]:
     """A run's labels, with `{column}` for each column that they tell."""
     network, learner = plan.networks[cell.network], plan.learners[cell.learner]
     places = {key: f"{{{_column(key)}}}" for key in learner.columns[0]}
@@ -82,7 +82,7 @@ def _templates(plan: Plan, cell: Cell) -> dict[str, str]:
     return templates
 
 
-def _metrics(settings: Settings, curves: list[Curve], truth: Truth | str) -> list[str]:
+def _metrics(settings: StudySettings, curves: list[CurveRecorder], truth: Truth | str) -> list[str]:
     """The study's own metrics, and after them those that only a plot or the tuning names."""
     is_linear = all(curve.is_linear for curve in curves)
     first = "relative_error" if is_linear and isinstance(truth, Truth) else "msbe"
@@ -96,18 +96,18 @@ def _metrics(settings: Settings, curves: list[Curve], truth: Truth | str) -> lis
     return list(dict.fromkeys([*own, *(name for name in METRICS if name in added)]))
 
 
-def _unchecked_plan(settings: Settings, folder: Path) -> Plan:
-    with at("env_kwargs"):
+def _unchecked_plan(settings: StudySettings, folder: Path) -> StudyPlan:
+    with errors_at("env_kwargs"):
         given = grid.expand(settings.env_kwargs)
         grid.require_distinct("environments", (repr(task) for task in given))
         tasks = [converted(task, folder) for task in given]
     networks, learners = [], []
     for k, network in enumerate(settings.networks):
-        with at("networks", k):
-            networks += topologies_of(network, k, folder)
+        with errors_at("networks", k):
+            networks += network_specs(network, k, folder)
     for k, learner in enumerate(settings.learners):
-        with at("learners", k):
-            learners += learners_of(learner, k, folder)
+        with errors_at("learners", k):
+            learners += learner_specs(learner, k, folder)
     grid.require_distinct("networks", (each.columns["network"] for each in networks))
     grid.require_distinct("learners", (each.columns[0]["learner"] for each in learners))
     size = len(tasks) * len(networks) * sum(len(each.candidates) for each in learners)
@@ -123,14 +123,14 @@ def _unchecked_plan(settings: Settings, folder: Path) -> Plan:
         raise ValueError(f"tuning: the goal {settings.tuning.goal!r} needs a level to reach")
     objects = {}
     for key, load in (("env", name_or_object), ("features", named_features)):
-        with at(key):
+        with errors_at(key):
             objects[key] = resolve(getattr(settings, key), folder, load)
     _check_env(objects["env"], settings.env_kwargs)
-    with at("policy"):
+    with errors_at("policy"):
         policy = resolve(settings.policy, folder)
         if isinstance(policy, str):
             checks.choice("it", policy, ("random", "module:name", "file.py:name"))
-    return Plan(
+    return StudyPlan(
         **objects,
         tasks=tasks,
         task_columns=[{f"env_{k}": grid.cell(v) for k, v in task.items()} for task in given],
@@ -149,14 +149,14 @@ def _unchecked_plan(settings: Settings, folder: Path) -> Plan:
 
 def _check_env(env: Any, arguments: dict[str, Any]) -> None:
     """Refuse an unknown id, and any argument that the environment is known not to take."""
-    with at("env"):
+    with errors_at("env"):
         make = ENVIRONMENTS.get(registry.full_id(env)) if isinstance(env, str) else env
     if callable(make) and (known := keywords_of(make)) is not None:
-        with at("env_kwargs"):
+        with errors_at("env_kwargs"):
             check_keys(arguments, known)
 
 
-def _fingerprint(plan: Plan, settings: Settings, folder: Path) -> str:
+def _fingerprint(plan: StudyPlan, settings: StudySettings, folder: Path) -> str:
     """It leaves out labels, plots and the number of trials, which change no trial."""
     files: dict[Path, None] = {}
 

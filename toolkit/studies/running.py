@@ -15,15 +15,15 @@ from marlpe._core.arrays import Floats
 from marlpe.parallel.pool import Pool
 from marlpe.progress import progress_bar
 from marlpe.studies.output.lines import arrange
-from marlpe.studies.output.results import Results, Run
+from marlpe.studies.output.results import Results, StudyRun
 from marlpe.studies.output.tables import write_rows, write_table
 from marlpe.studies.planning import columns_of
-from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.grid import require_distinct
-from marlpe.studies.spec.settings import Plot, Settings
+from marlpe.studies.spec.settings import Plot, StudySettings
 from marlpe.studies.trials import tuning
 from marlpe.studies.trials.folder import Folder
-from marlpe.studies.trials.plan import Cell, Job, Plan
+from marlpe.studies.trials.plan import Combination, StudyPlan, Trial
 from marlpe.studies.trials.trial import run_trial
 from marlpe.text import json_ready
 from marlpe.versions import study_versions
@@ -32,10 +32,10 @@ Trials = dict[tuple[int, int], dict[str, Floats]]  # by task and number
 
 
 @dataclass
-class Runner:
-    settings: Settings
-    plan: Plan
-    runs: list[Run]
+class Execution:
+    settings: StudySettings
+    plan: StudyPlan
+    runs: list[StudyRun]
     fingerprint: str
     pool: Pool
     folder: Folder | None
@@ -56,12 +56,12 @@ class Runner:
                 if len(figures) == 1:  # this process will draw it, and has time now to prepare
                     importlib.import_module("marlpe.studies.output.figures")
 
-            jobs = [Job(task, n, True, tuned) for n in range(n_tuning) for task in tasks]
+            jobs = [Trial(task, n, True, tuned) for n in range(n_tuning) for task in tasks]
             tried = self._finish(jobs, tick)
             cells = [self._choose(task, tuned, tried, index["notes"]) for task in tasks]
             self._record_choices(cells, index)
             jobs = [
-                Job(task, n, False, cells[task]) for n in range(settings.trials) for task in tasks
+                Trial(task, n, False, cells[task]) for n in range(settings.trials) for task in tasks
             ]
             results = Results(index, self._finish(jobs, tick))
             if self.folder:
@@ -91,13 +91,13 @@ class Runner:
         """The plots by file name, checked now so that none fails after the trials."""
         plots = self.settings.plots if self.folder else []
         for k, plot in enumerate(plots):
-            with at("plots", k):
+            with errors_at("plots", k):
                 arrange(empty, plot)
         names = [plot.name or f"figure-{k + 1}" for k, plot in enumerate(plots)]
         require_distinct("plots", (name.lower() for name in names))
         return dict(zip(names, plots, strict=True))
 
-    def _finish(self, jobs: list[Job], tick: Callable[[], None]) -> Trials:
+    def _finish(self, jobs: list[Trial], tick: Callable[[], None]) -> Trials:
         """These jobs' curves: from the folder if they are there, and saved to it as they come."""
         done: Trials = {}
         for job in jobs:
@@ -123,10 +123,12 @@ class Runner:
             ) from error
         return done
 
-    def _choose(self, task: int, tuned: list[Cell], tried: Trials, notes: list[str]) -> list[Cell]:
+    def _choose(
+        self, task: int, tuned: list[Combination], tried: Trials, notes: list[str]
+    ) -> list[Combination]:
         """A task's cells, with the best candidate of each tuned learner. It adds to `notes`."""
         trials = [curves for (each, _), curves in sorted(tried.items()) if each == task]
-        candidates: dict[Cell, list[dict[str, Any]]] = {}
+        candidates: dict[Combination, list[dict[str, Any]]] = {}
         for k, cell in enumerate(tuned):
             curves = {name: np.array([trial[name][k] for trial in trials]) for name in trials[0]}
             curves["samples"] = np.array(self.plan.points)
@@ -139,7 +141,7 @@ class Runner:
             notes += tuning.doubts(self.plan.learners[cell.learner], best, each[best])
         return [chosen.get(cell, cell) for cell in self.plan.cells() if cell.choice == 0]
 
-    def _record_choices(self, cells: list[list[Cell]], index: dict[str, Any]) -> None:
+    def _record_choices(self, cells: list[list[Combination]], index: dict[str, Any]) -> None:
         places = [(task, cell) for task, chosen in enumerate(cells) for cell in chosen]
         for run, (task, cell) in zip(index["runs"], places, strict=True):
             run["columns"] = columns_of(self.plan, task, cell)
@@ -174,6 +176,6 @@ def _render(results: Results, plot: Plot) -> dict[str, bytes]:
 def _plain(value: Any) -> Any:
     """Settings as dicts and lists, with the user's objects left whole."""
     if isinstance(value, BaseModel):
-        is_whole = isinstance(value, Settings)
+        is_whole = isinstance(value, StudySettings)
         return {key: _plain(item) for key, item in value if is_whole or item is not None}
     return list(map(_plain, value)) if isinstance(value, list) else value

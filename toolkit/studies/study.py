@@ -10,16 +10,16 @@ from marlpe._core.storage import FilePath
 from marlpe.parallel.pool import Pool
 from marlpe.studies.output.results import Results
 from marlpe.studies.planning import make_plan
-from marlpe.studies.running import Runner
-from marlpe.studies.spec.error_location import at
+from marlpe.studies.running import Execution
+from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import fresh_imports
-from marlpe.studies.spec.settings import Settings
+from marlpe.studies.spec.settings import StudySettings
 from marlpe.studies.trials.folder import Folder
 
 _MOST_BYTES = 2**24
 
 
-class Study(Settings):
+class Study(StudySettings):
     """A grid of environments, networks and learners, run for several trials.
 
         Study(env="marlpe/synthetic", learners=[{"critic": "local", "local_steps": [10, 50]}])
@@ -32,14 +32,14 @@ class Study(Settings):
     _file: Path | None = PrivateAttr(None)
 
     def __init__(self, /, **settings: Any) -> None:
-        with at():
+        with errors_at():
             super().__init__(**settings)
 
     @classmethod
     def load(cls, path: FilePath, **changes: Any) -> Self:
         """The study in a TOML file, with any keys changed. Paths in it start from its folder."""
         file = Path(path)
-        with at(str(file)):
+        with errors_at(str(file)):
             if file.stat().st_size > _MOST_BYTES:
                 raise ValueError(f"a study file may have up to {_MOST_BYTES:,} bytes")
             try:
@@ -67,6 +67,6 @@ class Study(Settings):
             progress: whether to show a bar; by default only on a terminal.
         """
         pool, home = Pool(workers, fresh_code=True), self._file.parent if self._file else Path.cwd()
-        with at(self._file.name if self._file else ""), fresh_imports(home):
+        with errors_at(self._file.name if self._file else ""), fresh_imports(home):
             folder = None if out is None else Folder(out)
-            return Runner(self, *make_plan(self, home), pool, folder).run(progress)
+            return Execution(self, *make_plan(self, home), pool, folder).run(progress)

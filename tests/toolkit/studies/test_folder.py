@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose
 from marlpe import Study
 from marlpe.envs import SyntheticMDP
 from marlpe.studies import Results
-from marlpe.studies.trials.fingerprint import digest
+from marlpe.studies.trials.digest import digest
 
 STORED = Path(__file__).parents[2] / "support" / "format_1" / "study"
 FILES = {

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from marlpe._core import checks
-from marlpe.studies.output.results import Results, Run
-from marlpe.studies.spec.error_location import at
+from marlpe.studies.output.results import Results, StudyRun
+from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.grid import fill, spelled
 from marlpe.studies.spec.settings import Plot
 from marlpe.studies.trials.curve import TRAFFIC
@@ -14,10 +14,12 @@ PROGRESS = ("samples", *TRAFFIC)
 _MOST_PANELS, _MOST_LINES = 60, 60
 
 
-def arrange(results: Results, plot: Plot) -> tuple[dict[str, list[Run]], dict[str, list[Run]]]:
+def arrange(
+    results: Results, plot: Plot
+) -> tuple[dict[str, list[StudyRun]], dict[str, list[StudyRun]]]:
     """The runs by the title of their panels, and by the label of their line."""
     names = results._names()
-    with at("only"):
+    with errors_at("only"):
         if not (runs := results.select(**plot.only)):
             raise ValueError("no run has all of these values")
     metrics = [checks.choice("y", y, results.metrics) for y in plot.y or results.metrics[:1]]
@@ -43,18 +45,18 @@ def arrange(results: Results, plot: Plot) -> tuple[dict[str, list[Run]], dict[st
     return panels, lines
 
 
-def _lines(runs: list[Run], axes: set[str], split: str | None) -> dict[str, list[Run]]:
+def _lines(runs: list[StudyRun], axes: set[str], split: str | None) -> dict[str, list[StudyRun]]:
     """Runs share a line if they differ only in what an axis or a panel shows, or tuning chose."""
     shown = {*axes, split or ""} - {"", "learner", "critic"}
     if split == "network":
         shown |= {name for run in runs for name in run.columns if name.startswith("network")}
     places = _differences([_place(run, shown) for run in runs])
-    alike: dict[str, list[Run]] = {}
+    alike: dict[str, list[StudyRun]] = {}
     for run, place in zip(runs, places, strict=True):
         tuned = dict.fromkeys(run.tuned if axes else (), "tuned")  # it varies along the line
         name = _label(run, "learner", shown, tuned) or run.columns["critic"]
         alike.setdefault(", ".join([name, *place]), []).append(run)
-    lines: dict[str, list[Run]] = {}
+    lines: dict[str, list[StudyRun]] = {}
     for name, group in alike.items():  # labels need not tell all that sets their runs apart
         settings = _differences([_settings(run, shown) for run in group])
         for run, words in zip(group, settings, strict=True):
@@ -62,7 +64,7 @@ def _lines(runs: list[Run], axes: set[str], split: str | None) -> dict[str, list
     return lines
 
 
-def _label(run: Run, column: str, shown: set[str], instead: dict[str, str]) -> str:
+def _label(run: StudyRun, column: str, shown: set[str], instead: dict[str, str]) -> str:
     """A run's label, without the settings that the figure shows elsewhere."""
     label = run.templates.get(column, run.columns[column])
     for name in map(re.escape, shown):
@@ -71,14 +73,14 @@ def _label(run: Run, column: str, shown: set[str], instead: dict[str, str]) -> s
     return fill(label, run.columns | instead | dict.fromkeys(shown, "…"))
 
 
-def _place(run: Run, shown: set[str]) -> dict[str, Any]:
+def _place(run: StudyRun, shown: set[str]) -> dict[str, Any]:
     """A run's network and environment, as far as the figure does not show them."""
     network = "" if "network" in shown else _label(run, "network", shown, {})
     task = {k: v for k, v in run.columns.items() if k.startswith("env_") and k not in shown}
     return ({"network": network} if network else {}) | task
 
 
-def _settings(run: Run, shown: set[str]) -> dict[str, Any]:
+def _settings(run: StudyRun, shown: set[str]) -> dict[str, Any]:
     left_out = {"learner", "network", *shown, *run.tuned}
     settings = {name: value for name, value in run.columns.items() if name not in left_out}
     return settings | ({"agree": True} if run.agrees else {})
@@ -90,11 +92,11 @@ def _differences(tables: list[dict[str, Any]]) -> list[list[str]]:
     return [[_phrase(*item) for item in table.items() if item not in shared] for table in tables]
 
 
-def _values(runs: list[Run], name: str) -> list[Any]:
+def _values(runs: list[StudyRun], name: str) -> list[Any]:
     return list(dict.fromkeys(run.columns[name] for run in runs if name in run.columns))
 
 
-def _is_numeric(runs: list[Run], name: str) -> bool:
+def _is_numeric(runs: list[StudyRun], name: str) -> bool:
     return any(type(value) in (int, float) for value in _values(runs, name))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from marlpe._core.arrays import Floats
 from marlpe.estimators.intervals import Moments
 from marlpe.studies.output.lines import PROGRESS, short
-from marlpe.studies.output.results import Run
+from marlpe.studies.output.results import StudyRun
 from marlpe.studies.spec.settings import Plot
 
 _ROUNDING = 1e-14  # of a panel's largest error: a logarithmic axis leaves out what is smaller
@@ -27,7 +27,7 @@ class Panel(NamedTuple):
     notes: list[str]
 
     @classmethod
-    def of(cls, lines: dict[str, list[Run]], x: str, y: str, plot: Plot) -> Self:
+    def of(cls, lines: dict[str, list[StudyRun]], x: str, y: str, plot: Plot) -> Self:
         curves, notes = {}, []
         for label, runs in lines.items():
             if runs:
@@ -58,7 +58,7 @@ def _joined(curves: dict[str, Floats], labels: list[str]) -> Floats:
     return np.hstack([np.empty((4, 0)), *(curves[label] for label in labels)])
 
 
-def _curve(runs: list[Run], x: str, y: str) -> Floats:
+def _curve(runs: list[StudyRun], x: str, y: str) -> Floats:
     """From a divergence on it is NaN, since a mean of the other trials would flatter."""
     if x in PROGRESS:
         parts = [np.vstack([run.curves[x].mean(0), _intervals(run.curves[y])]) for run in runs]

@@ -11,7 +11,7 @@ from marlpe._core import checks, storage
 from marlpe._core.arrays import Floats
 from marlpe.estimators.intervals import Estimate, estimate
 from marlpe.metrics import cost_to_reach
-from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.grid import fill, spelled
 from marlpe.studies.spec.settings import Plot, as_list
 from marlpe.studies.trials.curve import TRAFFIC
@@ -25,7 +25,7 @@ COSTS = ("samples", "rounds", "floats")
 
 
 @dataclass
-class Run:
+class StudyRun:
     """One learner on one network in one environment.
 
     Attributes:
@@ -57,7 +57,7 @@ class Results:
     """A study's curves, with their settings and versions.
 
     Attributes:
-        runs: a `Run` for each point of the grid.
+        runs: a `StudyRun` for each point of the grid.
         notes: plain sentences on what the reader should know.
     """
 
@@ -66,7 +66,7 @@ class Results:
         self.versions: dict[str, str] = index["versions"]
         self.metrics: list[str] = index["metrics"]
         self.notes: list[str] = list(index["notes"])
-        self.runs = [Run(**run) for run in index["runs"]]
+        self.runs = [StudyRun(**run) for run in index["runs"]]
         self._seeds, each = index["seeds"], len(self.runs) // index["tasks"]
         for k, run in enumerate(self.runs):
             task, place = divmod(k, each)
@@ -114,7 +114,7 @@ class Results:
             if run.trials
         ]
 
-    def select(self, **only: Any) -> list[Run]:
+    def select(self, **only: Any) -> list[StudyRun]:
         """The runs with these values, or lists of values. Runs that lack a column pass its test."""
         runs = self.runs
         for name, wanted in only.items():
@@ -128,7 +128,7 @@ class Results:
         """A figure, from the keys of an entry of `plots`."""
         from marlpe.studies.output.figures import draw
 
-        with at():
+        with errors_at():
             return draw(self, Plot(**settings))
 
     def __str__(self) -> str:
@@ -163,12 +163,12 @@ class Results:
         names = dict.fromkeys(name for run in self.runs for name in run.columns)
         return sorted(names, key=lambda n: (not n.startswith("env_"), not n.startswith("network")))
 
-    def _rows(self, run: Run) -> dict[str, NDArray[Any]]:
+    def _rows(self, run: StudyRun) -> dict[str, NDArray[Any]]:
         trials = np.array(run.trials, int).repeat(run.curves["samples"].shape[1])
         rows = {"trial": trials, "seed": np.array(self._seeds)[trials]}
         return rows | {name: curve.ravel() for name, curve in run.curves.items()}
 
-    def _outcome(self, run: Run) -> Iterator[tuple[str, Any]]:
+    def _outcome(self, run: StudyRun) -> Iterator[tuple[str, Any]]:
         yield from (
             ("trials", len(run.trials)),
             ("diverged", int(run.curves["diverged"][:, -1].sum())),

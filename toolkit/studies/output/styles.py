@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_rgb
 
-from marlpe.studies.output.results import Run
+from marlpe.studies.output.results import StudyRun
 
 _COLOURS = {
     "lstd": "#000000",
@@ -26,7 +26,7 @@ _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2)))
 _MARKERS = "osD^v<>ph8"
 
 
-def styles(lines: dict[str, list[Run]]) -> dict[str, dict[str, Any]]:
+def styles(lines: dict[str, list[StudyRun]]) -> dict[str, dict[str, Any]]:
     """The keywords with which to draw each line."""
     families: dict[str, list[str]] = {}
     for label, (run, *_) in lines.items():

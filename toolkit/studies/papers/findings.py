@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marlpe.studies.output.results import Run
+from marlpe.studies.output.results import StudyRun
 
 ALIKE = 2  # errors within this factor of each other count as similar
 
@@ -23,11 +23,11 @@ class Finding(NamedTuple):
         return f"{self.paper}, {self.figures}: {self.claim}\n  {verdict}: {self.measured}"
 
 
-def last(run: Run, metric: str) -> float:
+def last(run: StudyRun, metric: str) -> float:
     return float(run.curves[metric][:, -1].mean())
 
 
-def settled(run: Run, metric: str, share: float = 0.2) -> float:
+def settled(run: StudyRun, metric: str, share: float = 0.2) -> float:
     """The mean error over the last `share` of the samples."""
     errors, samples = run.curves[metric].mean(0), run.curves["samples"][0]
     first = int(np.searchsorted(samples, (1 - share) * samples[-1]))

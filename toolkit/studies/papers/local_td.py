@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from marlpe.metrics import cost_to_reach
-from marlpe.studies.output.results import Results, Run
+from marlpe.studies.output.results import Results, StudyRun
 from marlpe.studies.papers.findings import Finding, are_alike, last, listed, rises, settled
 
 _finding = partial(Finding, "Local TD")
@@ -20,8 +20,8 @@ def synthetic(results: Results) -> Iterator[Finding]:
     joint = partial(results.select, env_rewards="joint")
     (vanilla,) = joint(critic="consensus")
     batches = {run.columns["batch_size"]: run for run in joint(critic="batch")}
-    printed: dict[int, Run] = {}
-    changed: dict[int, Run] = {}
+    printed: dict[int, StudyRun] = {}
+    changed: dict[int, StudyRun] = {}
     for run in joint(critic="local"):
         by_steps = printed if run.columns["step_size"] == _PRINTED_STEP else changed
         by_steps[run.columns["local_steps"]] = run
@@ -174,16 +174,16 @@ def navigation_steps(results: Results) -> Iterator[Finding]:
         )
 
 
-def _three(results: Results) -> list[Run]:
+def _three(results: Results) -> list[StudyRun]:
     """Vanilla, batch and local TD on the random graph."""
     return [run for c in _CRITICS for run in results.select(network=_RANDOM_GRAPH, critic=c)]
 
 
-def _cost(run: Run, cost: str, level: float = 0.1) -> float:
+def _cost(run: StudyRun, cost: str, level: float = 0.1) -> float:
     return float(cost_to_reach(level, run.curves["relative_error"], run.curves[cost]).mean())
 
 
-def _straightness(run: Run) -> float:
+def _straightness(run: StudyRun) -> float:
     errors = run.curves["relative_error"].mean(0)
     falling = np.log(errors[: np.argmax(errors < 0.1)])
     return float(np.corrcoef(falling, np.arange(len(falling)))[0, 1] ** 2)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from marlpe.studies.output.results import Results, Run
+from marlpe.studies.output.results import Results, StudyRun
 from marlpe.studies.papers.findings import Finding, listed, rises, settled
 
 _finding = partial(Finding, "Primal-dual TD")
@@ -61,7 +61,7 @@ def stars(results: Results) -> Iterator[Finding]:
         )
 
 
-def _floors(runs: list[Run], metric: str = "mean_squared_error") -> list[float]:
+def _floors(runs: list[StudyRun], metric: str = "mean_squared_error") -> list[float]:
     """The last iterate alone is too noisy to rank, so these are means over the second half."""
     return [settled(run, metric, 0.5) for run in runs]
 

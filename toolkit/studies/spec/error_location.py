@@ -9,7 +9,7 @@ _NUMBERED = ("learners", "networks", "plots", "changing")
 
 
 @contextmanager
-def at(*place: str | int) -> Iterator[None]:
+def errors_at(*place: str | int) -> Iterator[None]:
     """Put a place, such as ("learners", 0), before the message of any `ValueError`."""
     try:
         yield

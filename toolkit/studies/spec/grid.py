@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from marlpe._core import checks
-from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.settings import as_list
 from marlpe.text import json_ready
 
@@ -19,7 +19,7 @@ def expand(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Every way to take one entry from each list. The last key varies fastest."""
     axes = []
     for key, value in settings.items():
-        with at(key):
+        with errors_at(key):
             axes.append(as_list(value))
     check_size(math.prod(map(len, axes)))
     return [dict(zip(settings, values, strict=True)) for values in product(*axes)]
@@ -51,7 +51,7 @@ def template(label: str | None, kind: str, grid: Mapping[str, Any], known: Colle
     if label is None:
         label, added = kind, list(grid)
     else:
-        with at("label"):
+        with errors_at("label"):
             told = [checks.choice("a {setting}", key, known) for key in _PLACEHOLDER.findall(label)]
         added = [key for key in grid if len(as_list(grid[key])) > 1 and key not in told]
     return ", ".join([label, *(f"{key} = {{{key}}}" for key in added)])

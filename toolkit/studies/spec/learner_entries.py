@@ -12,7 +12,7 @@ from marlpe.critics import Critic, Harmonic, InverseSqrt, Network
 from marlpe.critics.catalogue import CRITICS
 from marlpe.evaluation.defaults import check_critic_choice
 from marlpe.studies.spec import grid
-from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import converted, resolve
 from marlpe.studies.spec.settings import LearnerEntry, check_keys, keywords_of
 from marlpe.text import name_of
@@ -22,7 +22,7 @@ _SET_BY_THE_STUDY = ("gamma", "view", "n_copies")
 
 
 @dataclass(frozen=True)
-class Learner:
+class LearnerSpec:
     """One point of an entry's grid.
 
     Attributes:
@@ -63,7 +63,7 @@ class Learner:
         return critic
 
 
-def learners_of(entry: LearnerEntry, place: int, folder: Path) -> list[Learner]:
+def learner_specs(entry: LearnerEntry, place: int, folder: Path) -> list[LearnerSpec]:
     make = resolve(entry.critic, folder)
     check_critic_choice(make)
     make = CRITICS[make] if isinstance(make, str) else make
@@ -71,7 +71,7 @@ def learners_of(entry: LearnerEntry, place: int, folder: Path) -> list[Learner]:
     if (keywords := keywords_of(make)) is not None:
         known = [name for name in keywords[2:] if name not in _SET_BY_THE_STUDY]
         check_keys(given, [*LearnerEntry.model_fields, *known])
-        with at("tune"):
+        with errors_at("tune"):
             check_keys(entry.tune, known)
     if both := given.keys() & entry.tune.keys():
         raise ValueError(f"{both.pop()} is both set and tuned: keep one of the two")
@@ -88,7 +88,7 @@ def learners_of(entry: LearnerEntry, place: int, folder: Path) -> list[Learner]:
         cells = [_cells(preset | point | choice) for choice in choices]
         labels = [{"learner": grid.fill(template, defaults | each)} for each in cells]
         learners.append(
-            Learner(
+            LearnerSpec(
                 place,
                 make,
                 entry.agree,
@@ -118,7 +118,7 @@ def _values(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     values = converted(settings, folder)
     for key, value in settings.items():
         if isinstance(value, Mapping) and "schedule" in value:
-            with at(key):
+            with errors_at(key):
                 values[key] = _schedule(value)
     return values
 

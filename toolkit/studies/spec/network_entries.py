@@ -14,7 +14,7 @@ from marlpe.critics import Network
 from marlpe.critics.network import NAMES, require_fixed
 from marlpe.evaluation.defaults import make_network
 from marlpe.studies.spec import grid
-from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import resolve
 from marlpe.studies.spec.settings import NetworkEntry, as_list
 from marlpe.wrappers.rollout import seeds
@@ -25,7 +25,7 @@ _SHAPING = ("rows", "degree", "p", "edges", "radius")
 
 
 @dataclass(frozen=True)
-class Topology:
+class NetworkSpec:
     """One point of an entry's grid. A file has been read by now, since workers may not see it.
 
     Attributes:
@@ -74,7 +74,7 @@ class Topology:
         return network
 
 
-def topologies_of(entry: NetworkEntry, place: int, folder: Path) -> list[Topology]:
+def network_specs(entry: NetworkEntry, place: int, folder: Path) -> list[NetworkSpec]:
     given = {
         key: value for key, value in entry if value is not None and key not in ("label", "directed")
     }
@@ -105,7 +105,7 @@ def topologies_of(entry: NetworkEntry, place: int, folder: Path) -> list[Topolog
             cells = {"name": kind} | {name: grid.cell(value) for name, value in point.items()}
             columns = {"network": grid.fill(template, defaults | cells)}
             columns |= {f"network_{name}": value for name, value in cells.items()}
-            topologies.append(Topology(place, source, point, columns, template, defaults))
+            topologies.append(NetworkSpec(place, source, point, columns, template, defaults))
     return topologies
 
 
@@ -126,7 +126,7 @@ def _defaults(source: Any, given: dict[str, Any]) -> dict[str, Any]:
 
 def _source(key: str, value: Any, directed: bool | None, folder: Path) -> tuple[str, Any]:
     """What to call it, and what to build it from."""
-    with at(key):
+    with errors_at(key):
         if key == "name":
             return checks.choice("it", value, NAMES), value
         if key == "graph":
@@ -139,11 +139,11 @@ def _source(key: str, value: Any, directed: bool | None, folder: Path) -> tuple[
         )
 
 
-def _turns(entries: list[NetworkEntry], place: int, folder: Path) -> tuple[str, list[Topology]]:
+def _turns(entries: list[NetworkEntry], place: int, folder: Path) -> tuple[str, list[NetworkSpec]]:
     turns = []
     for k, entry in enumerate(entries):
-        with at("changing", k):
-            turns += topologies_of(entry, place, folder)
+        with errors_at("changing", k):
+            turns += network_specs(entry, place, folder)
     return " / ".join(turn.columns["network"] for turn in turns), turns
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from marlpe.parallel.references import WORDS, name_or_object
 from marlpe.parallel.user_code import own_modules
-from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.error_location import errors_at
 
 _imported: set[str] = set()  # the user's modules that were imported for a study
 
@@ -42,7 +42,7 @@ def converted(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     values = {}
     for key, value in settings.items():
-        with at(key):
+        with errors_at(key):
             values[key] = nested(convert, value)
     return values
 

@@ -51,7 +51,7 @@ _Metric = Annotated[str, _one_of(METRICS)]
 _Positive = Annotated[float, BeforeValidator(lambda value: checks.positive("it", value))]
 
 
-class Table(BaseModel):
+class Section(BaseModel):
     """Keys and values. An unknown key is refused, with the nearest right spelling."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -71,7 +71,7 @@ class Table(BaseModel):
         return short
 
 
-class LearnerEntry(Table):
+class LearnerEntry(Section):
     """A critic. All other keys are its settings."""
 
     model_config = ConfigDict(extra="allow")
@@ -94,7 +94,7 @@ class LearnerEntry(Table):
         return {"critic": short}
 
 
-class NetworkEntry(Table):
+class NetworkEntry(Section):
     name: Any = None
     file: Any = None
     graph: Any = None
@@ -120,13 +120,13 @@ class NetworkEntry(Table):
         return {"file" if Path(short).suffix or not isinstance(short, str) else "name": short}
 
 
-class Tuning(Table):
+class Tuning(Section):
     trials: Annotated[int, _whole(1, MOST_TRIALS)] = 3
     metric: _Metric | None = None
     goal: Annotated[str, _one_of(("error", "samples", "rounds", "floats"))] = "error"
 
 
-class Plot(Table):
+class Plot(Section):
     name: Annotated[str, BeforeValidator(_file_name)] | None = None
     title: str | None = None
     x: Annotated[list[str], _Many] = ["samples", "rounds"]
@@ -137,7 +137,7 @@ class Plot(Table):
     limits: dict[str, _Positive] = {}
 
 
-class Settings(Table):
+class StudySettings(Section):
     title: str = ""
     env: Any
     env_kwargs: dict[str, Any] = {}
@@ -172,7 +172,7 @@ def keywords_of(make: Callable[..., Any]) -> list[str] | None:
 
 def check_keys(given: Collection[Any], known: Collection[str]) -> None:
     for key in given:
-        if key not in known and key in Settings.model_fields:
+        if key not in known and key in StudySettings.model_fields:
             raise ValueError(
                 f"{key!r} is a key of the whole study: in a file, move it above the first [table]"
             )

@@ -28,7 +28,7 @@ TRAFFIC = ("rounds", "messages", "floats")
 _BLIND_TO_OFFSET = ("projected_bellman_error", "consensus_error")
 
 
-class Curve:
+class CurveRecorder:
     """Feeds a critic, and notes its traffic and errors at each point.
 
     Args:

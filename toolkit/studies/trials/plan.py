@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marlpe.studies.spec.learner_entries import Learner
-from marlpe.studies.spec.network_entries import Topology
+from marlpe.studies.spec.learner_entries import LearnerSpec
+from marlpe.studies.spec.network_entries import NetworkSpec
 from marlpe.studies.trials.folder import trial_name
 
 
-class Cell(NamedTuple):
+class Combination(NamedTuple):
     """Places among a plan's networks, its learners, and that learner's candidates."""
 
     network: int
@@ -19,11 +19,11 @@ class Cell(NamedTuple):
     choice: int
 
 
-class Job(NamedTuple):
+class Trial(NamedTuple):
     task: int
     number: int
     is_tuning: bool
-    cells: list[Cell]
+    cells: list[Combination]
 
     @property
     def name(self) -> str:
@@ -31,7 +31,7 @@ class Job(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class StudyPlan:
     """All that decides a trial. It names no file but those in the user's own settings.
 
     Attributes:
@@ -53,8 +53,8 @@ class Plan:
     seed: int
     points: list[int]
     metrics: list[str]
-    networks: list[Topology]
-    learners: list[Learner]
+    networks: list[NetworkSpec]
+    learners: list[LearnerSpec]
 
     @cached_property
     def network_settings(self) -> set[str]:
@@ -71,10 +71,10 @@ class Plan:
         drawn = np.random.SeedSequence([self.seed, is_tuning, number]).generate_state(1)[0]
         return int(drawn) >> 2 << 1 | is_tuning
 
-    def cells(self) -> list[Cell]:
+    def cells(self) -> list[Combination]:
         """Every candidate of every learner on every network."""
         return [
-            Cell(network, place, choice)
+            Combination(network, place, choice)
             for network in range(len(self.networks))
             for place, learner in enumerate(self.learners)
             for choice in range(len(learner.candidates))

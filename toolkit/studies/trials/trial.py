@@ -15,10 +15,10 @@ from threadpoolctl import threadpool_limits
 from marlpe._core.arrays import Floats
 from marlpe._core.transitions import Transitions
 from marlpe.envs import TabularMDP
-from marlpe.studies.spec.error_location import at
+from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import nested
-from marlpe.studies.trials.curve import TRAFFIC, Curve
-from marlpe.studies.trials.plan import Cell, Job, Plan
+from marlpe.studies.trials.curve import TRAFFIC, CurveRecorder
+from marlpe.studies.trials.plan import Combination, StudyPlan, Trial
 from marlpe.studies.trials.truth import Truth, find_truth
 from marlpe.wrappers import FeatureStream
 from marlpe.wrappers.environments.opening import env_maker, opened
@@ -30,7 +30,7 @@ _BLOCK_NUMBERS = 2**21
 _PROBE_SAMPLES = 200
 
 
-def run_trial(plan: Plan, job: Job) -> tuple[Job, dict[str, Floats]]:
+def run_trial(plan: StudyPlan, job: Trial) -> tuple[Trial, dict[str, Floats]]:
     """The job, and its traffic, divergences and metrics by name, each (cells, points)."""
     seed = plan.seed_of(job.number, job.is_tuning)
     with open_stream(plan, job.task, seed) as (env, stream):
@@ -50,11 +50,11 @@ def run_trial(plan: Plan, job: Job) -> tuple[Job, dict[str, Floats]]:
 
 
 def build_curves(
-    plan: Plan, cells: list[Cell], stream: FeatureStream, truth: Truth | str, seed: int
-) -> list[Curve]:
+    plan: StudyPlan, cells: list[Combination], stream: FeatureStream, truth: Truth | str, seed: int
+) -> list[CurveRecorder]:
     networks = []
     for topology in plan.networks:
-        with at("networks", topology.entry):
+        with errors_at("networks", topology.entry):
             networks.append(topology.build(stream.agents, seed))
     common = {"gamma": plan.quantity["gamma"], "view": plan.view}
     curves = []
@@ -63,9 +63,9 @@ def build_curves(
             learner, label = plan.learners[place], plan.networks[network].columns["network"]
             arguments = (choice, seed, networks[network], stream.n_features)
             _seed_learner(seed, 0)
-            with at("learners", learner.entry), at(f"on {label}"):
+            with errors_at("learners", learner.entry), errors_at(f"on {label}"):
                 build = partial(learner.build, *arguments, **common)
-                curves.append(Curve(build, learner.agree, plan.metrics, truth))
+                curves.append(CurveRecorder(build, learner.agree, plan.metrics, truth))
     return curves
 
 
@@ -74,7 +74,7 @@ def _seed_learner(seed: int, block: int) -> None:
     seeds.seed_globals(seeds.derive(seed, seeds.Stream.GLOBALS, 1 + block))
 
 
-def first_samples(plan: Plan, task: int) -> str:
+def first_samples(plan: StudyPlan, task: int) -> str:
     """A digest of the first trial's first samples, which must be the same each time."""
     digests = set()
     for _ in range(2):
@@ -92,13 +92,13 @@ def first_samples(plan: Plan, task: int) -> str:
 
 
 @contextmanager
-def open_stream(plan: Plan, task: int, seed: int) -> Iterator[tuple[Any, FeatureStream]]:
+def open_stream(plan: StudyPlan, task: int, seed: int) -> Iterator[tuple[Any, FeatureStream]]:
     """The environment and its stream, with the global generators seeded for the trial."""
     arguments = nested(lambda v: seed if isinstance(v, str) and v == SEED else v, plan.tasks[task])
     # Sums round differently on several threads, and results must not depend on the workers.
     with seeds.globals_restored(), threadpool_limits(1), ExitStack() as stack:
         seeds.seed_globals(seeds.derive(seed, seeds.Stream.GLOBALS))
-        with at("env_kwargs" if arguments else ""):
+        with errors_at("env_kwargs" if arguments else ""):
             env = stack.enter_context(opened(env_maker(plan.env, arguments) or plan.env))
         features, inner = plan.features, getattr(env, "unwrapped", env)
         if features is None and isinstance(inner, TabularMDP):
@@ -110,7 +110,7 @@ def open_stream(plan: Plan, task: int, seed: int) -> Iterator[tuple[Any, Feature
             yield env, stream
 
 
-def _pieces(plan: Plan, stream: FeatureStream) -> Iterator[list[tuple[Transitions, bool]]]:
+def _pieces(plan: StudyPlan, stream: FeatureStream) -> Iterator[list[tuple[Transitions, bool]]]:
     """Each block of samples in pieces, with whether they end at a point. The first is empty."""
     blocks, done, passed = _blocks(stream, plan.points[-1]), 0, 0
     for block in _joined(blocks, stream) if plan.join_episodes else blocks:

@@ -12,7 +12,7 @@ from marlpe.envs.tabular.solution import Solution, solve, why_unsolvable
 from marlpe.wrappers import FeatureStream, GymnasiumTeam
 
 if TYPE_CHECKING:
-    from marlpe.studies.trials.plan import Plan
+    from marlpe.studies.trials.plan import StudyPlan as Plan
 
 
 @dataclass(frozen=True)

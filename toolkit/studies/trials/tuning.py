@@ -5,13 +5,13 @@ import numpy as np
 from marlpe._core.arrays import Floats
 from marlpe.metrics import cost_to_reach
 from marlpe.studies.spec.grid import spelled
-from marlpe.studies.spec.learner_entries import Learner
-from marlpe.studies.spec.settings import Settings
+from marlpe.studies.spec.learner_entries import LearnerSpec
+from marlpe.studies.spec.settings import StudySettings
 
 _LAST_SHARE = 0.1  # of the points: a single one would be too noisy to choose by
 
 
-def choose(candidates: list[dict[str, Floats]], metric: str, settings: Settings) -> int:
+def choose(candidates: list[dict[str, Floats]], metric: str, settings: StudySettings) -> int:
     """The best of these curves, (trials, points), by the goal and then by the last error."""
 
     def score(curves: dict[str, Floats]) -> tuple[float, ...]:
@@ -25,7 +25,7 @@ def choose(candidates: list[dict[str, Floats]], metric: str, settings: Settings)
     return min(range(len(candidates)), key=lambda k: score(candidates[k]))
 
 
-def doubts(learner: Learner, choice: int, curves: dict[str, Floats]) -> list[str]:
+def doubts(learner: LearnerSpec, choice: int, curves: dict[str, Floats]) -> list[str]:
     """A sentence if even the choice diverged, or for each number with no candidate beyond it."""
     columns = learner.columns[choice]
     if curves["diverged"].any():
