@@ -1,5 +1,30 @@
-"""The `marlpe` command."""
+"""The `marlpe` command. It imports the rest only when a command runs, so that help is quick."""
 
-from marlpe.cli.evaluate import main
+import atexit
+import gc
+import io
+import sys
 
-__all__ = ["main"]
+import typer
+
+from marlpe.cli import evaluate, names, studies
+
+app = typer.Typer(
+    help="Evaluate multi-agent policies with decentralized critics.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(evaluate.evaluate)
+app.command()(evaluate.compare)
+app.command()(studies.study)
+app.command()(studies.reproduce)
+app.command("list")(names.list_names)
+
+
+def main() -> None:
+    atexit.register(gc.freeze)  # sweeping Numba's objects at exit takes half a second
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label must not cost the user their result
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="marlpe")

@@ -1,16 +1,15 @@
-"""The options and the manners that all commands share."""
+"""Options that several commands share."""
 
-import contextlib
-import os
-import sys
-from collections.abc import Iterator
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
 
-import typer
 from typer import Option
 
-from marlpe.text import printable
+Command = Callable[..., None]
 
+Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Progress = Annotated[
     bool | None, Option("--progress/--no-progress", help="By default only on a terminal.")
 ]
@@ -20,43 +19,22 @@ Scheduler = Annotated[
 Traceback = Annotated[bool, Option("--traceback", help="Show where an error arose.")]
 
 
-@contextlib.contextmanager
-def plain_errors(traceback: bool) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if traceback or isinstance(error, BrokenPipeError):
-            raise
-        is_ours = isinstance(error, ValueError | ArithmeticError | OSError)
-        message = error if is_ours else f"{type(error).__name__}: {error} (--traceback shows where)"
-        print(f"error: {printable(' '.join(str(message).split()))}", file=sys.stderr)
-        raise typer.Exit(1) from None
+def with_options(group: type) -> Callable[[Command], Command]:
+    """Give a command an option for each field of a dataclass. It gets them as one, `options`."""
+    fields = inspect.signature(group).parameters
 
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gathering(**arguments: Any) -> None:
+            options = group(**{name: arguments.pop(name) for name in fields})
+            command(options=options, **arguments)
 
-@contextlib.contextmanager
-def running(workers: int | None, scheduler: str | None) -> Iterator[None]:
-    """Where a command does its work: with marlpe loaded, and its workers on their way."""
-    from marlpe import startup
+        # Typer makes an option of each parameter in the signature.
+        own = inspect.signature(command).parameters
+        parameters = list(own.values())
+        place = list(own).index("options")
+        parameters[place : place + 1] = fields.values()
+        gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return gathering
 
-    with _stdout_to_stderr():
-        if scheduler is None:
-            startup.prepare_workers(workers)
-        startup.load()
-        from marlpe.parallel.dask import connected
-
-        with contextlib.nullcontext() if scheduler is None else connected(scheduler):
-            yield
-
-
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Keep standard output for the result, whatever environments, policies and workers print."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
+    return decorate

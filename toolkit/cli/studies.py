@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from marlpe.cli.options import Progress, Scheduler, Traceback, plain_errors, running
+from marlpe.cli.options import Progress, Scheduler, Traceback
+from marlpe.cli.running import plain_errors, running
 from marlpe.text import printable
 
 Trials = Annotated[int | None, Option(help="Run this many trials instead.")]
@@ -28,11 +29,11 @@ def study(
     """Run a study, or go on with one that was stopped."""
     with plain_errors(traceback):
         out = out or file.with_name(f"{file.stem}-results")
-        with running(workers, scheduler):
+        with running(scheduler):
             from marlpe.studies import Study
 
-            loaded = Study.load(file) if trials is None else Study.load(file, trials=trials)
-            results = loaded.run(out, workers=workers, progress=progress)
+            changes = {} if trials is None else {"trials": trials}
+            results = Study.load(file, **changes).run(out, workers=workers, progress=progress)
         print(results, f"Tables and figures are in {printable(out)}", sep="\n\n")
 
 
@@ -52,7 +53,7 @@ def reproduce(
 ) -> None:
     """Redo the experiments of the two papers, and test their claims."""
     with plain_errors(traceback):
-        with running(workers, scheduler):
+        with running(scheduler):
             from marlpe.studies.papers.reproduction import reproduce
 
             findings = reproduce(out, studies or [], mpe2, trials, workers, progress)

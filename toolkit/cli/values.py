@@ -8,40 +8,49 @@ from typing import Any
 
 from marlpe.parallel.references import WORDS, name_or_object
 
+_NOT_CRITIC_ARGS = ("network", "n_features", "gamma", "view", "n_copies")  # the run decides them
+
 
 def keyword_arguments(option: str, pairs: list[str] | None) -> dict[str, Any]:
-    """`KEY=VALUE` pairs. A value is a Python literal if it reads as one, and text otherwise."""
+    """The `KEY=VALUE` pairs that were given to an option."""
     arguments = {}
     for pair in pairs or []:
         key, equals, text = map(str.strip, pair.partition("="))
         if not (equals and key.isidentifier()):
             raise ValueError(f"{option} takes KEY=VALUE, such as N=5, got {pair!r}")
-        try:
-            arguments[key] = (
-                WORDS[text.lower()] if text.lower() in WORDS else ast.literal_eval(text)
-            )
-        except (ValueError, SyntaxError):
-            arguments[key] = text
+        arguments[key] = _literal_or_text(text)
     return arguments
+
+
+def labelled(text: str) -> tuple[str, str]:
+    """The two parts of `LABEL=TEXT`. Text with no label is its own."""
+    label, equals, rest = text.partition("=")
+    return label, rest if equals else text
 
 
 def network(text: str) -> Any:
     """A name, the object for `module:name`, or the network in a file."""
     from marlpe.critics.network import NAMES, Network
 
-    if text not in NAMES and (Path(text).is_file() or (Path(text).suffix and ":" not in text)):
+    looks_like_file = bool(Path(text).suffix) and ":" not in text
+    if text not in NAMES and (looks_like_file or Path(text).is_file()):
         return Network.from_file(text)
     return name_or_object(text)
+
+
+def is_log(text: str) -> bool:
+    return text.endswith(".npz")
 
 
 def environment(text: str) -> Any:
     """An id, the object for `module:name`, or the `Transitions` in an `.npz` file."""
     from marlpe._core.transitions import Transitions
 
-    return Transitions.load(text) if text.endswith(".npz") else name_or_object(text)
+    return Transitions.load(text) if is_log(text) else name_or_object(text)
 
 
 def policy(text: str) -> Any:
+    """The name "random", or the object for `module:name`."""
     if text != "random" and ":" not in text:
         raise ValueError(f"--policy takes random, module:name or file.py:name, got {text!r}")
     return name_or_object(text)
@@ -52,13 +61,22 @@ def critic(text: str, pairs: list[str] | None) -> Any:
     from marlpe._core import checks
     from marlpe.critics.catalogue import CRITICS
 
-    found, arguments = name_or_object(text), keyword_arguments("--critic-arg", pairs)
+    found = name_or_object(text)
+    arguments = keyword_arguments("--critic-arg", pairs)
     if not arguments:
         return found
     if isinstance(found, str):
         found = CRITICS[checks.choice("critic", found, CRITICS)]
-        given = ("network", "n_features", "gamma", "view", "n_copies")
-        own = [name for name in inspect.signature(found).parameters if name not in given]
+        known = [key for key in inspect.signature(found).parameters if key not in _NOT_CRITIC_ARGS]
         for key in arguments:
-            checks.choice(f"a --critic-arg of {text}", key, own)
+            checks.choice(f"a --critic-arg of {text}", key, known)
     return partial(found, **arguments)
+
+
+def _literal_or_text(text: str) -> Any:
+    if text.lower() in WORDS:
+        return WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text

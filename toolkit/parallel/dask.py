@@ -19,8 +19,10 @@ class ClusterBackend(ParallelBackendBase):
     supports_retrieve_callback = True
 
     def __init__(self, client: Any, **options: Any) -> None:
-        super().__init__(**{"nesting_level": 0} | options)
-        self.client, self._pending = client, set[Any]()
+        options.setdefault("nesting_level", 0)
+        super().__init__(**options)
+        self.client = client
+        self._pending: set[Any] = set()  # Dask cancels a job once nothing refers to it
 
     def effective_n_jobs(self, n_jobs: int) -> int:
         return n_jobs if n_jobs > 0 else max(2, sum(self.client.nthreads().values()))
@@ -37,14 +39,16 @@ class ClusterBackend(ParallelBackendBase):
         return out.result()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        abandoned, self._pending = list(self._pending), set()
+        abandoned = list(self._pending)
+        self._pending = set()
         for job in abandoned:
             job.release()
 
     def _finish(self, job: Any, result: Future[Any]) -> None:
+        """Pass a Dask job's value or error on to the future that joblib waits for."""
         from distributed import KilledWorker
 
-        if job not in self._pending:
+        if job not in self._pending:  # it was abandoned
             return
         try:
             value = job.result()

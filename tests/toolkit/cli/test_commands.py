@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from marlpe import FeatureStream, Report
-from marlpe.cli.evaluate import app
+from marlpe.cli import app
 
 MINE = """
 import networkx as nx

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from marlpe import Study, evaluate
-from marlpe.cli.evaluate import app
+from marlpe.cli import app
 
 distributed = pytest.importorskip("distributed")
 

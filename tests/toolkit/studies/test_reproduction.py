@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
-from marlpe.cli.evaluate import app
+from marlpe.cli import app
 from marlpe.envs import Navigation
 from marlpe.studies import Results, running
 from marlpe.studies.papers.tasks import PrivateSpread, star_chain

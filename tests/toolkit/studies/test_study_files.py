@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from marlpe import Study
-from marlpe.cli.evaluate import app
+from marlpe.cli import app
 
 TOP = 'env = "marlpe/three_state"\nsamples = 50\ntrials = 2\n'
 LOCAL = '[[learners]]\ncritic = "local"\n'

@@ -1,0 +1,54 @@
+"""What surrounds the work of a command: its errors, its output and its workers."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+
+import typer
+
+from marlpe.parallel.local_workers import use_one_thread
+from marlpe.text import printable
+
+
+@contextmanager
+def plain_errors(traceback: bool) -> Iterator[None]:
+    """End on an error with one line and exit status 1, unless a `traceback` is wanted."""
+    try:
+        yield
+    except Exception as error:
+        if traceback or isinstance(error, BrokenPipeError):
+            raise
+        message = str(error)
+        if not isinstance(error, ValueError | ArithmeticError | OSError):  # not one of our refusals
+            message = f"{type(error).__name__}: {message} (--traceback shows where)"
+        one_line = " ".join(message.split())
+        print(f"error: {printable(one_line)}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+@contextmanager
+def running(scheduler: str | None) -> Iterator[None]:
+    """Where a command does its work, with local workers or those of a Dask scheduler.
+
+    Import marlpe's modules before the user's, whose folder then comes first on the path.
+    """
+    from marlpe.parallel.dask import connected
+
+    use_one_thread()
+    with _stdout_to_stderr(), nullcontext() if scheduler is None else connected(scheduler):
+        yield
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep standard output for the result, whatever environments, policies and workers print."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
