@@ -10,9 +10,9 @@ from ._core.policy_table import TabularPolicy as TabularPolicy
 from ._core.transitions import Transitions as Transitions
 from .critics import Network as Network
 from .estimators.intervals import Estimate as Estimate
-from .evaluation.compare import Comparison as Comparison
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
+from .reports.comparison import Comparison as Comparison
 from .reports.report import Report as Report
 from .studies import Study as Study
 from .versions import __version__ as __version__

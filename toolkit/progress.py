@@ -10,7 +10,9 @@ from marlpe.text import printable
 @contextmanager
 def progress_bar(show: bool | None, label: str) -> Iterator[Callable[[float], None]]:
     """A function that takes the share done. With `show=None` the bar shows only on a terminal."""
-    if not (sys.stderr is not None and sys.stderr.isatty() if show is None else show):
+    if show is None:
+        show = sys.stderr is not None and sys.stderr.isatty()
+    if not show:
         yield lambda share: None
         return
 
@@ -24,7 +26,8 @@ def progress_bar(show: bool | None, label: str) -> Iterator[Callable[[float], No
         progress.TimeRemainingColumn(),
     )
     console = Console(stderr=True)
-    options = {"transient": console.is_terminal, "redirect_stdout": False}
-    with progress.Progress(*columns, console=console, **options) as bar:  # type: ignore[arg-type]
+    with progress.Progress(
+        *columns, console=console, transient=console.is_terminal, redirect_stdout=False
+    ) as bar:
         task = bar.add_task(printable(label), total=1.0)
         yield lambda share: bar.update(task, completed=share)

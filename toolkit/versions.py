@@ -11,6 +11,7 @@ _PACKAGES = ("marlpe", "numpy", "numba", "gymnasium", "pettingzoo", "mpe2")
 
 @cache
 def versions() -> dict[str, str]:
+    """Those of Python, and of the packages that an evaluation runs on."""
     return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
 
 

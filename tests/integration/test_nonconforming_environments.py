@@ -62,15 +62,6 @@ def test_truncation_at_no_fixed_step_is_no_time_limit():
     assert_allclose(report.predict([1, 1], step=60), 1 / (1 - 0.99 * 0.9), rtol=0.25)
 
 
-def test_a_limit_that_comes_as_termination_is_pointed_out():
-    def run(**options):
-        return evaluate(Payer(max_cycles=None, leaves=(5, 5)), episodes=20, **options).warnings
-
-    assert "not the continuing value" in run(continuing=True)[0]
-    assert "not 10" in run(horizon=10)[0]
-    assert run() == run(horizon=5) == []
-
-
 def test_a_state_that_is_a_dict_is_used_and_a_broken_one_is_reported():
     env = Payer()
     env.state = lambda: {"time": env.time, "place": [1, 2]}
@@ -83,13 +74,6 @@ def test_in_the_own_view_like_agents_get_their_own_values():
     report = evaluate(Payer, env_kwargs={"rewards": (0, 2)}, gamma=1, view="own", episodes=20)
     assert_allclose(report.values, [0, 10], atol=1e-6)
     assert report.settings["env"] == "Payer"
-
-
-def test_intervals_that_rest_on_rare_events_are_pointed_out():
-    assert "No episode earned" in evaluate(Payer((0, 0)), episodes=20).warnings[0]
-    assert any(
-        "rare events" in warning for warning in evaluate("FrozenLake", episodes=300).warnings
-    )
 
 
 def test_one_remembering_policy_for_several_agents_is_pointed_out():

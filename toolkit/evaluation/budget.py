@@ -38,6 +38,7 @@ class Budget:
 
     @classmethod
     def of(cls, episodes: int | None, steps: int | None) -> Self:
+        """The budget that `evaluate` was given, or its default."""
         if episodes is not None and steps is not None:
             raise ValueError("episodes and steps are both the whole budget: give only one")
         if episodes is not None:
@@ -60,14 +61,14 @@ class Budget:
         return type(self)(*(math.floor(_TRAINING_SHARE * amount) for amount in amounts))
 
     def is_met(self, steps: Any, episodes: Any) -> Any:
-        """Whether an episode that ends at these counts is the last."""
+        """Whether an episode that ends at these counts is the last. They may be arrays."""
         return ((steps >= self.steps) & (episodes >= self.episodes)) | (steps >= self.most_steps)
 
     def rows_until_met(self, done: Count, steps: Steps) -> int | None:
         """How many of these further steps meet the budget, if they do."""
-        lengths = np.flatnonzero(steps.ends) + 1
-        met = self.is_met(done.steps + lengths, done.episodes + 1 + np.arange(len(lengths)))
-        return int(lengths[met.argmax()]) if met.any() else None
+        stops = np.flatnonzero(steps.ends) + 1  # the row after each episode
+        met = self.is_met(done.steps + stops, done.episodes + 1 + np.arange(len(stops)))
+        return int(stops[met.argmax()]) if met.any() else None
 
     def allowance(self, done: Count) -> tuple[int, int]:
         """Steps and episodes to take next, whichever come first, that cannot overspend."""
@@ -75,7 +76,7 @@ class Budget:
             return self.steps - done.steps, ALL
         if done.episodes < self.episodes and done.steps < self.most_steps:
             return self.most_steps - done.steps, self.episodes - done.episodes
-        return ALL, 1
+        return ALL, 1  # all that is left is to finish an episode
 
     def share(self, done: Count) -> float:
         """How far along a run is, from 0 to 1."""

@@ -1,7 +1,9 @@
-"""The network and the critic of an evaluation, from what the user named or passed."""
+"""An evaluation's network, critic and training, from what the user named or passed.
+
+All that depends on the kind of critic is decided here.
+"""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any
 
 import networkx as nx
@@ -9,14 +11,13 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.steps import Steps
-from marlpe.critics import ConsensusLSTD, Critic, Network
+from marlpe.critics import ConsensusLSTD, Critic, Network, NeuralTD
+from marlpe.critics.base.linear import LinearCritic
 from marlpe.critics.catalogue import CRITICS
 from marlpe.critics.network import for_agents
-from marlpe.evaluation.budget import Count
+from marlpe.evaluation.training import ReplayTraining, RidgeTraining, Training
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.featurising import Experience, Featuriser
-
-_RIDGE = 0.02  # for each sample, when there are as many features as episodes
 
 
 def make_network(network: Any, agents: tuple[Hashable, ...], seed: int) -> Network:
@@ -30,10 +31,10 @@ def make_network(network: Any, agents: tuple[Hashable, ...], seed: int) -> Netwo
             f"network must be a name, a networkx graph or a Network, got {network!r:.80}"
         )
     if network.n_agents != len(agents):
-        raise ValueError(
-            f"the network has {network.n_agents} agents, but the environment has {len(agents)}"
-            + ". GymnasiumTeam(env, n_agents) gives a Gymnasium task to a team" * (len(agents) == 1)
-        )
+        fault = f"the network has {network.n_agents} agents, but the environment has {len(agents)}"
+        if len(agents) == 1:
+            fault += ". GymnasiumTeam(env, n_agents) gives a Gymnasium task to a team"
+        raise ValueError(fault)
     return for_agents(network, agents)
 
 
@@ -49,40 +50,48 @@ def check_critic_choice(critic: Any) -> None:
 
 
 def make_critic(
-    critic: Any, network: Network, task: Experience, featuriser: Featuriser, warm_up: Steps
+    choice: Any, network: Network, task: Experience, featuriser: Featuriser, warm_up: Steps
 ) -> Critic:
-    """The user's critic, or the named one with settings that suit the features."""
+    """The critic of the user's function, or the named one with settings that suit the features."""
     settings: dict[str, Any] = {"gamma": task.quantity.gamma, "view": task.view}
-    if critic == "lstd" and featuriser.default:
+    is_named = isinstance(choice, str)
+    if choice == "lstd" and featuriser.default:
         settings["lam"] = featuriser.default.lam
-    elif isinstance(critic, str) and critic not in ("lstd", "neural") and task.view == "own":
-        # Agents cannot derive one step from their own features, so it is part of the set-up.
+    elif is_named and choice not in ("lstd", "neural") and task.view == "own":
+        # Agents cannot derive one step size from their own features, so it is part of the set-up.
         features = featuriser(warm_up.rows(slice(featuriser.chunk))).states
-        safe = 1.0 if critic == "batch" else 0.1
-        settings["step_size"] = safe / (np.square(features).sum(-1).max() or 1.0)
-    make = CRITICS[critic] if isinstance(critic, str) else critic
-    made = make(network, featuriser.n_features, **settings)
-    if not isinstance(made, Critic):
-        raise ValueError(f"the critic function must return a Critic, got {made!r:.80}")
-    if getattr(made, "average_reward", False):
+        largest_square = np.square(features).sum(-1).max() or 1.0
+        settings["step_size"] = (1.0 if choice == "batch" else 0.1) / largest_square
+    make = CRITICS[choice] if is_named else choice
+    critic = make(network, featuriser.n_features, **settings)
+    _check_made_critic(critic, task.quantity.gamma)
+    return critic
+
+
+def choose_training(choice: Any, critic: Critic, featuriser: Featuriser) -> Training[Any]:
+    """How to train the critic that was made from `choice`. A user's function gets no ridge."""
+    if isinstance(critic, NeuralTD):
+        return ReplayTraining(critic)
+    if choice == "lstd" and isinstance(critic, ConsensusLSTD) and featuriser.default:
+        return RidgeTraining(critic, featuriser.default.penalised)
+    return Training(critic)
+
+
+def is_linear(critic: Critic) -> bool:
+    """Whether its values are linear in the features."""
+    return isinstance(critic, LinearCritic)
+
+
+def _check_made_critic(critic: Any, gamma: float) -> None:
+    if not isinstance(critic, Critic):
+        raise ValueError(f"the critic function must return a Critic, got {critic!r:.80}")
+    if getattr(critic, "average_reward", False):
         raise ValueError(
             "evaluate estimates a return, and a critic with average_reward learns the reward per "
             "step: feed it from a FeatureStream with continuing=True, and read its reward_rate"
         )
-    if made.gamma != task.quantity.gamma:
+    if critic.gamma != gamma:
         raise ValueError(
-            f"the critic has gamma {made.gamma}, but the evaluation has {task.quantity.gamma}: let "
-            "your function pass on its keyword arguments"
+            f"the critic has gamma {critic.gamma}, but the evaluation has {gamma}: let your "
+            "function pass on its keyword arguments"
         )
-    return made
-
-
-def with_ridge(critic: Critic, featuriser: Featuriser, trained_on: Count) -> Critic:
-    """The default critic, with a ridge for the default features that suits its amount of data."""
-    if not (isinstance(critic, ConsensusLSTD) and featuriser.default):
-        return critic
-    penalised = featuriser.default.penalised
-    strength = _RIDGE * np.count_nonzero(penalised) / trained_on.episodes
-    ridged = replace(critic, ridge=strength * penalised)
-    ridged.load_state_dict(critic.state_dict())
-    return ridged

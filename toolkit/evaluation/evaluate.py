@@ -1,30 +1,27 @@
 """`evaluate`: from an environment and a policy to a report."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 from marlpe._core import checks
-from marlpe._core.steps import Steps
-from marlpe.critics import Critic, NeuralTD
-from marlpe.critics.base.linear import LinearCritic
-from marlpe.estimators.ledger import Ledger
+from marlpe.critics import Critic
+from marlpe.estimators.collection import Estimators
+from marlpe.estimators.endings import Endings
+from marlpe.evaluation import defaults
 from marlpe.evaluation.budget import Budget, Count
-from marlpe.evaluation.defaults import check_critic_choice, make_critic, make_network, with_ridge
 from marlpe.evaluation.experience import Subject, open_subject
 from marlpe.evaluation.gathering import Gatherer
-from marlpe.evaluation.training import Replay
+from marlpe.evaluation.split import TrainingSplit
+from marlpe.parallel.pool import MOST_WORKERS
 from marlpe.progress import progress_bar
 from marlpe.reports.report import Report
-from marlpe.reports.warnings import diagnose, diagnose_warm_up
+from marlpe.reports.warnings import run_warnings, warm_up_warnings
 from marlpe.text import json_ready, name_of
 from marlpe.versions import versions
 from marlpe.wrappers.features import Clock, Flattened
-from marlpe.wrappers.rollout.featurising import Experience, Featuriser, as_transitions, warm_up
+from marlpe.wrappers.rollout.featurising import Featuriser, as_transitions, warm_up
 from marlpe.wrappers.rollout.log import Log
 from marlpe.wrappers.rollout.seeds import globals_restored
-
-_MOST_WORKERS = 1024
 
 
 def evaluate(
@@ -68,9 +65,9 @@ def evaluate(
         progress: whether to show a bar; by default only on a terminal.
     """
     budget = Budget.of(episodes, steps)
-    checks.integer("workers", workers, 1, _MOST_WORKERS)
+    checks.integer("workers", workers, 1, MOST_WORKERS)
     checks.choice("view", view, checks.VIEWS)
-    check_critic_choice(critic)
+    defaults.check_critic_choice(critic)
     asked = {
         "env_kwargs": dict(env_kwargs) if isinstance(env_kwargs, Mapping) else {},
         "episodes": episodes,
@@ -79,95 +76,79 @@ def evaluate(
         "network": name_of(network),
         "critic": name_of(critic),
     }
-    settings = {"gamma": gamma, "horizon": horizon, "continuing": continuing, "view": view}
+    quantity = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
     with (
         globals_restored(),
-        open_subject(env, policy, env_kwargs, seed=seed, **settings) as subject,
-        progress_bar(progress, subject.env_name) as show,
+        open_subject(env, policy, env_kwargs, view=view, seed=seed, **quantity) as subject,
+        progress_bar(progress, subject.env_name) as show_progress,
     ):
         task = subject.task
         if isinstance(task, Log):
             budget = Budget.of_log(task, episodes, steps)
             features = Flattened() + Clock() if features is None else features
-        network = make_network(network, task.agents, task.seed)
+        network = defaults.make_network(network, task.agents, task.seed)
+
         first_steps = warm_up(task, *budget.allowance(Count()))
-        subject.notes.extend(diagnose_warm_up(task, first_steps))
+        subject.notes.extend(warm_up_warnings(task, first_steps))
         featuriser = Featuriser.fit(features, task, first_steps)
-        learner = make_critic(critic, network, task, featuriser, first_steps)
-        finish = partial(with_ridge, featuriser=featuriser) if critic == "lstd" else None
+        learner = defaults.make_critic(critic, network, task, featuriser, first_steps)
+        training = defaults.choose_training(critic, learner, featuriser)
+        estimators = Estimators(len(task.agents), task.quantity.gamma, defaults.is_linear(learner))
         chunks = Gatherer(subject, featuriser, budget).gather(first_steps, workers)
-        learner, ledger, done = _train_and_score(learner, task, chunks, budget, finish, show)
-    return _report(subject, featuriser, learner, ledger, done, asked)
+        run = TrainingSplit(chunks, budget, show_progress)
+
+        for chunk in run.training():
+            training.update(as_transitions(chunk, task))
+            estimators.add(chunk)
+
+        _require_a_value(task.quantity.gamma, estimators.endings, run.done.episodes)
+        learner = training.finish(run.done.episodes)
+        learner.agree()
+
+        for chunk in run.held_out():
+            estimators.add_held_out(chunk, learner)
+
+    return _report(subject, featuriser, learner, estimators, run.done.steps, asked)
 
 
-def _train_and_score(
-    critic: Critic,
-    task: Experience,
-    chunks: Iterable[Steps],
-    budget: Budget,
-    finish: Callable[..., Critic] | None,
-    show: Callable[[float], None],
-) -> tuple[Critic, Ledger, Count]:
-    """Train until the training budget is met, agree, and score all that comes after."""
-    is_linear = isinstance(critic, LinearCritic)
-    ledger, done = Ledger(len(task.agents), task.quantity.gamma, is_linear), Count()
-    replay = Replay(critic) if isinstance(critic, NeuralTD) else None
-    training, is_trained = budget.training(), False
-    for steps in chunks:
-        if not is_trained:
-            rows = training.rows_until_met(done, steps)
-            part = steps.rows(slice(rows))
-            steps = steps.rows(slice(len(part.ends), None))
-            (replay or critic).update(as_transitions(part, task))
-            ledger.record(part)
-            done.add(part)
-            del part  # or its whole chunk would stay in memory to the end
-            if is_trained := rows is not None:
-                if task.quantity.gamma == 1 and ledger.n_cut == done.episodes:
-                    raise ValueError(
-                        f"no episode ended within the cap of {max(ledger.lengths):,} steps, so "
-                        "there is no value at gamma = 1: set a horizon, or lower gamma"
-                    )
-                critic = replay.finish() if replay else critic
-                critic = finish(critic, trained_on=done) if finish else critic
-                critic.agree()
-        if len(steps.ends):
-            present = steps.present.reshape(len(steps.ends), -1)
-            ledger.record(steps, (critic.value(steps.states) * present).mean(-1))
-            done.add(steps)
-        show(budget.share(done))
-    return critic, ledger, done
+def _require_a_value(gamma: float, endings: Endings, n_episodes: int) -> None:
+    if gamma == 1 and endings.n_cut == n_episodes:
+        raise ValueError(
+            f"no episode ended within the cap of {endings.longest:,} steps, so there is no value "
+            "at gamma = 1: set a horizon, or lower gamma"
+        )
 
 
 def _report(
     subject: Subject,
     featuriser: Featuriser,
     critic: Critic,
-    ledger: Ledger,
-    done: Count,
+    estimators: Estimators,
+    n_steps: int,
     asked: dict[str, Any],
 ) -> Report:
-    task, returns = subject.task, ledger.returns
-    explained, baseline = ledger.explained_variances()
+    """`asked` holds the settings that are reported as the user gave them."""
+    task = subject.task
     settings = {
         "env": subject.env_name,
         "policy": subject.policy_name,
         "gamma": task.quantity.gamma,
-        "horizon": ledger.time_limit or task.quantity.horizon or featuriser.horizon,
+        "horizon": estimators.endings.time_limit or task.quantity.horizon or featuriser.horizon,
         "continuing": task.quantity.continuing,
         "step_cap": subject.step_cap,
         "view": task.view,
     }
+    by_agent = estimators.agent_returns
+    explained, baseline = estimators.critic_fit.explained_variances(by_agent.largest_reward)
     report = Report(
-        values=ledger.starts.values(critic),
+        values=estimators.start_values.values(critic),
         exact=subject.exact,
-        returns=returns[:, 0].copy(),
-        episode_returns=returns[:, 1].copy(),
-        agent_returns=dict(zip(task.agents, ledger.agent_returns.estimates(), strict=True)),
+        table=estimators.by_episode(),
+        agent_returns=dict(zip(task.agents, by_agent.moments.estimates(), strict=True)),
         explained_variance=explained,
         baseline_explained_variance=baseline,
-        held_out=ledger.held_out,
-        steps=done.steps,
+        held_out=estimators.critic_fit.pairs,
+        steps=n_steps,
         traffic=critic.traffic,
         critic=critic,
         features=featuriser.features,
@@ -177,5 +158,5 @@ def _report(
         seed=task.seed,
         versions=dict(versions()),
     )
-    report.warnings.extend(diagnose(report, ledger, task.quantity.horizon))
+    report.warnings.extend(run_warnings(report, estimators, task.quantity.horizon))
     return report

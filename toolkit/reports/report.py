@@ -10,17 +10,18 @@ from marlpe._core import storage
 from marlpe._core.arrays import Floats, as_array, as_finite
 from marlpe.critics import Critic, Traffic, checkpoint
 from marlpe.critics.base.critic import settings_of
+from marlpe.estimators.base import Columns
 from marlpe.estimators.intervals import Estimate, estimate
-from marlpe.text import json_ready, report_text
+from marlpe.reports.summary import Summary
+from marlpe.reports.text import report_text
+from marlpe.text import json_ready
 from marlpe.wrappers.features import FeatureMap, files
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SUMMARY = (
-    "value values disagreement monte_carlo exact episode_return agent_returns explained_variance "
-    "baseline_explained_variance warnings agents episodes steps settings seed versions"
-)
+# The columns that a file holds as entries of their own, and the names of those entries.
+_STORED_APART = {"discounted_return": "returns", "return": "episode_returns"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,8 +32,7 @@ class Report:
         values: (N,), each agent's estimate of the team's start value. In the own view each is of
             the agent's own return, and only their mean is the team's.
         exact: the true start value, where the environment can give it.
-        returns: (E,), each episode's discounted team return.
-        episode_returns: (E,), the same undiscounted.
+        table: the estimators' columns by name, with a row for each episode.
         agent_returns: each agent's undiscounted return.
         explained_variance: the share of the variance of held-out returns, at every step, that the
             critic explains. `None` if no episode was held out, or returns do not vary.
@@ -47,8 +47,7 @@ class Report:
 
     values: Floats
     exact: float | None
-    returns: Floats
-    episode_returns: Floats
+    table: Columns
     agent_returns: dict[Hashable, Estimate]
     explained_variance: float | None
     baseline_explained_variance: float | None
@@ -62,6 +61,16 @@ class Report:
     settings: dict[str, Any]
     seed: int
     versions: dict[str, str]
+
+    @property
+    def returns(self) -> Floats:
+        """Each episode's discounted team return, (E,)."""
+        return self.table["discounted_return"]
+
+    @property
+    def episode_returns(self) -> Floats:
+        """Each episode's undiscounted team return, (E,)."""
+        return self.table["return"]
 
     @property
     def value(self) -> float:
@@ -97,44 +106,36 @@ class Report:
         In the own view, `states` are the agents' observations, (..., N, *state_shape).
         """
         is_own = self.critic.view == "own"
-        shape = (len(self.values),) * is_own + self.state_shape
-        array, times = as_array("states", states), as_finite("step", step)
-        lead = array.shape[: max(array.ndim - len(shape), 0)]
-        if array.shape != lead + shape:
-            wanted = ", ".join(map(str, ("...", *shape)))
-            raise ValueError(
-                f"states has shape {array.shape}: expected ({wanted}). States of other spaces than "
-                "Box and Discrete go through gymnasium.spaces.flatten first"
-            )
-        as_finite("states", array if array.dtype.kind == "f" else 0)
-        if times.shape not in ((), lead) or np.any(times < 0) or np.any(times % 1):
-            raise ValueError(
-                f"step must be a whole number of at least 0, or one for each state, shape {lead}; "
-                f"got {step!r:.80}"
-            )
-        return self.critic.value(self.features(array, times[..., None] if is_own else times))
+        shape = (len(self.values), *self.state_shape) if is_own else self.state_shape
+        states, times = _checked_states(states, step, shape)
+        return self.critic.value(self.features(states, times[..., None] if is_own else times))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures, settings, seed and versions, ready for `json.dumps`."""
-        settings = {k: v for k, v in settings_of(self.critic).items() if np.ndim(v) == 0}
-        critic = {"class": type(self.critic).__name__} | settings
-        summary = {name: getattr(self, name) for name in _SUMMARY.split()}
-        return json_ready(summary | {"traffic": asdict(self.traffic), "critic": critic})
+        settings = settings_of(self.critic).items()
+        scalars = {name: value for name, value in settings if np.ndim(value) == 0}
+        critic = {"class": type(self.critic).__name__} | scalars
+        return json_ready(summarise(self)) | {"critic": json_ready(critic)}
 
     def plot(self) -> "Figure":
         """A figure of the returns, the agents' estimates and the held-out fit."""
-        from marlpe.reports.plots import report_figure
+        from marlpe.reports.plots import report_figure  # matplotlib is slow to load
 
-        return report_figure(self)
+        return report_figure(summarise(self), self.returns, self.held_out)
 
     def save(self, path: storage.FilePath) -> None:
         """Write it all, with the critic and the feature map, to one `.npz` file."""
         tree = {field.name: getattr(self, field.name) for field in fields(self)}
+        tree["table"] = dict(self.table)
+        for column, entry in _STORED_APART.items():
+            tree[entry] = tree["table"].pop(column)
         tree["agent_returns"] = [
             (storage.storable_label(agent), each) for agent, each in self.agent_returns.items()
         ]
-        tree["traffic"], tree["features"] = asdict(self.traffic), files.to_tree(self.features)
-        storage.write(path, "report", tree | {"critic": checkpoint.to_tree(self.critic)})
+        tree["traffic"] = asdict(self.traffic)
+        tree["features"] = files.to_tree(self.features)
+        tree["critic"] = checkpoint.to_tree(self.critic)
+        storage.write(path, "report", tree)
 
     @classmethod
     def load(cls, path: storage.FilePath, features: Any = None, **callables: Any) -> Self:
@@ -144,6 +145,8 @@ class Report:
         `features` again. A step size that was your own function is passed as `step_size=`.
         """
         with storage.read(path, "report") as tree:
+            returns = {column: tree[entry] for column, entry in _STORED_APART.items()}
+            tree["table"] = returns | tree.get("table", {})
             tree["agent_returns"] = {
                 agent: Estimate(*each) for agent, each in tree["agent_returns"]
             }
@@ -153,4 +156,31 @@ class Report:
             return cls(**{field.name: tree[field.name] for field in fields(cls)})
 
     def __repr__(self) -> str:
-        return report_text(self)
+        return report_text(summarise(self), type(self.critic).__name__, self.critic.n_features)
+
+
+def summarise(report: Report) -> Summary:
+    """Its figures, as plain values."""
+    figures = {name: getattr(report, name) for name in Summary._fields}
+    return Summary(**figures)._replace(traffic=asdict(report.traffic))
+
+
+def _checked_states(states: Any, step: Any, shape: tuple[int, ...]) -> tuple[Any, Floats]:
+    """The arguments of `predict` as arrays, where one state has this shape."""
+    states = as_array("states", states)
+    times = as_finite("step", step)
+    leading = states.shape[: max(states.ndim - len(shape), 0)]
+    if states.shape != leading + shape:
+        wanted = ", ".join(map(str, ("...", *shape)))
+        raise ValueError(
+            f"states has shape {states.shape}: expected ({wanted}). States of other spaces than "
+            "Box and Discrete go through gymnasium.spaces.flatten first"
+        )
+    if states.dtype.kind == "f":
+        as_finite("states", states)
+    if times.shape not in ((), leading) or np.any(times < 0) or np.any(times % 1):
+        raise ValueError(
+            f"step must be a whole number of at least 0, or one for each state, shape {leading}; "
+            f"got {step!r:.80}"
+        )
+    return states, times

@@ -5,21 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from marlpe._core.steps import Steps
-from marlpe.critics import ConsensusLSTD
-from marlpe.estimators.ledger import Ledger
+from marlpe.estimators.collection import Estimators
+from marlpe.estimators.endings import Endings
 from marlpe.reports.report import Report
 from marlpe.text import counted, number
 from marlpe.wrappers.rollout.featurising import Experience
 
-_TOLERANCE = 0.05
+_TOLERANCE = 0.05  # how far the critic may be from Monte Carlo, relatively
 _FEW_EPISODES = 10
 
 
-def diagnose_warm_up(task: Experience, steps: Steps) -> Iterator[str]:
+def warm_up_warnings(task: Experience, steps: Steps) -> Iterator[str]:
     """What the first steps show to be amiss."""
-    if error := getattr(task, "state_error", None):
+    error = getattr(task, "state_error", None)
+    if error:
         yield f"state() failed ({error}), so the critic saw the agents' observations instead."
-    is_picture = steps.states.ndim - steps.present.ndim >= 3 and steps.states[0].size > 10_000
+    n_axes = steps.states.ndim - steps.present.ndim  # of one state
+    is_picture = n_axes >= 3 and steps.states[0].size > 10_000
     if is_picture and len(steps.ends) > 2 and np.array_equal(steps.states, steps.next_states):
         yield (
             f"The environment showed the same picture for {len(steps.ends)} steps, so the policy "
@@ -27,26 +29,33 @@ def diagnose_warm_up(task: Experience, steps: Steps) -> Iterator[str]:
         )
 
 
-def diagnose(report: Report, ledger: Ledger, horizon: int | None) -> Iterator[str]:
+def run_warnings(report: Report, estimators: Estimators, horizon: int | None) -> Iterator[str]:
     """What the whole run shows. `horizon` is the one that was asked for."""
-    rounding = 1e-6 * ledger.largest_reward * report.steps / report.episodes
-    largest = max(abs(bound) for each in report.agent_returns.values() for bound in each)
-    team_earns = np.abs(report.episode_returns).max() > 1e-3 * rounding
-    if len(report.values) > 1 and largest > rounding > 0 and not team_earns:
+    largest_reward = estimators.agent_returns.largest_reward
+    rounding = 1e-6 * largest_reward * report.steps / report.episodes  # of an episode's return
+    if _is_zero_sum(report, rounding):
         yield (
             "The agents' rewards cancel: the game is zero-sum, so the team's value is 0 and says "
             "nothing of the policy. Read agent_returns instead."
         )
     else:
-        yield from _critic(report, rounding)
-        yield from _rare_events(report, ledger)
-    yield from _ends(report, ledger, horizon)
+        yield from _critic_warnings(report, rounding)
+        yield from _rare_event_warnings(report, largest_reward)
+    yield from _ending_warnings(report, estimators.endings, horizon)
     if report.episodes < _FEW_EPISODES:
         yield f"The result rests on only {counted(report.episodes, 'episode')}: raise the budget."
 
 
-def _critic(report: Report, rounding: float) -> Iterator[str]:
+def _is_zero_sum(report: Report, rounding: float) -> bool:
+    largest = max(abs(bound) for each in report.agent_returns.values() for bound in each)
+    agents_earn = largest > rounding > 0
+    team_earns = np.abs(report.episode_returns).max() > 1e-3 * rounding
+    return len(report.values) > 1 and agents_earn and not team_earns
+
+
+def _critic_warnings(report: Report, rounding: float) -> Iterator[str]:
     mean, _, high = report.monte_carlo
+    # In the own view, only the agents' mean estimates the team's value.
     estimates = np.array([report.value]) if report.settings["view"] == "own" else report.values
     worst = estimates[np.abs(estimates - mean).argmax()]
     if abs(worst - mean) > max(high - mean, _TOLERANCE * abs(mean), rounding):
@@ -54,8 +63,9 @@ def _critic(report: Report, rounding: float) -> Iterator[str]:
             f"The critic has not converged to the team's value: it gives {number(worst)} where "
             f"Monte Carlo gives {number(mean)}. {_remedy(report)}"
         )
-    critic, clock = report.explained_variance, report.baseline_explained_variance
-    if critic is not None and clock is not None and critic < clock - 0.1:
+    explained = report.explained_variance
+    baseline = report.baseline_explained_variance
+    if explained is not None and baseline is not None and explained < baseline - 0.1:
         yield (
             "On held-out episodes the critic explains less than the clock alone, so its values of "
             "single states are unreliable. Give it more episodes, or features that suit the task."
@@ -63,16 +73,17 @@ def _critic(report: Report, rounding: float) -> Iterator[str]:
 
 
 def _remedy(report: Report) -> str:
-    if not isinstance(report.critic, ConsensusLSTD):
+    if hasattr(report.critic, "step_size"):
         return "Give it more episodes or another step size, or use critic='lstd'."
     if report.settings["features"] is not None:
         return "The features cannot express this value: add Clock() to them, or leave features out."
     return "Give it more episodes."
 
 
-def _rare_events(report: Report, ledger: Ledger) -> Iterator[str]:
-    unusual = report.episodes - int(np.unique(report.returns, return_counts=True)[1].max())
-    if ledger.largest_reward == 0:
+def _rare_event_warnings(report: Report, largest_reward: float) -> Iterator[str]:
+    _, counts = np.unique(report.returns, return_counts=True)
+    unusual = report.episodes - int(counts.max())
+    if largest_reward == 0:
         yield "No episode earned any reward. If rewards are rare, the interval of 0 is too narrow."
     elif 0 < unusual < min(_FEW_EPISODES, report.episodes / 4):
         yield (
@@ -81,21 +92,22 @@ def _rare_events(report: Report, ledger: Ledger) -> Iterator[str]:
         )
 
 
-def _ends(report: Report, ledger: Ledger, horizon: int | None) -> Iterator[str]:
-    settings, longest = report.settings, max(ledger.lengths)
-    if ledger.n_cut and not settings["continuing"]:
+def _ending_warnings(report: Report, endings: Endings, horizon: int | None) -> Iterator[str]:
+    settings = report.settings
+    longest = endings.longest
+    if endings.n_cut and not settings["continuing"]:
         yield (
-            f"{ledger.n_cut} of {report.episodes} episodes had not ended at the cap of "
+            f"{endings.n_cut} of {report.episodes} episodes had not ended at the cap of "
             f"{settings['step_cap']:,} steps, and were cut there. Episode returns count only those "
             "steps. Set horizon for a time limit, or continuing=True for a task that never ends."
         )
-    all_alike = len(ledger.lengths) == 1 and report.episodes > 1
-    if horizon and longest < horizon and (ledger.time_limit or all_alike):
+    all_alike = report.episodes > 1 and np.all(report.table["length"] == longest)
+    if horizon and longest < horizon and (endings.time_limit or all_alike):
         yield (
             f"Episodes ended after {longest} steps, as if by a limit that marlpe cannot lift, so "
             f"the horizon is that and not {horizon}."
         )
-    if settings["continuing"] and all_alike and not ledger.n_cut:
+    if settings["continuing"] and all_alike and not endings.n_cut:
         yield (
             f"Every episode was terminated after {longest} steps. If that is a time limit, this is "
             "not the continuing value: the environment must report it as truncated only."

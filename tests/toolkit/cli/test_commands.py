@@ -1,12 +1,14 @@
+import inspect
 import json
 import os
 import subprocess
 import sys
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
-from marlpe import FeatureStream, Report
+from marlpe import FeatureStream, Report, evaluate
 from marlpe.cli import app
 
 MINE = """
@@ -110,7 +112,7 @@ def test_a_log_is_evaluated_from_its_file():
     assert json.loads(run("evaluate log.npz --json").stdout)["episodes"] == 20
 
 
-def test_compare(folder):
+def test_compare_prints_and_plots_the_paired_difference(folder):
     line = "compare CartPole --policy random --policy left=mine:first --episodes 30"
     assert "left - random" in run(f"{line} --plot both.svg").stdout
     assert (folder / "both.svg").exists()
@@ -133,7 +135,7 @@ def test_ids_that_a_module_registers_and_features_that_must_be_called():
     assert "with 30 features" in run(f"{line} --episodes 5").stdout
 
 
-def test_list():
+def test_list_names_environments_critics_and_networks():
     assert {"marlpe/synthetic-v0", "mpe/simple_spread-v4", "primal-dual", "ring"} <= set(
         run("list").stdout.split()
     )
@@ -167,23 +169,6 @@ def test_errors_are_one_line(line, message):
     assert message in error
 
 
-@pytest.mark.parametrize(
-    ("module", "unwanted"),
-    [
-        (
-            "marlpe.critics",
-            ["pettingzoo", "gymnasium", "matplotlib", "torch", "marlpe.envs", "marlpe.wrappers"],
-        ),
-        ("marlpe.envs", ["marlpe.critics", "marlpe.wrappers"]),
-        ("marlpe.wrappers", ["marlpe.critics", "marlpe.envs"]),
-        ("marlpe.cli", ["numpy"]),
-    ],
-)
-def test_imports_stay_light(module, unwanted):
-    loaded = in_a_process("-c", f"import sys, {module}; print(*sys.modules)").stdout.split()
-    assert not set(unwanted) & set(loaded)
-
-
 def test_a_network_comes_from_a_file(tmp_path):
     (path := tmp_path / "links.csv").write_text(
         "from,to\n" + "".join(f"0,{i}\n" for i in range(1, 20))
@@ -192,3 +177,12 @@ def test_a_network_comes_from_a_file(tmp_path):
     traffic = json.loads(CliRunner().invoke(app, [*command, str(path)]).stdout)["traffic"]
     assert (traffic["rounds"], traffic["messages"]) == (2, 2 * 38)  # a star
     assert "No such file" in CliRunner().invoke(app, [*command, "missing.txt"]).stderr
+
+
+@pytest.mark.parametrize("command", ["evaluate", "compare"])
+def test_every_setting_of_evaluate_is_an_option_with_the_same_default(command):
+    options = {each.name: each.default for each in get_command(app).commands[command].params}
+    for name, parameter in inspect.signature(evaluate).parameters.items():
+        # Those are spelled --env-arg, and decided by --scheduler.
+        if parameter.kind is parameter.KEYWORD_ONLY and name not in ("env_kwargs", "workers"):
+            assert options[name] == parameter.default

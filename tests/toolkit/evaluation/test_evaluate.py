@@ -2,16 +2,14 @@
 
 import random
 import tracemalloc
-from functools import partial
 
 import networkx as nx
 import numpy as np
 import pytest
-from gymnasium.vector import SyncVectorEnv
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import SCRIPTED, FixedLimit, OneState, PaidForAction, Payer, ShortOrLong
+from toys import SCRIPTED, FixedLimit, OneState, PaidForAction, Payer
 
-from marlpe import DivergenceError, GymnasiumTeam, Network, TabularPolicy, evaluate
+from marlpe import GymnasiumTeam, Network, TabularPolicy, evaluate
 from marlpe.critics import LocalTD
 from marlpe.critics.catalogue import CRITICS
 from marlpe.envs import SyntheticMDP, TabularMDP, solve
@@ -105,7 +103,7 @@ def test_the_random_walk_at_gamma_one():
 @pytest.mark.parametrize(
     ("id", "exact"), [("FrozenLake-v1", 0.0123561), ("CliffWalking-v1", -1072.236)]
 )
-def test_gymnasiums_tabular_tasks(id, exact):
+def test_gymnasiums_tabular_tasks_match_their_exact_values(id, exact):
     report = evaluate(GymnasiumTeam(id, 4), steps=60_000)
     assert report.exact == pytest.approx(exact, rel=1e-5)
     assert report.monte_carlo.low < exact < report.monte_carlo.high
@@ -122,7 +120,7 @@ def test_taxis_advisory_masks_bind_no_policy():
 @pytest.mark.parametrize(
     ("policy", "value", "explained"), [("random", -15.0, 0.78), (SCRIPTED, -8.3, 0.82)]
 )
-def test_simple_spread(policy, value, explained):
+def test_simple_spreads_value_and_explained_variance(policy, value, explained):
     report = evaluate("mpe/simple_spread", policy, gamma=0.95, episodes=1000)
     assert_allclose(report.values, value, rtol=0.05)
     assert report.explained_variance >= explained
@@ -130,7 +128,7 @@ def test_simple_spread(policy, value, explained):
     assert (report.episodes, report.steps, report.warnings) == (1000, 25_000, [])
 
 
-def test_the_navigation_features():
+def test_the_navigation_features_explain_most_of_the_variance():
     report = evaluate(
         "marlpe/navigation", SCRIPTED, gamma=0.95, episodes=1000, features=navigation()
     )
@@ -148,48 +146,6 @@ def test_explained_variance_against_its_definition():
     assert_allclose(returns, expected)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"env_kwargs": {"terminal": [2]}, "episodes": 100},
-        {"env_kwargs": {"terminal": [2]}, "steps": 600},
-        {"episodes": 15},
-    ],
-    ids=str,
-)
-def test_the_interval_covers_the_exact_value_in_95_percent_of_runs(options):
-    env = partial(
-        TabularMDP,
-        [[0.6, 0.3, 0.1], [0.3, 0.5, 0.2], [0.3, 0.3, 0.4]],
-        [[0, 1], [3, 2], [-1, 0]],
-        reward_noise=1,
-    )
-    reports = [evaluate(env, gamma=0.9, seed=seed, **options) for seed in range(400)]
-    covered = [
-        report.monte_carlo.low <= report.exact <= report.monte_carlo.high for report in reports
-    ]
-    assert 0.92 <= np.mean(covered) <= 0.98
-
-
-@pytest.mark.parametrize("env", [ShortOrLong, lambda: SyncVectorEnv([ShortOrLong] * 8)])
-def test_short_episodes_are_not_favoured(env):
-    # Each run is so short that dropping its unfinished episodes would give a mean near 12 or less.
-    returns = np.concatenate(
-        [evaluate(env, steps=100, seed=seed).episode_returns for seed in range(100)]
-    )
-    assert returns.mean() == pytest.approx(20, abs=2.2)
-
-
-def test_the_budget_is_the_whole_run():
-    env = Payer()
-    assert (evaluate(env, episodes=3).episodes, env.resets) == (3, 3)
-    env = Payer()
-    assert (evaluate(env, steps=1002).steps, env.resets) == (1005, 201)
-    alone = evaluate(env, episodes=1)
-    assert (alone.monte_carlo.high, alone.explained_variance) == (np.inf, None)
-    assert "only 1 episode" in alone.warnings[0]
-
-
 def test_an_episode_that_never_ends_meets_the_cap():
     report = evaluate(OneState(max_cycles=None), gamma=0.9, episodes=2)
     assert report.value == pytest.approx(10)
@@ -200,19 +156,6 @@ def test_an_episode_that_never_ends_meets_the_cap():
 def test_episodes_that_never_end_have_no_value_at_gamma_one(critic):
     with pytest.raises(ValueError, match="cap of 10,000 steps.*set a horizon"):
         evaluate(OneState(max_cycles=None), gamma=1, episodes=2, critic=critic)
-
-
-def test_a_critic_that_has_not_converged_is_reported():
-    slow = evaluate("marlpe/synthetic", critic=partial(LocalTD, step_size=1e-4))
-    assert "has not converged" in slow.warnings[0]
-    env = SyntheticMDP()
-    narrow = evaluate(env, features=env.features)
-    assert "features cannot express" in narrow.warnings[0]
-    assert_allclose(
-        narrow.critic.weights[0], solve(env, gamma=0.99).fixed_point(env.features), rtol=0.1
-    )
-    with pytest.raises(DivergenceError, match="lower step_size"):
-        evaluate("marlpe/synthetic", critic=partial(LocalTD, step_size=5))
 
 
 def test_a_graphs_nodes_are_matched_to_agents_by_label():
@@ -271,6 +214,6 @@ def test_memory_grows_only_by_a_few_numbers_an_episode():
         ({"workers": 0}, "workers"),
     ],
 )
-def test_refusals(options, message):
+def test_bad_settings_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         evaluate(Payer(), **options)

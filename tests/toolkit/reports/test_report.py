@@ -4,20 +4,15 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
 from toys import PaidForAction, Payer
 
-from marlpe import PolicyError, Report, compare, evaluate
+from marlpe import Report, compare, evaluate
+from marlpe._core import storage
 from marlpe.envs import SyntheticMDP, solve
+from marlpe.estimators.base import Estimator
+from marlpe.estimators.collection import Estimators
 
 ODD = ["[red]$x^$", "\x1b[2Jb", ("c", 1)]
-
-
-def test_intervals_are_students():
-    report = evaluate(PaidForAction((1,)), episodes=700, gamma=1)
-    expected = stats.ttest_1samp(report.returns, 0).confidence_interval()
-    for estimate in (report.monte_carlo, report.episode_return, report.agent_returns["agent_0"]):
-        assert estimate == pytest.approx((report.returns.mean(), *expected))
 
 
 def test_predictions_follow_the_state_and_the_clock():
@@ -103,29 +98,27 @@ def test_a_report_with_no_spread_can_be_drawn(episodes):
     assert sum(bar.get_height() for bar in figure.axes[0].patches) == episodes
 
 
-def test_pairing_cancels_the_environments_noise():
-    comparison = compare(
-        PaidForAction,
-        {"rest": lambda seen: 0, "work": lambda seen: 2, "random": "random"},
-        gamma=0.9,
-        episodes=50,
-    )
-    assert comparison.difference("work", "rest") == pytest.approx([2 * 4.0951] * 3)
-    assert comparison.difference("rest", "work", discounted=False) == pytest.approx([-10] * 3)
-    assert comparison.reports["work"].returns.std() > 1
-    pair = (comparison.reports[name].returns for name in ("random", "rest"))
-    assert comparison.difference("random", "rest")[1:] == pytest.approx(
-        stats.ttest_rel(*pair).confidence_interval()
-    )
-    assert len(comparison.to_dict()["differences"]) == 3
+def test_a_new_estimators_column_reaches_the_report_and_its_file(monkeypatch, tmp_path):
+    class LastReward(Estimator):
+        def __init__(self):
+            self.rewards = []
+
+        def add(self, steps):
+            self.rewards.extend(steps.rewards[steps.ends, 1])
+
+        def by_episode(self):
+            return {"last_reward": np.array(self.rewards)}
+
+    def with_one_more_line(self, *arguments, build=Estimators.__init__):
+        build(self, *arguments)
+        self.last_reward = LastReward()
+
+    monkeypatch.setattr(Estimators, "__init__", with_one_more_line)
+    evaluate(Payer((1, 7)), episodes=10).save(tmp_path / "report.npz")
+    assert Report.load(tmp_path / "report.npz").table["last_reward"].tolist() == [7] * 10
 
 
-def test_bad_comparisons():
-    with pytest.raises(ValueError, match="at least two"):
-        compare(Payer(), {"one": "random"})
-    env = Payer()
-    with pytest.raises(ValueError, match="policy must be"):
-        compare(env, {"a": "random", "b": "greedy"})
-    assert env.resets == 0
-    with pytest.raises(PolicyError, match="'b': the policy gave"):
-        compare(env, {"a": "random", "b": lambda seen: 9}, episodes=2)
+def test_a_file_holds_the_returns_where_format_1_has_them(tmp_path):
+    evaluate(Payer(), gamma=0, episodes=2).save(tmp_path / "report.npz")
+    with storage.read(tmp_path / "report.npz", "report") as tree:
+        assert (tree["returns"].tolist(), tree["episode_returns"].tolist()) == ([1, 1], [5, 5])

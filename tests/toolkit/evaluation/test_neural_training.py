@@ -1,3 +1,5 @@
+"""The training of a neural critic, in several passes."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
@@ -5,7 +7,7 @@ from toys import Payer
 
 from marlpe import Report, evaluate
 from marlpe.envs import TabularMDP
-from marlpe.evaluation import training as replay
+from marlpe.evaluation import training
 
 pytest.importorskip("torch")
 
@@ -18,10 +20,10 @@ def test_one_paid_agent_gives_every_agent_the_team_value(tmp_path):
     assert_equal(Report.load(tmp_path / "report.npz").to_dict(), report.to_dict())
 
 
-@pytest.mark.parametrize("most_bytes", [replay._MOST_BYTES, 0])
+@pytest.mark.parametrize("most_bytes", [training._MOST_BYTES, 0])
 def test_the_start_value_is_the_mean_of_values_and_not_the_value_of_a_mean(most_bytes, monkeypatch):
     """Episodes start at -1 or at 1, and earn 1. Their mean, 0, is the state that follows."""
-    monkeypatch.setattr(replay, "_MOST_BYTES", most_bytes)
+    monkeypatch.setattr(training, "_MOST_BYTES", most_bytes)
     moves = np.eye(4)[[2, 2, 3, 3]]
     env = TabularMDP(moves, [[2, 0], [0, 2], [0, 0], [0, 0]], start=[0.5, 0.5, 0, 0], terminal=[3])
     table = np.array([[-1.0], [1], [0], [0]])

@@ -1,0 +1,32 @@
+"""What every estimator does."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from numpy.typing import NDArray
+
+from marlpe._core.steps import Steps
+from marlpe.critics import Critic
+
+Columns = dict[str, NDArray[Any]]  # by name, each (E,): a row for each episode, in their order
+
+
+class Estimator(ABC):
+    """Reads all steps of an evaluation in order, with features in place of states.
+
+    Steps come in chunks that are never empty, and that may start and stop within an episode. A run
+    can have 10^8 episodes, so keep a few numbers for each. What is wider than that, such as a
+    number for each agent or feature, goes into running sums.
+    """
+
+    @abstractmethod
+    def add(self, steps: Steps) -> None:
+        """Take in a chunk."""
+
+    def add_held_out(self, steps: Steps, critic: Critic) -> None:
+        """Take in a chunk that the trained critic has not seen. These follow all the others."""
+        self.add(steps)
+
+    def by_episode(self) -> Columns:
+        """Its columns, for the episodes that have ended."""
+        return {}

@@ -1,0 +1,34 @@
+"""The estimators of an evaluation."""
+
+from marlpe._core.steps import Steps
+from marlpe.critics import Critic
+from marlpe.estimators.base import Columns, Estimator
+from marlpe.estimators.critic_fit import CriticFit
+from marlpe.estimators.endings import Endings
+from marlpe.estimators.returns import AgentReturns, TeamReturns
+from marlpe.estimators.start_values import StartValues
+
+
+class Estimators(Estimator):
+    """Each attribute is an `Estimator`. All get every step, and their columns make one table."""
+
+    def __init__(self, n_agents: int, gamma: float, is_critic_linear: bool) -> None:
+        self.team_returns = TeamReturns(gamma)
+        self.agent_returns = AgentReturns(n_agents)
+        self.endings = Endings()
+        self.start_values = StartValues(gamma, is_critic_linear)
+        self.critic_fit = CriticFit(gamma)
+
+    def add(self, steps: Steps) -> None:
+        for estimator in vars(self).values():
+            estimator.add(steps)
+
+    def add_held_out(self, steps: Steps, critic: Critic) -> None:
+        for estimator in vars(self).values():
+            estimator.add_held_out(steps, critic)
+
+    def by_episode(self) -> Columns:
+        columns: Columns = {}
+        for estimator in vars(self).values():
+            columns |= estimator.by_episode()
+        return columns
