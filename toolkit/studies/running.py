@@ -2,10 +2,10 @@
 
 import importlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,167 +15,171 @@ from marlpe._core.arrays import Floats
 from marlpe.parallel.pool import Pool
 from marlpe.progress import progress_bar
 from marlpe.studies.output.lines import arrange
-from marlpe.studies.output.results import Results, StudyRun
-from marlpe.studies.output.tables import write_rows, write_table
-from marlpe.studies.planning import columns_of
+from marlpe.studies.output.results import FinishedTrials, Results
+from marlpe.studies.output.runs import StudyRun, describe_run
+from marlpe.studies.output.tables import write_full_table, write_rows
+from marlpe.studies.planning import make_plan
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.grid import require_distinct
 from marlpe.studies.spec.settings import Plot, StudySettings
 from marlpe.studies.trials import tuning
-from marlpe.studies.trials.folder import Folder
+from marlpe.studies.trials.fingerprint import fingerprint_of
+from marlpe.studies.trials.folder import Folder, trial_name
 from marlpe.studies.trials.plan import Combination, StudyPlan, Trial
 from marlpe.studies.trials.trial import run_trial
 from marlpe.text import json_ready
 from marlpe.versions import study_versions
 
-Trials = dict[tuple[int, int], dict[str, Floats]]  # by task and number
 
+def run_study(
+    settings: StudySettings, home: Path, pool: Pool, folder: Folder | None, progress: bool | None
+) -> Results:
+    """Check a study, tune it, run its trials, and write its tables and figures to the folder."""
+    plan, runs = make_plan(settings, home)
+    fingerprint = fingerprint_of(plan, settings, home)
+    plots = _checked_plots(settings.plots, runs, plan.metrics) if folder else {}
+    index = _index(settings, plan, runs, fingerprint, plots)
+    tasks = range(len(plan.tasks))
+    to_tune = plan.combinations_to_tune()
+    tuning_numbers = range(settings.tuning.trials if to_tune else 0)
+    numbers = range(settings.trials)
+    n_trials = len(tasks) * (len(tuning_numbers) + len(numbers))
+    shares_done = iter(np.arange(1, n_trials + 1) / n_trials)
 
-@dataclass
-class Execution:
-    settings: StudySettings
-    plan: StudyPlan
-    runs: list[StudyRun]
-    fingerprint: str
-    pool: Pool
-    folder: Folder | None
+    with ExitStack() as stack:
+        notes_on_moves = stack.enter_context(folder.claimed(index)) if folder else []
+        show = stack.enter_context(progress_bar(progress, settings.title or "trials"))
 
-    def run(self, progress: bool | None) -> Results:
-        settings, plan, index = self.settings, self.plan, self._index()
-        figures = self._figures(Results(index, {}))
-        index["files"] += [f"{name}.{ending}" for name in figures for ending in ("png", "pdf")]
-        tuned = [cell for cell in plan.cells() if plan.learners[cell.learner].tuned]
-        tasks, n_tuning = range(len(plan.tasks)), settings.tuning.trials * bool(tuned)
-        steps = iter(np.linspace(0, 1, len(tasks) * (n_tuning + settings.trials) + 1)[1:])
-        with ExitStack() as stack:
-            moved = stack.enter_context(self.folder.claimed(index)) if self.folder else []
-            show = stack.enter_context(progress_bar(progress, settings.title or "trials"))
-
-            def tick() -> None:
-                show(next(steps))
-                if len(figures) == 1:  # this process will draw it, and has time now to prepare
+        def finish(trials: list[Trial]) -> FinishedTrials:
+            finished = {}
+            for trial, curves in _load_or_run(trials, plan, pool, folder, fingerprint):
+                finished[trial.task, trial.number] = curves
+                show(next(shares_done))
+                if len(plots) == 1:  # this process will draw it, and has time now to prepare
                     importlib.import_module("marlpe.studies.output.figures")
+            return finished
 
-            jobs = [Trial(task, n, True, tuned) for n in range(n_tuning) for task in tasks]
-            tried = self._finish(jobs, tick)
-            cells = [self._choose(task, tuned, tried, index["notes"]) for task in tasks]
-            self._record_choices(cells, index)
-            jobs = [
-                Trial(task, n, False, cells[task]) for n in range(settings.trials) for task in tasks
-            ]
-            results = Results(index, self._finish(jobs, tick))
-            if self.folder:
-                self._export(results, figures, self.folder)
-        results.notes += moved
-        return results
+        tried = finish([Trial(task, n, True, to_tune) for n in tuning_numbers for task in tasks])
+        chosen = []
+        for task in tasks:
+            best, doubts = tuning.choose(plan, settings, [tried[task, n] for n in tuning_numbers])
+            chosen.append(best)
+            index["notes"] += doubts
+        _record_choices(index, plan, chosen)
+        if folder:
+            folder.write_index(index)
 
-    def _index(self) -> dict[str, Any]:
-        """All that `Results` needs besides the trials."""
-        return {
-            "fingerprint": self.fingerprint,
-            "settings": json_ready(_plain(self.settings)),
-            "versions": study_versions(),
-            "metrics": self.plan.metrics,
-            "tasks": len(self.plan.tasks),
-            "runs": [
-                {key: getattr(run, key) for key in ("columns", "agrees", "tuned", "templates")}
-                for run in self.runs
-            ],
-            "seeds": [self.plan.seed_of(n) for n in range(self.settings.trials)],
-            "points": self.plan.points,
-            "notes": [],
-            "files": ["table.csv", "summary.csv"],
-        }
-
-    def _figures(self, empty: Results) -> dict[str, Plot]:
-        """The plots by file name, checked now so that none fails after the trials."""
-        plots = self.settings.plots if self.folder else []
-        for k, plot in enumerate(plots):
-            with errors_at("plots", k):
-                arrange(empty, plot)
-        names = [plot.name or f"figure-{k + 1}" for k, plot in enumerate(plots)]
-        require_distinct("plots", (name.lower() for name in names))
-        return dict(zip(names, plots, strict=True))
-
-    def _finish(self, jobs: list[Trial], tick: Callable[[], None]) -> Trials:
-        """These jobs' curves: from the folder if they are there, and saved to it as they come."""
-        done: Trials = {}
-        for job in jobs:
-            with suppress(ValueError):  # a damaged file's trial is run again
-                if curves := self.folder and self.folder.read_trial(job.name, self.fingerprint):
-                    done[job.task, job.number] = curves
-                    tick()
-        left = [job for job in jobs if (job.task, job.number) not in done]
-        try:
-            for job, curves in self.pool.map(run_trial, self.plan, left, ordered=False):
-                if self.folder:
-                    self.folder.write_trial(job.name, self.fingerprint, curves)
-                done[job.task, job.number] = curves
-                tick()
-        except pickle.PicklingError as error:
-            raise ValueError(
-                f"workers need copies of the study's objects, but one cannot be pickled ({error}): "
-                "pass a function that makes it, or use one worker"
-            ) from error
-        except BrokenExecutor as error:
-            raise OSError(
-                "a worker died, perhaps for lack of memory: run the study again with fewer workers"
-            ) from error
-        return done
-
-    def _choose(
-        self, task: int, tuned: list[Combination], tried: Trials, notes: list[str]
-    ) -> list[Combination]:
-        """A task's cells, with the best candidate of each tuned learner. It adds to `notes`."""
-        trials = [curves for (each, _), curves in sorted(tried.items()) if each == task]
-        candidates: dict[Combination, list[dict[str, Any]]] = {}
-        for k, cell in enumerate(tuned):
-            curves = {name: np.array([trial[name][k] for trial in trials]) for name in trials[0]}
-            curves["samples"] = np.array(self.plan.points)
-            candidates.setdefault(cell._replace(choice=0), []).append(curves)
-        metric = self.settings.tuning.metric or self.plan.metrics[0]
-        chosen = {}
-        for cell, each in candidates.items():
-            best = tuning.choose(each, metric, self.settings)
-            chosen[cell] = cell._replace(choice=best)
-            notes += tuning.doubts(self.plan.learners[cell.learner], best, each[best])
-        return [chosen.get(cell, cell) for cell in self.plan.cells() if cell.choice == 0]
-
-    def _record_choices(self, cells: list[list[Combination]], index: dict[str, Any]) -> None:
-        places = [(task, cell) for task, chosen in enumerate(cells) for cell in chosen]
-        for run, (task, cell) in zip(index["runs"], places, strict=True):
-            run["columns"] = columns_of(self.plan, task, cell)
-            if run["agrees"] and "msbe" in self.plan.metrics:
-                index["notes"].append(
-                    f"The msbe of {run['columns']['learner']} uses an agreement at every point, "
-                    "and its traffic counts them all. Both depend on the key every."
-                )
-        index["notes"] = list(dict.fromkeys(index["notes"]))
-        if self.folder:
-            self.folder.write_index(index)
-
-    def _export(self, results: Results, figures: dict[str, Plot], folder: Folder) -> None:
-        with folder.replacing("table.csv") as file:
-            write_table(results, file)
-        with folder.replacing("summary.csv") as file:
-            write_rows(results.summary, file)
-        pool = self.pool if len(figures) > 1 else Pool(1)
-        drawn = pool.map(_render, results, list(figures.values()))
-        for name, files in zip(figures, drawn, strict=True):
-            for ending, content in files.items():
-                with folder.replacing(f"{name}.{ending}") as file:
-                    file.buffer.write(content)
+        finished = finish([Trial(task, n, False, chosen[task]) for n in numbers for task in tasks])
+        results = Results(index, finished)
+        if folder:
+            _export(results, plots, pool, folder)
+    results.notes += notes_on_moves
+    return results
 
 
-def _render(results: Results, plot: Plot) -> dict[str, bytes]:
-    from marlpe.studies.output.figures import render  # matplotlib is slow to load
+def _checked_plots(plots: list[Plot], runs: list[StudyRun], metrics: list[str]) -> dict[str, Plot]:
+    """The plots by file name, checked now so that none fails after the trials."""
+    for k, plot in enumerate(plots):
+        with errors_at("plots", k):
+            arrange(runs, metrics, plot)
+    names = [plot.name or f"figure-{k + 1}" for k, plot in enumerate(plots)]
+    require_distinct("plots", map(str.lower, names))
+    return dict(zip(names, plots, strict=True))
 
-    return render(results, plot)
+
+def _index(
+    settings: StudySettings,
+    plan: StudyPlan,
+    runs: list[StudyRun],
+    fingerprint: str,
+    plots: dict[str, Plot],
+) -> dict[str, Any]:
+    """All that `Results` needs besides the trials. A folder holds it as study.json."""
+    stored = ("columns", "agrees", "tuned", "templates")
+    figures = [f"{name}.{ending}" for name in plots for ending in ("png", "pdf")]
+    return {
+        "fingerprint": fingerprint,
+        "settings": json_ready({key: _plain(value) for key, value in settings}),
+        "versions": study_versions(),
+        "metrics": plan.metrics,
+        "tasks": len(plan.tasks),
+        "runs": [{key: getattr(run, key) for key in stored} for run in runs],
+        "seeds": [plan.seed_of(n) for n in range(settings.trials)],
+        "points": plan.points,
+        "notes": [],
+        "files": ["table.csv", "summary.csv", *figures],
+    }
 
 
 def _plain(value: Any) -> Any:
-    """Settings as dicts and lists, with the user's objects left whole."""
+    """A setting with dicts for its tables, and the user's objects left whole."""
     if isinstance(value, BaseModel):
-        is_whole = isinstance(value, StudySettings)
-        return {key: _plain(item) for key, item in value if is_whole or item is not None}
+        return {key: _plain(item) for key, item in value if item is not None}
     return list(map(_plain, value)) if isinstance(value, list) else value
+
+
+def _load_or_run(
+    trials: list[Trial], plan: StudyPlan, pool: Pool, folder: Folder | None, fingerprint: str
+) -> Iterator[tuple[Trial, dict[str, Floats]]]:
+    """Each trial with its curves: from the folder, or else run, and saved there as they come."""
+
+    def name_of(trial: Trial) -> str:
+        return trial_name(trial.task, trial.number, trial.is_tuning)
+
+    to_run = []
+    for trial in trials:
+        stored = None
+        with suppress(ValueError):  # a damaged file's trial is run again
+            stored = folder.read_trial(name_of(trial), fingerprint) if folder else None
+        if stored:
+            yield trial, stored
+        else:
+            to_run.append(trial)
+    try:
+        for trial, curves in pool.map(run_trial, plan, to_run, ordered=False):
+            if folder:
+                folder.write_trial(name_of(trial), fingerprint, curves)
+            yield trial, curves
+    except pickle.PicklingError as error:
+        raise ValueError(
+            f"workers need copies of the study's objects, but one cannot be pickled ({error}): "
+            "pass a function that makes it, or use one worker"
+        ) from error
+    except BrokenExecutor as error:
+        raise OSError(
+            "a worker died, perhaps for lack of memory: run the study again with fewer workers"
+        ) from error
+
+
+def _record_choices(
+    index: dict[str, Any], plan: StudyPlan, chosen: list[list[Combination]]
+) -> None:
+    """Put each task's tuned settings into the index, and the notes that name the runs by them."""
+    by_run = [(task, each) for task, combinations in enumerate(chosen) for each in combinations]
+    for run, (task, combination) in zip(index["runs"], by_run, strict=True):
+        run["columns"] = describe_run(plan, task, combination, run["agrees"]).columns
+        if run["agrees"] and "msbe" in plan.metrics:
+            index["notes"].append(
+                f"The msbe of {run['columns']['learner']} uses an agreement at every point, "
+                "and its traffic counts them all. Both depend on the key every."
+            )
+    index["notes"] = list(dict.fromkeys(index["notes"]))
+
+
+def _export(results: Results, plots: dict[str, Plot], pool: Pool, folder: Folder) -> None:
+    with folder.replacing("table.csv") as file:
+        write_full_table(results.runs, file)
+    with folder.replacing("summary.csv") as file:
+        write_rows(results.summary, file)
+    pool = pool if len(plots) > 1 else Pool(1)
+    rendered = pool.map(_render, results, list(plots.values()))
+    for name, files in zip(plots, rendered, strict=True):
+        for ending, content in files.items():
+            with folder.replacing(f"{name}.{ending}") as file:
+                file.buffer.write(content)
+
+
+def _render(results: Results, plot: Plot) -> dict[str, bytes]:
+    from marlpe.studies.output.figures import as_files  # matplotlib is slow to load
+
+    return as_files(results.plot(**dict(plot)))

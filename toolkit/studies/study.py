@@ -9,8 +9,7 @@ from pydantic import PrivateAttr
 from marlpe._core.storage import FilePath
 from marlpe.parallel.pool import Pool
 from marlpe.studies.output.results import Results
-from marlpe.studies.planning import make_plan
-from marlpe.studies.running import Execution
+from marlpe.studies.running import run_study
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import fresh_imports
 from marlpe.studies.spec.settings import StudySettings
@@ -66,7 +65,8 @@ class Study(StudySettings):
             workers: by default every core, or all of joblib's active backend. It changes no result.
             progress: whether to show a bar; by default only on a terminal.
         """
-        pool, home = Pool(workers, fresh_code=True), self._file.parent if self._file else Path.cwd()
+        pool = Pool(workers, fresh_code=True)
+        folder = None if out is None else Folder(out)
+        home = self._file.parent if self._file else Path.cwd()
         with errors_at(self._file.name if self._file else ""), fresh_imports(home):
-            folder = None if out is None else Folder(out)
-            return Execution(self, *make_plan(self, home), pool, folder).run(progress)
+            return run_study(self, home, pool, folder, progress)

@@ -12,7 +12,7 @@ from marlpe import FeatureStream, Network, Study
 from marlpe.critics import BatchTD, Critic, Harmonic, LocalTD
 from marlpe.critics.catalogue import CRITICS
 from marlpe.envs import SyntheticMDP, solve
-from marlpe.studies.trials import trial
+from marlpe.studies.trials import samples
 
 ENV = partial(SyntheticMDP, 4, 6, 3)
 RING = (np.eye(4) + np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)) / 3
@@ -45,7 +45,7 @@ def by_hand(phi, rewards, after, is_batch=False, mixing=RING):
 @pytest.mark.parametrize("horizon", [None, 8])
 @pytest.mark.parametrize("block", [11, 1000])
 def test_every_learner_of_a_trial_learns_from_its_seeds_samples(horizon, block, monkeypatch):
-    monkeypatch.setattr(trial, "_BLOCK_NUMBERS", 12 * block)
+    monkeypatch.setattr(samples, "_BLOCK_NUMBERS", 12 * block)
     results = run(
         learners=[LOCAL, partial(BatchTD, step_size=0.1, batch_size=5)],
         metrics=["objective_error", "msbe", "consensus_error"],
@@ -67,7 +67,7 @@ def test_every_learner_of_a_trial_learns_from_its_seeds_samples(horizon, block, 
 
 
 def test_joined_episodes_lead_into_each_other(monkeypatch):
-    monkeypatch.setattr(trial, "_BLOCK_NUMBERS", 12 * 16)
+    monkeypatch.setattr(samples, "_BLOCK_NUMBERS", 12 * 16)
     results = run(horizon=8, join_episodes=True)
     data = samples_of(results, 0, 61, horizon=8)
     _, msbe = by_hand(data.features[:-1], data.rewards[:-1], data.features[1:])

@@ -54,7 +54,7 @@ def test_learners_and_the_policy_do_not_share_the_global_generator(monkeypatch):
         results = run(**task, policy=lambda seen: np.random.randint(2), learners=list(learners))  # noqa: NPY002
         return [each.curves["msbe"] for each in results.runs]
 
-    monkeypatch.setattr("marlpe.studies.trials.trial._BLOCK_NUMBERS", 400)
+    monkeypatch.setattr("marlpe.studies.trials.samples._BLOCK_NUMBERS", 400)
     together = errors("local", {"critic": Noisy, "sigma": 0.5}, Noisy)
     assert_array_equal(together[::2], errors("local") + errors(Noisy))
 

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from marlpe import Study
-from marlpe.studies.output.figures import render
-from marlpe.studies.spec.settings import Plot
+from marlpe.studies.output.figures import as_files
 
 LABEL = '=SUM(A1), "$\\x$"\xa0\x1b[2J'
 
@@ -91,8 +90,8 @@ def test_a_learner_keeps_its_colour_and_its_label(results):
 
 @pytest.mark.parametrize("only", [{"critic": "lstd"}, {"critic": "local", "step_size": 90}])
 def test_errors_of_zero_or_infinity_can_be_drawn(results, only):
-    plot = Plot(x="rounds", y="consensus_error", log="xy", only=only)
-    assert render(results, plot)["png"].startswith(b"\x89PNG")
+    figure = results.plot(x="rounds", y="consensus_error", log="xy", only=only)
+    assert as_files(figure)["png"].startswith(b"\x89PNG")
 
 
 def test_a_line_that_blows_up_does_not_squeeze_the_others(results):

@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+from collections import defaultdict
 from itertools import product
 from typing import Any
 
@@ -13,15 +14,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from marlpe._core.arrays import Floats
-from marlpe.studies.output.lines import PROGRESS, arrange, short
-from marlpe.studies.output.panel import Panel
-from marlpe.studies.output.results import Results
-from marlpe.studies.output.scales import scale
-from marlpe.studies.output.styles import styles
+from marlpe.studies.output.lines import PROGRESS, Arrangement, without_prefix
+from marlpe.studies.output.panel import Panel, make_panel
+from marlpe.studies.output.scales import set_scales
+from marlpe.studies.output.styles import line_styles
 from marlpe.studies.spec.settings import Plot
 from marlpe.text import printable
 
-_NAMES = {
+_AXIS_NAMES = {
     "msbe": "running MSBE",
     "projected_bellman_error": "projected Bellman error",
     "rounds": "rounds of communication",
@@ -29,87 +29,103 @@ _NAMES = {
     "floats": "floats sent",
     "env_n_agents": "agents",
 }
-_PANEL = (4.2, 2.9)  # inches
-_LETTERS_AN_INCH = 15
-_LINE: dict[str, Any] = {"linewidth": 1.3, "markersize": 5, "mec": "white", "mew": 0.4}
-_MARKS = 4
+_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 9, "handlelength": 3}
+_MARKERS_A_LINE = 4
 
 
-def draw(results: Results, plot: Plot) -> Figure:
-    panels, lines = arrange(results, plot)
-    looks, cells = styles(lines), list(product(panels, plot.y or results.metrics[:1], plot.x))
-    each = len(cells) // len(panels)
-    n_columns = min(each if each > 1 else len(cells), 2 if len(cells) == 4 or each == 4 else 3)
-    n_rows, width = math.ceil(len(cells) / n_columns), max(_PANEL[0] * n_columns, 7)
-    longest = max(map(len, lines)) + 9
-    abreast = max(1, min(len(lines), int(width * _LETTERS_AN_INCH / longest)))
-    height = (_PANEL[1] + 0.7 * (len(cells) == 1)) * n_rows + 0.2 * math.ceil(len(lines) / abreast)
-    figure = Figure(figsize=(width, height + 0.5), layout="constrained")
-    title = results.settings["title"] if plot.title is None else plot.title
-    figure.suptitle(textwrap.fill(_plain(title), int(width * 11)), size=11)
-    alike: dict[tuple[str, str], list[tuple[Axes, Panel]]] = {}
-    for k, (heading, y, x) in enumerate(cells, start=1):
-        axes = figure.add_subplot(n_rows, n_columns, k)
-        axes.set_title(_plain(heading), size=10)
+def draw(arrangement: Arrangement, plot: Plot, title: str) -> Figure:
+    by_heading, by_line, metrics = arrangement
+    styles = line_styles(by_line)
+    figure, all_axes = _blank_figure(len(by_heading), len(metrics) * len(plot.x), styles, title)
+    comparable = defaultdict(list)  # panels with the same x and y share their scales
+    for axes, (heading, y, x) in zip(all_axes, product(by_heading, metrics, plot.x), strict=True):
+        axes.set_title(_escaped(heading), size=10)
         axes.set(xlabel=_axis_name(x), ylabel=_axis_name(y))
-        shown = {id(run) for run in panels[heading] if run.trials}
-        here = {label: [run for run in runs if id(run) in shown] for label, runs in lines.items()}
-        alike.setdefault((x, y), []).append((axes, panel := Panel.of(here, x, y, plot)))
-        _draw_lines(axes, panel, looks, x, plot)
-    for (x, y), group in alike.items():  # panels that are there to be compared share their scales
-        extent = np.hstack([panel.extent for _, panel in group])
-        room = 0.05 * max(len(panel.notes) for _, panel in group)
+        here = {id(run) for run in by_heading[heading] if run.trials}
+        lines = {label: [run for run in runs if id(run) in here] for label, runs in by_line.items()}
+        panel = make_panel(lines, x, y, plot)
+        _draw_lines(axes, panel, styles, x, plot)
+        _write_notes(axes, panel.notes)
+        comparable[x, y].append((axes, panel))
+    for (x, y), group in comparable.items():
         for axes, _ in group:
-            scale(axes, extent, plot.log, plot.limits.get(y, np.inf), room, x not in PROGRESS)
-    handles = [Line2D([], [], **look, **_LINE) for look in looks.values()]
-    options = {"ncols": abreast, "frameon": False, "fontsize": 9, "handlelength": 3}
-    figure.legend(handles, list(map(_plain, lines)), loc="outside lower center", **options)
+            set_scales(axes, [panel for _, panel in group], x, y, plot)
     return figure
 
 
-def render(results: Results, plot: Plot) -> dict[str, bytes]:
-    """The figure's files, by their endings."""
-    figure, files = draw(results, plot), {}
+def as_files(figure: Figure) -> dict[str, bytes]:
+    """The contents of a figure's files, by their endings."""
+    files = {}
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
         for ending in ("png", "pdf"):
-            figure.savefig(file := io.BytesIO(), format=ending, dpi=130)
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=ending, dpi=130)
             figure.set_layout_engine(None)  # once is enough
-            files[ending] = file.getvalue()
+            files[ending] = buffer.getvalue()
     return files
 
 
-def _draw_lines(axes: Axes, panel: Panel, looks: dict[str, Any], x: str, plot: Plot) -> None:
-    count = len(panel.curves)
-    for k, (label, (places, mean, low, high)) in enumerate(panel.curves.items()):
-        look, marks = looks[label] | _LINE, None
-        if x in PROGRESS and len(places) > 1 and places[1] == places[-1]:
-            look, marks = look | {"markersize": 9}, [-1]  # more samples cost it no more rounds
-        elif x in PROGRESS:
-            marks = _marks(np.log(places) if "x" in plot.log else places, (k + 1) / count)
-        axes.plot(places, mean, **look | {"marker": None})
-        axes.plot(places, mean, markevery=marks, zorder=3, **look | {"linestyle": ""})
-        alpha = min(0.15, 0.5 / count)
-        axes.fill_between(places, low, high, color=look["color"], alpha=alpha, linewidth=0)
+def _blank_figure(
+    n_headings: int, panels_each: int, styles: dict[str, Any], title: str
+) -> tuple[Figure, list[Axes]]:
+    """A figure with its title, its legend, and empty panels. Sizes are in inches."""
+    n_panels = n_headings * panels_each
+    in_a_row = panels_each if panels_each > 1 else n_panels
+    n_columns = min(in_a_row, 2 if 4 in (n_panels, panels_each) else 3)  # four make a square
+    n_rows = math.ceil(n_panels / n_columns)
+    width = max(4.2 * n_columns, 7)
+    label_width = max(map(len, styles)) + 9  # in letters, of which an inch holds 15
+    legend_columns = max(1, min(len(styles), int(width * 15 / label_width)))
+    legend_height = 0.2 * math.ceil(len(styles) / legend_columns)
+    panel_height = 3.6 if n_panels == 1 else 2.9
+
+    figure = Figure((width, panel_height * n_rows + legend_height + 0.5), layout="constrained")
+    figure.suptitle(textwrap.fill(_escaped(title), int(width * 11)), size=11)
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    labels = list(map(_escaped, styles))
+    figure.legend(handles, labels, loc="outside lower center", ncols=legend_columns, **_LEGEND)
+    return figure, [figure.add_subplot(n_rows, n_columns, k + 1) for k in range(n_panels)]
+
+
+def _draw_lines(axes: Axes, panel: Panel, styles: dict[str, Any], x: str, plot: Plot) -> None:
+    n_lines = len(panel.lines)
+    band: dict[str, Any] = {"alpha": min(0.15, 0.5 / max(n_lines, 1)), "linewidth": 0}
+    for k, (label, (xs, mean, low, high)) in enumerate(panel.lines.items(), start=1):
+        style = styles[label]
+        if x not in PROGRESS:
+            marked = None  # all
+        elif len(xs) > 1 and xs[1] == xs[-1]:  # vertical: more samples cost it no more rounds
+            style = style | {"markersize": 9}
+            marked = [-1]
+        else:
+            marked = _points_to_mark(np.log(xs) if "x" in plot.log else xs, k / n_lines)
+        axes.plot(xs, mean, **style | {"marker": None})
+        axes.plot(xs, mean, markevery=marked, zorder=3, **style | {"linestyle": ""})
+        axes.fill_between(xs, low, high, color=style["color"], **band)
     axes.grid(alpha=0.25, linewidth=0.5)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def _write_notes(axes: Axes, notes: list[str]) -> None:
     box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 2}
     corner: dict[str, Any] = {"ha": "right", "va": "top", "transform": axes.transAxes}
-    text = "\n".join(map(_plain, panel.notes))
+    text = "\n".join(map(_escaped, notes))
     axes.text(0.99, 0.99, text, size=7.5, bbox=box, in_layout=False, **corner)
 
 
-def _marks(along: Floats, offset: float) -> list[int]:
-    """A few points to mark, other ones for each line, so that lines that coincide all show."""
-    if not len(along):
+def _points_to_mark(xs: Floats, offset: float) -> list[int]:
+    """A few evenly spaced points. Each line has its own offset, so that equal lines all show."""
+    if not len(xs):
         return []
-    targets = np.interp((np.arange(_MARKS) + offset) / _MARKS, (0, 1), (along[0], along[-1]))
-    return list(np.searchsorted(along, targets).clip(max=len(along) - 1))
+    shares = (np.arange(_MARKERS_A_LINE) + offset) / _MARKERS_A_LINE
+    targets = np.interp(shares, (0, 1), (xs[0], xs[-1]))
+    return list(np.searchsorted(xs, targets).clip(max=len(xs) - 1))
 
 
 def _axis_name(name: str) -> str:
-    return _NAMES.get(name) or _plain(short(name).replace("_", " "))
+    return _AXIS_NAMES.get(name) or _escaped(without_prefix(name).replace("_", " "))
 
 
-def _plain(text: str) -> str:
+def _escaped(text: str) -> str:
     """Users' text, which is never a formula."""
     return printable(text).replace("$", r"\$")

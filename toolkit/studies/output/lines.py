@@ -1,109 +1,124 @@
 """Which runs a figure shows, in which panel and on which line."""
 
 import re
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 from marlpe._core import checks
-from marlpe.studies.output.results import Results, StudyRun
+from marlpe.studies.output.runs import StudyRun, column_names, select_runs
 from marlpe.studies.spec.error_location import errors_at
-from marlpe.studies.spec.grid import fill, spelled
-from marlpe.studies.spec.settings import Plot
-from marlpe.studies.trials.curve import TRAFFIC
+from marlpe.studies.spec.labels import as_text, fill
+from marlpe.studies.spec.settings import TRAFFIC, Plot
 
-PROGRESS = ("samples", *TRAFFIC)
-_MOST_PANELS, _MOST_LINES = 60, 60
+PROGRESS = ("samples", *TRAFFIC)  # these grow during a run. Any other x is a setting
+_MOST_PANELS = 60
+_MOST_LINES = 60
 
 
-def arrange(
-    results: Results, plot: Plot
-) -> tuple[dict[str, list[StudyRun]], dict[str, list[StudyRun]]]:
-    """The runs by the title of their panels, and by the label of their line."""
-    names = results._names()
+class Arrangement(NamedTuple):
+    """A figure has a panel for each heading, metric and x, and the same lines in all of them."""
+
+    by_heading: dict[str, list[StudyRun]]
+    by_line: dict[str, list[StudyRun]]  # by its label in the legend
+    metrics: list[str]
+
+
+def arrange(all_runs: list[StudyRun], measured: list[str], plot: Plot) -> Arrangement:
+    """Check a plot against a study's runs and metrics, and sort the runs. It needs no trials."""
     with errors_at("only"):
-        if not (runs := results.select(**plot.only)):
+        runs = select_runs(all_runs, plot.only)
+        if not runs:
             raise ValueError("no run has all of these values")
-    metrics = [checks.choice("y", y, results.metrics) for y in plot.y or results.metrics[:1]]
+    metrics = [checks.choice("y", y, measured) for y in plot.y or measured[:1]]
+    names = column_names(all_runs)
+    numeric = [name for name in names if any(run.has_number(name) for run in runs)]
     for x in plot.x:
-        checks.choice("x", x, [*PROGRESS, *(name for name in names if _is_numeric(runs, name))])
+        checks.choice("x", x, [*PROGRESS, *numeric])
     for axis in plot.limits:
         checks.choice("a key of limits", axis, [*plot.x, *metrics])
-    if not {*plot.x} & {*PROGRESS}:
-        runs = [run for run in runs if any(_is_numeric([run], x) for x in plot.x)]
-    panels = {"": runs}
-    if (split := plot.panels) is not None:
-        checks.choice("panels", split, [name for name in names if _values(runs, name)])
-        panels = {
-            _phrase(split, value): [run for run in runs if run.columns.get(split, value) == value]
-            for value in _values(runs, split)
-        }
-    lines = _lines(runs, {*plot.x} - {*PROGRESS}, split)
-    if len(panels) * len(plot.x) * len(metrics) > _MOST_PANELS or len(lines) > _MOST_LINES:
+    if set(plot.x).isdisjoint(PROGRESS):
+        runs = [run for run in runs if any(map(run.has_number, plot.x))]
+
+    by_heading = {"": runs}
+    if plot.panels is not None:
+        present = [name for name in names if any(name in run.columns for run in runs)]
+        by_heading = _by_heading(runs, checks.choice("panels", plot.panels, present))
+    by_line = _by_line(runs, plot)
+    if len(by_heading) * len(plot.x) * len(metrics) > _MOST_PANELS or len(by_line) > _MOST_LINES:
         raise ValueError(
             f"a figure holds up to {_MOST_PANELS} panels and {_MOST_LINES} lines: give plots that "
             "choose fewer runs with `only`, or set plots = []"
         )
-    return panels, lines
+    return Arrangement(by_heading, by_line, metrics)
 
 
-def _lines(runs: list[StudyRun], axes: set[str], split: str | None) -> dict[str, list[StudyRun]]:
-    """Runs share a line if they differ only in what an axis or a panel shows, or tuning chose."""
-    shown = {*axes, split or ""} - {"", "learner", "critic"}
-    if split == "network":
-        shown |= {name for run in runs for name in run.columns if name.startswith("network")}
-    places = _differences([_place(run, shown) for run in runs])
-    alike: dict[str, list[StudyRun]] = {}
-    for run, place in zip(runs, places, strict=True):
-        tuned = dict.fromkeys(run.tuned if axes else (), "tuned")  # it varies along the line
-        name = _label(run, "learner", shown, tuned) or run.columns["critic"]
-        alike.setdefault(", ".join([name, *place]), []).append(run)
-    lines: dict[str, list[StudyRun]] = {}
-    for name, group in alike.items():  # labels need not tell all that sets their runs apart
-        settings = _differences([_settings(run, shown) for run in group])
-        for run, words in zip(group, settings, strict=True):
-            lines.setdefault(", ".join([name, *words]), []).append(run)
-    return lines
+def without_prefix(column: str) -> str:
+    return column.removeprefix("env_").removeprefix("network_")
 
 
-def _label(run: StudyRun, column: str, shown: set[str], instead: dict[str, str]) -> str:
-    """A run's label, without the settings that the figure shows elsewhere."""
+def _by_heading(runs: list[StudyRun], column: str) -> dict[str, list[StudyRun]]:
+    """The runs for each value of a column. Those that lack it go under every heading."""
+    values = dict.fromkeys(run.columns[column] for run in runs if column in run.columns)
+    return {
+        _phrase(column, value): [run for run in runs if run.columns.get(column, value) == value]
+        for value in values
+    }
+
+
+def _by_line(runs: list[StudyRun], plot: Plot) -> dict[str, list[StudyRun]]:
+    """Runs share a line if they differ only in what an axis or a heading shows, or tuning chose."""
+    on_axes = set(plot.x) - set(PROGRESS)
+    shown = {*on_axes, plot.panels or ""} - {"", "learner", "critic"}
+    if plot.panels == "network":
+        shown |= {name for name in column_names(runs) if name.startswith("network")}
+
+    by_label = defaultdict(list)
+    places = _differences([_network_and_task(run, shown) for run in runs])
+    for run, phrases in zip(runs, places, strict=True):
+        tuned = dict.fromkeys(run.tuned, "tuned") if on_axes else {}  # they vary along the line
+        learner = _label(run, "learner", shown, tuned) or run.columns["critic"]
+        by_label[", ".join([learner, *phrases])].append(run)
+
+    # The user's labels need not hold all that sets their runs apart.
+    by_line = defaultdict(list)
+    for label, group in by_label.items():
+        settings = _differences([_other_settings(run, shown) for run in group])
+        for run, phrases in zip(group, settings, strict=True):
+            by_line[", ".join([label, *phrases])].append(run)
+    return dict(by_line)
+
+
+def _label(run: StudyRun, column: str, shown: set[str], overrides: dict[str, str]) -> str:
+    """A run's label, without the settings that the figure shows elsewhere.
+
+    A clause such as "lam = {lam}" is dropped. Within other text the setting becomes an ellipsis.
+    """
     label = run.templates.get(column, run.columns[column])
     for name in map(re.escape, shown):
-        phrase = rf"(\w+ = )?\{{{name}\}}|{short(name)} = [^,]+"
-        label = re.sub(rf"(^|, )({phrase})(?=,|$)", "", label).removeprefix(", ")
-    return fill(label, run.columns | instead | dict.fromkeys(shown, "…"))
+        clause = rf"(\w+ = )?\{{{name}\}}|{without_prefix(name)} = [^,]+"
+        label = re.sub(rf"(^|, )({clause})(?=,|$)", "", label).removeprefix(", ")
+    return fill(label, run.columns | overrides | dict.fromkeys(shown, "…"))
 
 
-def _place(run: StudyRun, shown: set[str]) -> dict[str, Any]:
-    """A run's network and environment, as far as the figure does not show them."""
+def _network_and_task(run: StudyRun, shown: set[str]) -> dict[str, Any]:
+    """Where a run took place, as far as the figure does not show it."""
     network = "" if "network" in shown else _label(run, "network", shown, {})
     task = {k: v for k, v in run.columns.items() if k.startswith("env_") and k not in shown}
-    return ({"network": network} if network else {}) | task
+    return {"network": network, **task} if network else task
 
 
-def _settings(run: StudyRun, shown: set[str]) -> dict[str, Any]:
+def _other_settings(run: StudyRun, shown: set[str]) -> dict[str, Any]:
     left_out = {"learner", "network", *shown, *run.tuned}
     settings = {name: value for name, value in run.columns.items() if name not in left_out}
-    return settings | ({"agree": True} if run.agrees else {})
+    return settings | {"agree": True} if run.agrees else settings
 
 
-def _differences(tables: list[dict[str, Any]]) -> list[list[str]]:
-    """For each table, phrases for the values that not all of them share."""
-    shared = set.intersection(*({*table.items()} for table in tables))
-    return [[_phrase(*item) for item in table.items() if item not in shared] for table in tables]
+def _differences(settings: list[dict[str, Any]]) -> list[list[str]]:
+    """For each run's settings, phrases for those that not all of the runs share."""
+    shared = set.intersection(*(set(each.items()) for each in settings))
+    return [[_phrase(*item) for item in each.items() if item not in shared] for each in settings]
 
 
-def _values(runs: list[StudyRun], name: str) -> list[Any]:
-    return list(dict.fromkeys(run.columns[name] for run in runs if name in run.columns))
-
-
-def _is_numeric(runs: list[StudyRun], name: str) -> bool:
-    return any(type(value) in (int, float) for value in _values(runs, name))
-
-
-def _phrase(name: str, value: Any) -> str:
-    is_label = name in ("learner", "critic", "network", "network_name")
-    return str(value) if is_label else f"{short(name)} = {spelled(value)}"
-
-
-def short(name: str) -> str:
-    return name.removeprefix("env_").removeprefix("network_")
+def _phrase(column: str, value: Any) -> str:
+    is_label = column in ("learner", "critic", "network", "network_name")
+    return str(value) if is_label else f"{without_prefix(column)} = {as_text(value)}"

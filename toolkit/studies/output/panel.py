@@ -1,75 +1,78 @@
-"""The numbers in one panel of a figure."""
+"""The numbers in one panel of a figure.
 
-from typing import NamedTuple, Self
+A line is a (4, points) array. Its rows are x, the mean error, and the ends of the 95% interval.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe.estimators.intervals import Moments
-from marlpe.studies.output.lines import PROGRESS, short
-from marlpe.studies.output.results import StudyRun
+from marlpe.studies.output.lines import PROGRESS, without_prefix
+from marlpe.studies.output.runs import StudyRun
 from marlpe.studies.spec.settings import Plot
 
+_X, _MEAN = range(2)
 _ROUNDING = 1e-14  # of a panel's largest error: a logarithmic axis leaves out what is smaller
 _MOST_NOTES = 7
 
 
 class Panel(NamedTuple):
-    """Lines as their places, means, and lower and upper 95% limits, each (4, P).
-
-    Attributes:
-        extent: the points that must be in view. A line that blows up may leave the panel.
-        notes: what the lines cannot show.
-    """
-
-    curves: dict[str, Floats]
-    extent: Floats
-    notes: list[str]
-
-    @classmethod
-    def of(cls, lines: dict[str, list[StudyRun]], x: str, y: str, plot: Plot) -> Self:
-        curves, notes = {}, []
-        for label, runs in lines.items():
-            if runs:
-                curve = _curve(runs, x, y)
-                is_shown = (curve[0] > 0) | ("x" not in plot.log)
-                curves[label] = curve[:, is_shown & (curve[0] <= plot.limits.get(x, np.inf))]
-            for run in runs:
-                if count := run.curves["diverged"][:, -1].sum():
-                    where = f", {short(x)} = {run.columns[x]}" if x in run.columns else ""
-                    notes.append(f"{label}{where}: {count} of {len(run.trials)} diverged")
-        sound = [
-            label
-            for label in curves
-            if x not in PROGRESS or not any(run.curves["diverged"].any() for run in lines[label])
-        ] or list(curves)
-        if "y" in plot.log:
-            zero = _ROUNDING * np.nanmax([0, *_joined(curves, sound)[1]])
-            for label, curve in curves.items():
-                curves[label] = curve[:, ~(curve[1] <= zero)]
-                if curve.size and not curves[label].size:
-                    notes.append(f"{label}: zero throughout")
-        if len(notes) > _MOST_NOTES:
-            notes[_MOST_NOTES - 1 :] = [f"and {len(notes) - _MOST_NOTES + 1} more"]
-        return cls(curves, _joined(curves, sound), notes)
+    lines: dict[str, Floats]  # by label
+    in_view: Floats  # the points that the axes must hold. A line that blows up may leave them
+    notes: list[str]  # on what the lines cannot show
 
 
-def _joined(curves: dict[str, Floats], labels: list[str]) -> Floats:
-    return np.hstack([np.empty((4, 0)), *(curves[label] for label in labels)])
+def make_panel(by_line: dict[str, list[StudyRun]], x: str, y: str, plot: Plot) -> Panel:
+    lines = {label: _line(runs, x, y, plot) for label, runs in by_line.items() if runs}
+    notes = [note for label, runs in by_line.items() for note in _divergences(label, runs, x)]
+    stable = [label for label in lines if not _blows_up(by_line[label], x)] or list(lines)
+    if "y" in plot.log:
+        means = _joined(lines[label] for label in stable)[_MEAN]
+        zero = _ROUNDING * np.nanmax([0, *means])
+        for label, line in lines.items():
+            is_zero = line[_MEAN] <= zero
+            lines[label] = line[:, ~is_zero]
+            if is_zero.size and is_zero.all():
+                notes.append(f"{label}: zero throughout")
+    if len(notes) > _MOST_NOTES:
+        n_kept = _MOST_NOTES - 1
+        notes = [*notes[:n_kept], f"and {len(notes) - n_kept} more"]
+    return Panel(lines, _joined(lines[label] for label in stable), notes)
 
 
-def _curve(runs: list[StudyRun], x: str, y: str) -> Floats:
-    """From a divergence on it is NaN, since a mean of the other trials would flatter."""
+def _line(runs: list[StudyRun], x: str, y: str, plot: Plot) -> Floats:
+    """The errors in the course of a run, or the runs' last errors against one of their settings."""
     if x in PROGRESS:
-        parts = [np.vstack([run.curves[x].mean(0), _intervals(run.curves[y])]) for run in runs]
+        parts = [_points(run.curves[x].mean(0), run.curves[y]) for run in runs]
     else:
-        runs = [run for run in runs if type(run.columns.get(x)) in (int, float)]
-        runs.sort(key=lambda run: run.columns[x])
-        parts = [np.vstack([run.columns[x], _intervals(run.curves[y][:, -1:])]) for run in runs]
-    return np.hstack([np.empty((4, 0)), *parts])
+        runs = sorted((run for run in runs if run.has_number(x)), key=lambda run: run.columns[x])
+        parts = [_points(run.columns[x], run.curves[y][:, -1:]) for run in runs]
+    line = _joined(parts)
+    if "x" in plot.log:
+        line = line[:, line[_X] > 0]
+    return line[:, line[_X] <= plot.limits.get(x, np.inf)]
 
 
-def _intervals(errors: Floats) -> Floats:
+def _points(x: Floats, errors: Floats) -> Floats:
+    """A line from (trials, points) errors. It is NaN where any diverged: the rest would flatter."""
     moments = Moments(errors.shape[1])
     moments.add(np.where(np.isfinite(errors), errors, np.nan))
-    return np.array(moments.estimates()).T
+    return np.vstack([x, np.transpose(moments.estimates())])
+
+
+def _joined(lines: Iterable[Floats]) -> Floats:
+    return np.hstack([np.empty((4, 0)), *lines])
+
+
+def _blows_up(runs: list[StudyRun], x: str) -> bool:
+    return x in PROGRESS and any(run.curves["diverged"].any() for run in runs)
+
+
+def _divergences(label: str, runs: list[StudyRun], x: str) -> Iterable[str]:
+    for run in runs:
+        if count := run.last("diverged").sum():
+            where = f", {without_prefix(x)} = {run.columns[x]}" if x in run.columns else ""
+            yield f"{label}{where}: {count} of {len(run.trials)} diverged"

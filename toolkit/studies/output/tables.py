@@ -1,38 +1,64 @@
-"""Tables as CSV."""
+"""The table with a row for each run, trial and point, and tables as CSV."""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 import numpy as np
+from numpy.typing import NDArray
 
-from marlpe.studies.output.results import Results
-from marlpe.studies.spec.grid import spelled
+from marlpe.studies.output.runs import StudyRun, column_names
+from marlpe.studies.spec.labels import as_text
 from marlpe.text import printable
 
 
-def write_table(results: Results, file: TextIO) -> None:
-    """`results.table`, a run at a time, so that it is never all in memory."""
-    writer, names = csv.writer(file, lineterminator="\n"), results._names()
-    for run in results.runs:
-        rows = results._rows(run)
-        if run is results.runs[0]:
-            writer.writerow(map(_cell, [*names, *rows]))
-        start = [_cell(run.columns.get(name)) for name in names]
-        columns = (map(_cell, column.tolist()) for column in rows.values())
-        writer.writerows([*start, *row] for row in zip(*columns, strict=True))
+def full_table(runs: list[StudyRun]) -> dict[str, NDArray[Any]]:
+    """Its columns by name."""
+    n_rows = [run.curves["samples"].size for run in runs]
+    table = {}
+    for name in column_names(runs):
+        cells = [run.columns.get(name) for run in runs]
+        is_mixed = len({type(cell) for cell in cells}) > 1
+        table[name] = np.array(cells, object if is_mixed else None).repeat(n_rows)
+    parts = [_measurements(run) for run in runs]
+    return table | {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def write_full_table(runs: list[StudyRun], file: TextIO) -> None:
+    """`full_table`, a run at a time, so that it is never all in memory."""
+    names = column_names(runs)
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(_for_csv, [*names, *_measurements(runs[0])]))
+    for run in runs:
+        settings = [_for_csv(run.columns.get(name)) for name in names]
+        columns = [map(_for_csv, column.tolist()) for column in _measurements(run).values()]
+        writer.writerows([*settings, *row] for row in zip(*columns, strict=True))
 
 
 def write_rows(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
-    lines: list[Iterable[Any]] = [rows[0], *(row.values() for row in rows)]
-    csv.writer(file, lineterminator="\n").writerows(map(_cell, line) for line in lines)
+    """Rows that all have the same keys, under a header."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(_for_csv, rows[0]))
+    writer.writerows(map(_for_csv, row.values()) for row in rows)
 
 
-def _cell(value: Any) -> Any:
+def _measurements(run: StudyRun) -> dict[str, NDArray[Any]]:
+    """The columns that vary within a run."""
+    n_points = run.curves["samples"].shape[1]
+    return {
+        "trial": np.array(run.trials, int).repeat(n_points),
+        "seed": np.array(run.seeds, int).repeat(n_points),
+        **{name: curve.ravel() for name, curve in run.curves.items()},
+    }
+
+
+def _for_csv(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) is int:
         return value
-    if isinstance(value, str):  # a spreadsheet would take some text for a formula
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
-    return "" if value is None or value != value else spelled(value)
+    if isinstance(value, str):
+        looks_like_formula = value.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
+        return printable(f"'{value}" if looks_like_formula else value)
+    is_missing = value is None or value != value
+    return "" if is_missing else as_text(value)

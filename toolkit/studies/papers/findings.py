@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marlpe.studies.output.results import StudyRun
-
-ALIKE = 2  # errors within this factor of each other count as similar
+from marlpe.studies.output.runs import StudyRun
 
 
 class Finding(NamedTuple):
@@ -23,18 +21,24 @@ class Finding(NamedTuple):
         return f"{self.paper}, {self.figures}: {self.claim}\n  {verdict}: {self.measured}"
 
 
-def last(run: StudyRun, metric: str) -> float:
-    return float(run.curves[metric][:, -1].mean())
+def last(runs: Iterable[StudyRun], metric: str) -> list[float]:
+    """Each run's mean error at its end."""
+    return [float(run.last(metric).mean()) for run in runs]
 
 
-def settled(run: StudyRun, metric: str, share: float = 0.2) -> float:
-    """The mean error over the last `share` of the samples."""
-    errors, samples = run.curves[metric].mean(0), run.curves["samples"][0]
-    first = int(np.searchsorted(samples, (1 - share) * samples[-1]))
-    if metric == "msbe":  # it is a mean from the start
-        totals = errors * samples
-        return float((totals[-1] - totals[first]) / (samples[-1] - samples[first]))
-    return float(errors[first:].mean())
+def settled(runs: Iterable[StudyRun], metric: str, share: float = 0.2) -> list[float]:
+    """Each run's mean error over the last `share` of its samples."""
+    means = []
+    for run in runs:
+        errors = run.curves[metric].mean(0)
+        samples = run.curves["samples"][0]
+        first = np.searchsorted(samples, (1 - share) * samples[-1])
+        if metric == "msbe":  # it is a mean from the start
+            totals = errors * samples
+            means.append(float((totals[-1] - totals[first]) / (samples[-1] - samples[first])))
+        else:
+            means.append(float(errors[first:].mean()))
+    return means
 
 
 def listed(values: Iterable[Any]) -> str:
@@ -45,5 +49,9 @@ def rises(values: Iterable[float]) -> bool:
     return all(before < after for before, after in pairwise(values))
 
 
-def are_alike(values: list[float], factor: float = ALIKE) -> bool:
+def are_alike(values: list[float], factor: float = 2) -> bool:
     return max(values) < factor * min(values)
+
+
+def falls(values: list[float]) -> bool:
+    return rises(reversed(values))

@@ -5,20 +5,23 @@ from functools import partial
 
 import numpy as np
 
-from marlpe.studies.output.results import Results, StudyRun
-from marlpe.studies.papers.findings import Finding, listed, rises, settled
+from marlpe.studies.output.results import Results
+from marlpe.studies.papers.findings import Finding, falls, listed, settled
 
 _finding = partial(Finding, "Primal-dual TD")
+# The last iterate alone is too noisy to rank, so errors are means over the second half.
+_floors = partial(settled, metric="mean_squared_error", share=0.5)
 _GROWTH = 1.1  # from 8 agents to 32: less is within the spread of 50 trials
 
 
 def cycles(results: Results) -> Iterator[Finding]:
     runs = results.select(step_size=0.125)
-    errors, apart = _floors(runs), _floors(runs, "consensus_error")
+    errors = _floors(runs)
+    consensus = _floors(runs, metric="consensus_error")
     yield _finding(
         "figure 1a",
         "On a cycle, the last error grows with the number of agents.",
-        f"{listed(errors)} for N = 8, 16, 32 at step 1/8; its consensus part {listed(apart)}",
+        f"{listed(errors)} for N = 8, 16, 32 at step 1/8; its consensus part {listed(consensus)}",
         _grows(errors),
     )
     errors = _floors(results.select(env_n_agents=32))
@@ -26,15 +29,16 @@ def cycles(results: Results) -> Iterator[Finding]:
         "figure 1a",
         "A smaller step gives a smaller last error.",
         f"{listed(errors)} at steps 1/8, 1/16, 1/32 (N = 32)",
-        rises(errors[::-1]),
+        falls(errors),
     )
 
 
 def coupling(
     figure: str, advised: float, unstable: list[float], results: Results
 ) -> Iterator[Finding]:
-    etas, errors = [run.columns["eta"] for run in results.runs], _floors(results.runs)
-    diverged = [run.columns["eta"] for run in results.runs if run.curves["diverged"][:, -1].all()]
+    etas = [run.columns["eta"] for run in results.runs]
+    errors = _floors(results.runs)
+    diverged = [run.columns["eta"] for run in results.runs if run.last("diverged").all()]
     yield _finding(
         figure,
         f"The method diverges at eta = {listed(unstable)}.",
@@ -59,11 +63,6 @@ def stars(results: Results) -> Iterator[Finding]:
             f"{listed(errors)} for N = 8, 16, 32 at step 1/32",
             _grows(errors),
         )
-
-
-def _floors(runs: list[StudyRun], metric: str = "mean_squared_error") -> list[float]:
-    """The last iterate alone is too noisy to rank, so these are means over the second half."""
-    return [settled(run, metric, 0.5) for run in runs]
 
 
 def _grows(errors: list[float]) -> bool:

@@ -24,7 +24,9 @@ def reproduce(
 ) -> str:
     """Run studies, each in a folder under `out`, and give what they found as text."""
     chosen = [checks.choice("a study", name, STUDIES) for name in names]
-    chosen = (chosen or [name for name in STUDIES if name != _ON_MPE2]) + [_ON_MPE2] * on_mpe2
+    chosen = chosen or [name for name in STUDIES if name != _ON_MPE2]
+    if on_mpe2:
+        chosen.append(_ON_MPE2)
     changes = {} if trials is None else {"trials": checks.integer("--trials", trials)}
     findings: list[Finding] = []
     texts = []

@@ -39,7 +39,7 @@ class PrivateSpread(BaseParallelWrapper):
     def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
         observations, rewards, *rest = self.env.step(actions)
         for i, agent in enumerate(self.possible_agents):
-            offsets = listed_features(observations[agent])[4:].reshape(-1, 2)
+            offsets = listed_features(observations[agent])[4:].reshape(-1, 2)  # landmarks, agents
             distances = np.linalg.norm(offsets, axis=1)
             rewards[agent] = -float(distances[i] + np.sum(distances[_N:] < _TOUCHING))
         return observations, rewards, *rest
@@ -56,7 +56,8 @@ def star_chain(n_agents: int, n_states: int) -> TabularMDP:
 
     Agent k gets 2 cos(pi k / N) + 2 sin(pi (i - j) / N) for a step from state i to state j.
     """
-    angle, states = np.pi / n_agents, np.arange(n_states)
+    angle = np.pi / n_agents
+    states = np.arange(n_states)
     moves = np.subtract.outer(states, states)[..., None]
     rewards = 2 * np.cos(angle * np.arange(n_agents)) + 2 * np.sin(angle * moves)
     return _paid_by_transition(rewards, {3: _STAR_FEATURES.T, 5: _STAR_FEATURES}[n_states])
@@ -65,7 +66,8 @@ def star_chain(n_agents: int, n_states: int) -> TabularMDP:
 def _paid_by_transition(rewards: Floats, features: Any) -> TabularMDP:
     """A uniform chain with rewards (S, S, N). The first agent's action is the next state."""
     n_states, _, n_agents = rewards.shape
-    others = [1] * (checks.integer("n_agents", n_agents, 1, _MOST_AXES - 2) - 1)
-    shape = (n_states, n_states, *others, -1)
+    checks.integer("n_agents", n_agents, 1, _MOST_AXES - 2)
+    other_actions = [1] * (n_agents - 1)
+    shape = (n_states, n_states, *other_actions, -1)
     transitions = np.tile(np.eye(n_states), (n_states, 1, 1))
     return TabularMDP(transitions.reshape(shape), rewards.reshape(shape), features=features)

@@ -11,10 +11,10 @@ from marlpe._core import checks
 from marlpe.critics import Critic, Harmonic, InverseSqrt, Network
 from marlpe.critics.catalogue import CRITICS
 from marlpe.evaluation.defaults import check_critic_choice
-from marlpe.studies.spec import grid
+from marlpe.studies.spec import grid, labels
 from marlpe.studies.spec.error_location import errors_at
-from marlpe.studies.spec.references import converted, resolve
-from marlpe.studies.spec.settings import LearnerEntry, check_keys, keywords_of
+from marlpe.studies.spec.references import resolve, resolve_settings
+from marlpe.studies.spec.settings import LearnerEntry, check_keys, parameter_names
 from marlpe.text import name_of
 
 _SCHEDULES: dict[str, Any] = {"harmonic": Harmonic, "inverse-sqrt": InverseSqrt}
@@ -23,15 +23,16 @@ _SET_BY_THE_STUDY = ("gamma", "view", "n_copies")
 
 @dataclass(frozen=True)
 class LearnerSpec:
-    """One point of an entry's grid.
+    """A critic with one value for each setting, apart from those that tuning is to choose.
 
     Attributes:
-        entry: its place among the study's learners.
-        template: its label, with `{key}` for each setting that it tells.
-        defaults: how the table shows the settings that are left to the critic.
+        entry: the index of its entry in the study's `learners`.
+        make: the critic's class, or a function that builds it.
+        template: its label, with placeholders.
+        defaults: the table's cells for the settings that are left to the critic.
         candidates: the full settings among which tuning chooses. Just one, if nothing is tuned.
-        columns: how the table shows each candidate.
-        tuned: for each tuned setting, the values as the table shows them.
+        columns: the table's cells for each candidate.
+        tuned: for each tuned setting, the cells of the values to try.
     """
 
     entry: int
@@ -44,18 +45,19 @@ class LearnerSpec:
     tuned: dict[str, list[Any]]
 
     def build(
-        self, choice: int, seed: int, network: Network, n_features: int, **common: Any
+        self, candidate: int, network: Network, n_features: int, gamma: float, view: str, seed: int
     ) -> Critic:
-        settings = getattr(self.make, "keywords", {}) | self.candidates[choice]
-        if "seed" in (keywords_of(self.make) or ()):
+        """A new critic. It gets the trial's `seed` if it takes one and has been given none."""
+        settings = getattr(self.make, "keywords", {}) | self.candidates[candidate]
+        if "seed" in (parameter_names(self.make) or ()):
             settings.setdefault("seed", seed)
         if settings.get("average_reward"):
-            common["gamma"] = 1.0
+            gamma = 1.0
         try:
-            critic = self.make(network, n_features, **common, **settings)
+            critic = self.make(network, n_features, gamma=gamma, view=view, **settings)
         except TypeError as error:
             raise ValueError(f"the critic cannot be built: {error}") from error
-        if not isinstance(critic, Critic) or critic.gamma != common["gamma"]:
+        if not isinstance(critic, Critic) or critic.gamma != gamma:
             raise ValueError(
                 f"expected a Critic with the study's gamma, but {name_of(self.make)} gave "
                 f"{critic!r:.200}"
@@ -63,70 +65,68 @@ class LearnerSpec:
         return critic
 
 
-def learner_specs(entry: LearnerEntry, place: int, folder: Path) -> list[LearnerSpec]:
-    make = resolve(entry.critic, folder)
-    check_critic_choice(make)
-    make = CRITICS[make] if isinstance(make, str) else make
-    given, preset = entry.model_extra or {}, make.keywords if isinstance(make, partial) else {}
-    if (keywords := keywords_of(make)) is not None:
-        known = [name for name in keywords[2:] if name not in _SET_BY_THE_STUDY]
+def learner_specs(entry: LearnerEntry, index: int, home: Path) -> list[LearnerSpec]:
+    """The learners that an entry stands for. Its files are looked for in `home`."""
+    critic = resolve(entry.critic, home)
+    check_critic_choice(critic)
+    make = CRITICS[critic] if isinstance(critic, str) else critic
+    given = entry.model_extra or {}
+    _check_settings(make, given, entry.tune)
+
+    names = {kind: name for name, kind in CRITICS.items()}
+    name = names.get(getattr(make, "func", make), name_of(make))
+    preset = _without(make.keywords, *entry.tune) if isinstance(make, partial) else {}
+    defaults = _without(labels.default_cells(make), "seed", *_SET_BY_THE_STUDY)
+    known = defaults | preset | given | entry.tune
+    template = labels.make_template(entry.label, name, dict.fromkeys(preset) | given, known)
+    if entry.agree is not None and entry.label is None:
+        template += f", agree = {labels.as_text(entry.agree)}"
+
+    def columns_of(settings: dict[str, Any]) -> dict[str, Any]:
+        cells = labels.as_cells(preset | settings)
+        return {"learner": labels.fill(template, defaults | cells), "critic": name} | cells
+
+    tuned = {key: list(map(labels.as_cell, values)) for key, values in entry.tune.items()}
+    choices = grid.expand(entry.tune)
+    specs = []
+    for fixed in grid.expand(given):
+        candidates = [_arguments(fixed | choice, home) for choice in choices]
+        columns = [columns_of(fixed | choice) for choice in choices]
+        specs.append(
+            LearnerSpec(index, make, entry.agree, template, defaults, candidates, columns, tuned)
+        )
+    return specs
+
+
+def _check_settings(make: Callable[..., Any], given: dict[str, Any], tune: dict[str, Any]) -> None:
+    if (parameters := parameter_names(make)) is not None:
+        # The first two are the network and the number of features.
+        known = [name for name in parameters[2:] if name not in _SET_BY_THE_STUDY]
         check_keys(given, [*LearnerEntry.model_fields, *known])
         with errors_at("tune"):
-            check_keys(entry.tune, known)
-    if both := given.keys() & entry.tune.keys():
+            check_keys(tune, known)
+    if both := given.keys() & tune.keys():
         raise ValueError(f"{both.pop()} is both set and tuned: keep one of the two")
-    names = {kind: name for name, kind in CRITICS.items()}
-    kind = names.get(getattr(make, "func", make), name_of(make))
-    preset = {key: value for key, value in preset.items() if key not in entry.tune}
-    defaults = _defaults(make)
-    known = list(defaults | preset | given | entry.tune)
-    template = grid.template(entry.label, kind, dict.fromkeys(preset) | given, known)
-    if entry.agree is not None and entry.label is None:
-        template += f", agree = {grid.spelled(entry.agree)}"
-    learners, choices = [], grid.expand(entry.tune)
-    for point in grid.expand(given):
-        cells = [_cells(preset | point | choice) for choice in choices]
-        labels = [{"learner": grid.fill(template, defaults | each)} for each in cells]
-        learners.append(
-            LearnerSpec(
-                place,
-                make,
-                entry.agree,
-                template,
-                defaults,
-                [_values(point | choice, folder) for choice in choices],
-                [a | {"critic": kind} | b for a, b in zip(labels, cells, strict=True)],
-                {key: [grid.cell(each) for each in values] for key, values in entry.tune.items()},
-            )
-        )
-    return learners
 
 
-def _defaults(make: Callable[..., Any]) -> dict[str, Any]:
-    return {
-        key: grid.cell(each.default)
-        for key, each in inspect.signature(make).parameters.items()
-        if each.default is not each.empty and key not in (*_SET_BY_THE_STUDY, "seed")
-    }
-
-
-def _cells(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: grid.cell(value) for key, value in settings.items()}
-
-
-def _values(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    values = converted(settings, folder)
+def _arguments(settings: dict[str, Any], home: Path) -> dict[str, Any]:
+    """The settings as the critic takes them, with a schedule for each table that describes one."""
+    arguments = resolve_settings(settings, home)
     for key, value in settings.items():
         if isinstance(value, Mapping) and "schedule" in value:
             with errors_at(key):
-                values[key] = _schedule(value)
-    return values
+                arguments[key] = _schedule(value)
+    return arguments
 
 
-def _schedule(value: Mapping[str, Any]) -> Any:
-    schedule = _SCHEDULES[checks.choice("schedule", value["schedule"], _SCHEDULES)]
-    check_keys(value, ["schedule", *inspect.signature(schedule).parameters])
+def _schedule(table: Mapping[str, Any]) -> Any:
+    make = _SCHEDULES[checks.choice("schedule", table["schedule"], _SCHEDULES)]
+    check_keys(table, ["schedule", *inspect.signature(make).parameters])
     try:
-        return schedule(**{key: item for key, item in value.items() if key != "schedule"})
+        return make(**_without(table, "schedule"))
     except TypeError as error:
         raise ValueError(str(error)) from None
+
+
+def _without(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in keys}

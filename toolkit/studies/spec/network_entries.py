@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,26 +13,29 @@ from marlpe._core import checks
 from marlpe.critics import Network
 from marlpe.critics.network import NAMES, require_fixed
 from marlpe.evaluation.defaults import make_network
-from marlpe.studies.spec import grid
+from marlpe.studies.spec import grid, labels
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import resolve
 from marlpe.studies.spec.settings import NetworkEntry, as_list
 from marlpe.wrappers.rollout import seeds
 
-_SOURCES = ("name", "file", "graph", "changing")
-_FAULTS = ("link_failure", "message_loss")
-_SHAPING = ("rows", "degree", "p", "edges", "radius")
+_SOURCE_KEYS = ("name", "file", "graph", "changing")
+_FAULT_KEYS = ("link_failure", "message_loss")
+_SHAPE_KEYS = ("rows", "degree", "p", "edges", "radius")
+_GRAPH, _GOSSIP, _FAULTS, _SHUFFLE, _FIRST_TURN = range(5)  # each has a seed of its own
 
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    """One point of an entry's grid. A file has been read by now, since workers may not see it.
+    """A network with one value for each setting.
 
     Attributes:
-        source: a name, a graph, a `Network`, or a list of topologies that take turns.
-        columns: how the table shows it.
-        template: its label, with `{key}` for each setting that it tells.
-        defaults: how the table shows the settings that are left out.
+        entry: the index of its entry in the study's `networks`.
+        source: a name, a graph, a `Network`, or a list of specs that take turns. A file has been
+            read by now, since workers may not see it.
+        columns: its cells in the table.
+        template: its label, with placeholders.
+        defaults: the table's cells for the settings that are left out.
     """
 
     entry: int
@@ -42,131 +45,145 @@ class NetworkSpec:
     template: str
     defaults: dict[str, Any]
 
-    def essence(self) -> Any:
-        """All that decides the network, and no label."""
-        is_many = isinstance(self.source, list)
-        return [each.essence() for each in self.source] if is_many else self.source, self.settings
+    def without_labels(self) -> Any:
+        """All that decides the network, and nothing else."""
+        if isinstance(self.source, list):
+            return [turn.without_labels() for turn in self.source], self.settings
+        return self.source, self.settings
 
     def build(self, agents: tuple[Hashable, ...], seed: int) -> Network:
-        def seed_for(use: int) -> int:
-            return seeds.derive(seed, seeds.Stream.NETWORK, use)
-
-        settings, source = self.settings, self.source
+        """The network of the trial with this seed."""
+        source = self.source
         if isinstance(source, list):
-            # Graphs that are given as they are need only cover the agents between them.
-            is_given = all(
-                not each.settings and not isinstance(each.source, str | list) for each in source
-            )
-            turns = [
-                each.source if is_given else each.build(agents, seed_for(k))
-                for k, each in enumerate(source, start=4)
-            ]
-            shuffles = checks.flag("shuffle", settings.get("shuffle", False))
-            source = Network.changing(turns, seed=seed_for(3) if shuffles else None)
+            source = _changing(source, agents, self.settings, seed)
         elif isinstance(source, str):
-            source = _named(source, agents, settings, seed_for(0))
-        network = make_network(source, agents, seed)
-        network = _reweighted(network, settings)
-        if checks.flag("gossip", settings.get("gossip", False)):
-            network = network.gossip(seed=seed_for(1))
-        if faults := {key: settings[key] for key in _FAULTS if settings.get(key, 0) != 0}:
-            network = network.unreliable(**faults, seed=seed_for(2))
-        return network
+            source = _named(source, agents, self.settings, seed)
+        network = _reweighted(make_network(source, agents, seed), self.settings)
+        if checks.flag("gossip", self.settings.get("gossip", False)):
+            network = network.gossip(seed=_seed_for(_GOSSIP, seed))
+        faults = {key: self.settings[key] for key in _FAULT_KEYS if self.settings.get(key, 0) != 0}
+        return network.unreliable(**faults, seed=_seed_for(_FAULTS, seed)) if faults else network
 
 
-def network_specs(entry: NetworkEntry, place: int, folder: Path) -> list[NetworkSpec]:
-    given = {
-        key: value for key, value in entry if value is not None and key not in ("label", "directed")
-    }
-    if len(keys := [key for key in _SOURCES if key in given]) != 1:
-        raise ValueError(f"expected exactly one of the keys {', '.join(_SOURCES)}")
+def network_specs(entry: NetworkEntry, index: int, home: Path) -> list[NetworkSpec]:
+    """The networks that an entry stands for. Its files are looked for in `home`."""
+    given = {key: value for key, value in entry if value is not None and key != "label"}
+    source_key = _checked_source_key(given)
+    directed = given.pop("directed", None)
+    value = given.pop(source_key)
+    if source_key == "changing":
+        sources = [_turns(value, index, home)]
+    else:
+        sources = [_source(source_key, each, directed, home) for each in as_list(value)]
+    label = entry.label
+    if label and len(sources) > 1 and "{name}" not in label:
+        label += ", {name}"
+
+    specs = []
+    for name, source in sources:
+        defaults = {} if source_key == "graph" else _defaults(source, given)
+        template = labels.make_template(label, "{name}", given, ["name", *defaults | given])
+        for settings in grid.expand(given):
+            cells = {"name": name} | labels.as_cells(settings)
+            columns = {"network": labels.fill(template, defaults | cells)}
+            columns |= {f"network_{key}": cell for key, cell in cells.items()}
+            specs.append(NetworkSpec(index, source, settings, columns, template, defaults))
+    return specs
+
+
+def _checked_source_key(given: dict[str, Any]) -> str:
+    """The one key that says where the graph comes from. The other keys must suit it."""
+    keys = [key for key in _SOURCE_KEYS if key in given]
+    if len(keys) != 1:
+        raise ValueError(f"expected exactly one of the keys {', '.join(_SOURCE_KEYS)}")
     (key,) = keys
-    if entry.directed is not None and key != "file":
+    if key != "file" and "directed" in given:
         raise ValueError("directed says how to read a file, but there is none")
-    if key != "name" and (stray := given.keys() & _SHAPING):
+    if key != "name" and (stray := given.keys() & _SHAPE_KEYS):
         raise ValueError(f"{stray.pop()} is a setting of a named network, but there is no name")
     if key != "changing" and "shuffle" in given:
         raise ValueError("shuffle takes the graphs of changing at random, but there are none")
     if key == "changing" and (stray := given.keys() & {"weights", "self_weight"}):
         raise ValueError(f"{stray.pop()} belongs to each entry of changing")
-    values = given.pop(key)
-    sources = (
-        [_turns(values, place, folder)]
-        if key == "changing"
-        else [_source(key, value, entry.directed, folder) for value in as_list(values)]
-    )
-    topologies, label = [], entry.label
-    if label and len(sources) > 1 and "{name}" not in label:
-        label += ", {name}"
-    for kind, source in sources:
-        defaults = {} if key == "graph" else _defaults(source, given)
-        template = grid.template(label, "{name}", given, ["name", *defaults | given])
-        for point in grid.expand(given):
-            cells = {"name": kind} | {name: grid.cell(value) for name, value in point.items()}
-            columns = {"network": grid.fill(template, defaults | cells)}
-            columns |= {f"network_{name}": value for name, value in cells.items()}
-            topologies.append(NetworkSpec(place, source, point, columns, template, defaults))
-    return topologies
+    return key
 
 
-def _defaults(source: Any, given: dict[str, Any]) -> dict[str, Any]:
-    defaults: dict[str, Any] = dict.fromkeys(_FAULTS, 0.0) | {"gossip": False}
-    if isinstance(source, list):
-        return defaults | {"shuffle": False}
-    if isinstance(source, str):
-        takes = inspect.signature(getattr(Network, source.replace("-", "_"))).parameters
-        defaults |= {
-            key: grid.cell(each.default)
-            for key, each in takes.items()
-            if key in _SHAPING and each.default is not each.empty
-        }
-        defaults["weights"] = "none" if "self_weight" in given else "metropolis"
-    return defaults | {"self_weight": "none"}
-
-
-def _source(key: str, value: Any, directed: bool | None, folder: Path) -> tuple[str, Any]:
-    """What to call it, and what to build it from."""
+def _source(key: str, value: Any, directed: bool | None, home: Path) -> tuple[str, Any]:
+    """What to call a network, and what to build it from."""
     with errors_at(key):
         if key == "name":
             return checks.choice("it", value, NAMES), value
         if key == "graph":
             # A copy, since a network keeps count of its traffic.
-            return grid.cell(value), copy.deepcopy(resolve(value, folder))
-        if not isinstance(value, str | Path) or not (folder / value).is_file():
-            raise ValueError(f"there is no file {str(value)!r:.200} in {folder}")
-        return f"{value}{', directed' * bool(directed)}", Network.from_file(
-            folder / value, directed=directed
-        )
+            return labels.as_cell(value), copy.deepcopy(resolve(value, home))
+        if not isinstance(value, str | Path) or not (home / value).is_file():
+            raise ValueError(f"there is no file {str(value)!r:.200} in {home}")
+        name = f"{value}, directed" if directed else str(value)
+        return name, Network.from_file(home / value, directed=directed)
 
 
-def _turns(entries: list[NetworkEntry], place: int, folder: Path) -> tuple[str, list[NetworkSpec]]:
+def _turns(entries: list[NetworkEntry], index: int, home: Path) -> tuple[str, list[NetworkSpec]]:
+    """What to call a changing network, and the networks that take turns in it."""
     turns = []
     for k, entry in enumerate(entries):
         with errors_at("changing", k):
-            turns += network_specs(entry, place, folder)
+            turns += network_specs(entry, index, home)
     return " / ".join(turn.columns["network"] for turn in turns), turns
 
 
+def _defaults(source: Any, given: dict[str, Any]) -> dict[str, Any]:
+    defaults: dict[str, Any] = dict.fromkeys(_FAULT_KEYS, 0.0) | {"gossip": False}
+    if isinstance(source, list):
+        return defaults | {"shuffle": False}
+    if isinstance(source, str):
+        cells = labels.default_cells(_constructor(source))
+        defaults |= {key: cell for key, cell in cells.items() if key in _SHAPE_KEYS}
+        defaults["weights"] = "none" if "self_weight" in given else "metropolis"
+    return defaults | {"self_weight": "none"}
+
+
+def _changing(
+    turns: list[NetworkSpec], agents: tuple[Hashable, ...], settings: dict[str, Any], seed: int
+) -> Network:
+    if any(turn.settings or isinstance(turn.source, str | list) for turn in turns):
+        numbered = enumerate(turns, start=_FIRST_TURN)
+        graphs = [turn.build(agents, _seed_for(use, seed)) for use, turn in numbered]
+    else:  # graphs that are taken as they are need only cover the agents between them
+        graphs = [turn.source for turn in turns]
+    shuffles = checks.flag("shuffle", settings.get("shuffle", False))
+    return Network.changing(graphs, seed=_seed_for(_SHUFFLE, seed) if shuffles else None)
+
+
 def _named(name: str, agents: tuple[Hashable, ...], settings: dict[str, Any], seed: int) -> Network:
-    build = getattr(Network, name.replace("-", "_"))
-    takes = inspect.signature(build).parameters
-    arguments = {key: settings[key] for key in _SHAPING if key in settings}
-    if stray := arguments.keys() - takes.keys():
-        own = ", ".join(key for key in _SHAPING if key in takes) or "none"
-        raise ValueError(f"{name} has no setting {stray.pop()}: it has {own}")
-    return build(agents, **arguments | ({"seed": seed} if "seed" in takes else {}))
+    make = _constructor(name)
+    parameters = inspect.signature(make).parameters
+    arguments = {key: settings[key] for key in _SHAPE_KEYS if key in settings}
+    if stray := arguments.keys() - parameters.keys():
+        known = ", ".join(key for key in _SHAPE_KEYS if key in parameters) or "none"
+        raise ValueError(f"{name} has no setting {stray.pop()}: it has {known}")
+    if "seed" in parameters:
+        arguments["seed"] = _seed_for(_GRAPH, seed)
+    return make(agents, **arguments)
 
 
 def _reweighted(network: Network, settings: dict[str, Any]) -> Network:
-    """The same links, with each agent's weight spread evenly over its neighbours."""
+    """If the settings ask: the same links, where each agent weighs all its neighbours alike."""
     rule = checks.choice("weights", settings.get("weights", "metropolis"), ("metropolis", "equal"))
     if rule == "metropolis" and "self_weight" not in settings:
         return network
     require_fixed(network, "a network with other weights")
     degrees = network.laplacian.diagonal()
-    own = 1 / (1 + degrees)
+    on_self = 1 / (1 + degrees)
     if "self_weight" in settings:
-        own[degrees > 0] = checks.number("self_weight", settings["self_weight"], 0, 1)
-    each = sparse.diags_array((1 - own) / degrees.clip(min=1))
-    weights = sparse.eye_array(network.n_agents) - each @ network.laplacian
+        on_self[degrees > 0] = checks.number("self_weight", settings["self_weight"], 0, 1)
+    on_each_neighbour = sparse.diags_array((1 - on_self) / degrees.clip(min=1))
+    weights = sparse.eye_array(network.n_agents) - on_each_neighbour @ network.laplacian
     return Network.from_weights(weights, network.agents)
+
+
+def _constructor(name: str) -> Callable[..., Network]:
+    return getattr(Network, name.replace("-", "_"))
+
+
+def _seed_for(use: int, trial_seed: int) -> int:
+    return seeds.derive(trial_seed, seeds.Stream.NETWORK, use)

@@ -17,59 +17,62 @@ _imported: set[str] = set()  # the user's modules that were imported for a study
 
 
 def is_reference(value: Any) -> bool:
+    """Whether it is text of the form `module:name` or `file.py:name`."""
     return isinstance(value, str) and bool(re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d][\w./-]*", value))
 
 
-def resolve(value: Any, folder: Path, load: Callable[[str], Any] = name_or_object) -> Any:
-    """The object that a reference names, or any other value as it is."""
+def resolve(value: Any, home: Path, load: Callable[[str], Any] = name_or_object) -> Any:
+    """The object that a reference names, or any other value as it is. Paths start from `home`."""
     if not is_reference(value):
         return value
-    place, _, name = value.rpartition(":")
-    return load(f"{folder / place}:{name}" if place.endswith(".py") else value)
+    module, _, name = value.rpartition(":")
+    return load(f"{home / module}:{name}" if module.endswith(".py") else value)
 
 
-def converted(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Settings with what TOML cannot say: `None`, the user's objects, and paths from `folder`."""
+def resolve_settings(settings: dict[str, Any], home: Path) -> dict[str, Any]:
+    """Settings with what TOML cannot say put in: `None`, the user's objects, and full paths."""
 
-    def convert(value: Any) -> Any:
+    def resolve_one(value: Any) -> Any:
         if isinstance(value, str) and WORDS.get(value.lower(), value) is None:
             return None
         # A bare word is more likely an option that happens to share a file's name.
         is_path = isinstance(value, Path) or (isinstance(value, str) and re.search(r"[./]", value))
-        if is_path and os.path.isfile(path := folder / value):  # noqa: PTH113 - takes any text
-            return path if isinstance(value, Path) else str(path)
-        return resolve(value, folder)
+        if is_path and os.path.isfile(home / value):  # noqa: PTH113 - takes any text
+            return home / value if isinstance(value, Path) else str(home / value)
+        return resolve(value, home)
 
-    values = {}
+    resolved = {}
     for key, value in settings.items():
         with errors_at(key):
-            values[key] = nested(convert, value)
-    return values
+            resolved[key] = map_nested(resolve_one, value)
+    return resolved
 
 
-def nested(change: Callable[[Any], Any], value: Any) -> Any:
+def map_nested(change: Callable[[Any], Any], value: Any) -> Any:
     """A value with `change` applied to all that its tables and lists hold, at any depth."""
     if type(value) is dict:
-        return {key: nested(change, item) for key, item in value.items()}
+        return {key: map_nested(change, item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(nested(change, item) for item in value)
+        return type(value)(map_nested(change, item) for item in value)
     return change(value)
 
 
 @contextmanager
-def fresh_imports(folder: Path) -> Iterator[None]:
-    """Import from `folder` first, and read again what was imported for an earlier study."""
+def fresh_imports(home: Path) -> Iterator[None]:
+    """Import from `home` first, and read again what was imported for an earlier study."""
     for name in _imported:
         sys.modules.pop(name, None)
     _imported.clear()
     importlib.invalidate_caches()
-    before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
-    sys.path[:0] = places = [str(folder), str(Path.cwd())]
+    modules_before = set(sys.modules)
+    folders = [str(home), str(Path.cwd())]
+    sys.path[:0] = folders
+    bytecode_setting = sys.dont_write_bytecode
     sys.dont_write_bytecode = True  # it would hide an edit made within the same second
     try:
         yield
     finally:
-        sys.dont_write_bytecode = wrote_bytecode
-        _imported.update(own_modules().keys() - before - {"__mp_main__"})
-        for place in places:
-            sys.path.remove(place)
+        sys.dont_write_bytecode = bytecode_setting
+        _imported.update(own_modules().keys() - modules_before - {"__mp_main__"})
+        for folder in folders:
+            sys.path.remove(folder)

@@ -13,19 +13,29 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 
 from marlpe._core import checks
 from marlpe.studies.spec.references import is_reference
-from marlpe.studies.trials.curve import METRICS
 
+EXACT_METRICS = (  # these need the exact answer
+    "relative_error",
+    "objective_error",
+    "mean_squared_error",
+    "value_error",
+    "projected_bellman_error",
+)
+METRICS = (*EXACT_METRICS, "msbe", "consensus_error")
+TRAFFIC = ("rounds", "messages", "floats")
+COSTS = ("samples", "rounds", "floats")  # of reaching a level
 MOST_TRIALS = 100_000
 
 
 def as_list(value: Any) -> list[Any]:
     """The entries of a list, or a single value as a list of one."""
-    is_many = isinstance(value, list | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
-    if is_many and not len(value):
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        value = value.tolist()
+    if not isinstance(value, list | range):
+        return [value]
+    if not value:
         raise ValueError("the list is empty: expected at least one entry")
-    return (
-        (value.tolist() if isinstance(value, np.ndarray) else list(value)) if is_many else [value]
-    )
+    return list(value)
 
 
 def _whole(least: int, most: int) -> BeforeValidator:
@@ -46,29 +56,32 @@ def _file_name(value: Any) -> str:
     return value
 
 
-_Many = BeforeValidator(lambda value: as_list(list(value) if isinstance(value, tuple) else value))
+_OneOrMore = BeforeValidator(
+    lambda value: as_list(list(value) if isinstance(value, tuple) else value)
+)
+_NoneOrMore = BeforeValidator(lambda value: value and as_list(value))
 _Metric = Annotated[str, _one_of(METRICS)]
 _Positive = Annotated[float, BeforeValidator(lambda value: checks.positive("it", value))]
 
 
 class Section(BaseModel):
-    """Keys and values. An unknown key is refused, with the nearest right spelling."""
+    """A table of a study file. An unknown key is refused, with the nearest right spelling."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     @model_validator(mode="before")
     @classmethod
-    def _check(cls, given: Any) -> Any:
+    def _check_keys(cls, given: Any) -> Any:
         if not isinstance(given, Mapping | BaseModel):
-            given = cls._spelled_out(given)
+            given = cls._from_shorthand(given)
         if isinstance(given, Mapping) and cls.model_config["extra"] == "forbid":
             check_keys(given, cls.model_fields)
         return given
 
     @classmethod
-    def _spelled_out(cls, short: Any) -> Any:
-        """The table for which a single value stands."""
-        return short
+    def _from_shorthand(cls, value: Any) -> Any:
+        """The table that a single value stands for, as "ring" does for {name = "ring"}."""
+        return value
 
 
 class LearnerEntry(Section):
@@ -79,26 +92,29 @@ class LearnerEntry(Section):
     critic: Any
     label: str | None = None
     agree: StrictBool | None = None
-    tune: dict[str, Annotated[list[Any], _Many]] = {}
+    tune: dict[str, Annotated[list[Any], _OneOrMore]] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _check_critic_key(cls, given: Any) -> Any:
         if isinstance(given, Mapping) and "critic" not in given:
-            for key in difflib.get_close_matches("critic", list(map(str, given)), n=1):
+            keys = list(map(str, given))
+            for key in difflib.get_close_matches("critic", keys, n=1):
                 raise ValueError(f"critic is missing, and there is {key!r}. Did you mean 'critic'?")
         return given
 
     @classmethod
-    def _spelled_out(cls, short: Any) -> Any:
-        return {"critic": short}
+    def _from_shorthand(cls, value: Any) -> Any:
+        return {"critic": value}
 
 
 class NetworkEntry(Section):
+    """A network. Most keys may hold a list, so their values are checked when it is built."""
+
     name: Any = None
     file: Any = None
     graph: Any = None
-    changing: Annotated[list["NetworkEntry"], _Many] | None = None
+    changing: Annotated[list["NetworkEntry"], _OneOrMore] | None = None
     shuffle: Any = None
     label: str | None = None
     directed: StrictBool | None = None
@@ -114,30 +130,32 @@ class NetworkEntry(Section):
     message_loss: Any = None
 
     @classmethod
-    def _spelled_out(cls, short: Any) -> Any:
-        if is_reference(short) or not isinstance(short, str | os.PathLike):
-            return {"graph": short}
-        return {"file" if Path(short).suffix or not isinstance(short, str) else "name": short}
+    def _from_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, str) and not is_reference(value):
+            return {"file": value} if Path(value).suffix else {"name": value}
+        return {"file": value} if isinstance(value, os.PathLike) else {"graph": value}
 
 
 class Tuning(Section):
     trials: Annotated[int, _whole(1, MOST_TRIALS)] = 3
     metric: _Metric | None = None
-    goal: Annotated[str, _one_of(("error", "samples", "rounds", "floats"))] = "error"
+    goal: Annotated[str, _one_of(("error", *COSTS))] = "error"
 
 
 class Plot(Section):
     name: Annotated[str, BeforeValidator(_file_name)] | None = None
     title: str | None = None
-    x: Annotated[list[str], _Many] = ["samples", "rounds"]
-    y: Annotated[list[_Metric], _Many] | None = None
-    only: dict[str, Annotated[list[Any], _Many]] = {}
+    x: Annotated[list[str], _OneOrMore] = ["samples", "rounds"]
+    y: Annotated[list[_Metric], _OneOrMore] | None = None
+    only: dict[str, Annotated[list[Any], _OneOrMore]] = {}
     panels: str | None = None
     log: Annotated[str, _one_of(("y", "x", "xy", "none"))] = "y"
     limits: dict[str, _Positive] = {}
 
 
 class StudySettings(Section):
+    """The top of a study file. docs/studies.md says what each key means."""
+
     title: str = ""
     env: Any
     env_kwargs: dict[str, Any] = {}
@@ -153,24 +171,23 @@ class StudySettings(Section):
     every: Annotated[int, _whole(1, 10**10)] | None = None
     trials: Annotated[int, _whole(1, MOST_TRIALS)] = 10
     seed: Annotated[int, _whole(0, 2**63)] = 0
-    metrics: Annotated[list[_Metric], _Many] | None = None
+    metrics: Annotated[list[_Metric], _OneOrMore] | None = None
     level: _Positive | None = None
-    networks: Annotated[list[NetworkEntry], _Many] = Field("ring", validate_default=True)
-    learners: Annotated[list[LearnerEntry], _Many]
+    networks: Annotated[list[NetworkEntry], _OneOrMore] = Field("ring", validate_default=True)
+    learners: Annotated[list[LearnerEntry], _OneOrMore]
     tuning: Tuning = Field(default_factory=Tuning)
-    plots: Annotated[list[Plot], BeforeValidator(lambda value: value and as_list(value))] = Field(
-        default_factory=lambda: [Plot()]
-    )
+    plots: Annotated[list[Plot], _NoneOrMore] = Field(default_factory=lambda: [Plot()])
 
 
-def keywords_of(make: Callable[..., Any]) -> list[str] | None:
-    """The names of its parameters, unless it takes any keyword."""
+def parameter_names(make: Callable[..., Any]) -> list[str] | None:
+    """The names of its parameters, or `None` if it takes any keyword."""
     parameters = inspect.signature(make).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return None if takes_any else list(parameters)
 
 
 def check_keys(given: Collection[Any], known: Collection[str]) -> None:
+    """Refuse an unknown key. In TOML, one of the study's own easily ends up under a table."""
     for key in given:
         if key not in known and key in StudySettings.model_fields:
             raise ValueError(

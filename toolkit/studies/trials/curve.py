@@ -1,30 +1,20 @@
-"""One critic's curve in one trial."""
+"""One critic's traffic and errors in the course of one trial."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from marlpe import metrics
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, Integers
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
 from marlpe.critics import ConsensusLSTD, Critic
 from marlpe.critics.base.online import errors_while_learning
+from marlpe.studies.spec.settings import EXACT_METRICS, TRAFFIC
 from marlpe.studies.trials.truth import Truth
 
-_EXACT: dict[str, Callable[[Any, Truth], Any]] = {
-    "relative_error": lambda c, truth: metrics.relative_error(c.weights, truth.target(c)),
-    "objective_error": lambda c, truth: metrics.objective_error(c.weights, truth.target(c)),
-    "mean_squared_error": lambda c, truth: metrics.mean_squared_error(c.weights, truth.target(c)),
-    "value_error": lambda c, truth: metrics.value_error(c.value(truth.features), truth.solution),
-    "projected_bellman_error": lambda c, truth: metrics.projected_bellman_error(
-        c.weights, truth.features, truth.differential if c.average_reward else truth.solution
-    ),
-}
-METRICS = (*_EXACT, "msbe", "consensus_error")
-TRAFFIC = ("rounds", "messages", "floats")
+_NEED_NO_WEIGHTS = ("msbe", "value_error")
 _BLIND_TO_OFFSET = ("projected_bellman_error", "consensus_error")
 
 
@@ -36,6 +26,8 @@ class CurveRecorder:
         agree: measure a copy after `agree()`, as if the run had stopped there. By default this is
             done for critics that otherwise never talk. The traffic has that one agreement, or all
             so far if `msbe` is measured, which uses them all.
+        names: the metrics to measure.
+        truth: the exact answer, or the reason why there is none.
 
     Attributes:
         rows: for each point the traffic, whether the critic has diverged, and the metrics.
@@ -44,31 +36,35 @@ class CurveRecorder:
     def __init__(
         self, build: Callable[[], Critic], agree: bool | None, names: list[str], truth: Truth | str
     ) -> None:
-        self._critic = critic = build()
+        self._critic = build()
+        is_lstd = isinstance(self._critic, ConsensusLSTD)
         if agree is None:
-            agree = isinstance(critic, ConsensusLSTD) or getattr(critic, "local_steps", 0) is None
-        if isinstance(critic, ConsensusLSTD) and not agree:
+            agree = is_lstd or getattr(self._critic, "local_steps", 0) is None
+        if is_lstd and not agree:
             raise ValueError("LSTD has weights only once it has agreed: leave agree out")
-        self.agrees, self._read = agree, build() if agree else critic
-        self.is_linear = hasattr(type(critic), "weights")
-        self._names, self._truth = names, truth
+        self.agrees = agree
+        self.is_linear = hasattr(type(self._critic), "weights")
+        self.rows: list[list[float]] = []
+        self._measured = build() if agree else self._critic
+        self._names = names
+        self._truth = truth
+        self._samples = 0
+        self._has_diverged = False
+        self._squared_bellman_errors = 0.0  # summed over the samples
+        self._traffic_of_agreements = np.zeros(len(TRAFFIC), int)
         for name in names:
             self._require_defined(name)
-        self._samples, self._bellman_total, self._has_diverged = 0, 0.0, False
-        self._earlier_agreements = np.zeros(len(TRAFFIC), int)
-        self.rows: list[list[float]] = []
 
     def feed(self, batch: Transitions) -> None:
+        """Have the critic learn from these samples. A divergence is a result, and no error."""
         if self._has_diverged or not len(batch):
             return
         try:
             if "msbe" in self._names:
-                values, next_values = self._predict_then_learn(batch)
-                gamma, ended = self._critic.gamma, batch.terminated
-                errors = metrics.running_msbe(
-                    values, batch.rewards, next_values, gamma=gamma, terminated=ended
-                )
-                self._bellman_total += errors[-1] * len(batch)
+                td_errors = self._learn_with_td_errors(batch)
+                # A Bellman error has the team's reward where a TD error has the agent's own.
+                errors = td_errors - batch.rewards + batch.rewards.mean(1, keepdims=True)
+                self._squared_bellman_errors += np.square(errors).mean(1).sum()
             else:
                 self._critic.update(batch)
         except DivergenceError:
@@ -76,49 +72,53 @@ class CurveRecorder:
         self._samples += len(batch)
 
     def measure(self) -> None:
+        """Add a row for the samples so far."""
         if self.agrees and self._samples and not self._has_diverged:
-            self._has_diverged = True
-            with suppress(DivergenceError):
-                self._read.load_state_dict(self._critic.state_dict())
-                self._read.agree()
-                self._has_diverged = False
-        errors = [np.inf if self._has_diverged else self._error(name) for name in self._names]
-        traffic = _traffic(self._read)
+            self._agree_in_copy()
         if self.agrees and "msbe" in self._names:
-            if self._has_diverged:
-                traffic = _traffic(self._critic)
-            agreement = np.subtract(traffic, _traffic(self._critic))
-            traffic = (self._earlier_agreements + traffic).tolist()
-            self._earlier_agreements += agreement
-        self.rows.append([*traffic, self._has_diverged, *errors])
+            traffic = _traffic(self._critic) + self._traffic_of_agreements
+        else:
+            traffic = _traffic(self._measured)
+        errors = [np.inf if self._has_diverged else self._error(name) for name in self._names]
+        self.rows.append([*traffic.tolist(), self._has_diverged, *errors])
+
+    def _learn_with_td_errors(self, batch: Transitions) -> Floats:
+        """Learn, and return the TD errors, (T, N), of the values from just before each sample."""
+        if not self.agrees:
+            return errors_while_learning(self._critic, batch)
+        self._critic.update(batch)
+        value = self._measured.value  # the agents act on what they last agreed
+        discounts = np.where(batch.terminated.reshape(len(batch), -1), 0, self._critic.gamma)
+        return batch.rewards + discounts * value(batch.next_features) - value(batch.features)
+
+    def _agree_in_copy(self) -> None:
+        try:
+            self._measured.load_state_dict(self._critic.state_dict())
+            self._measured.agree()
+            self._traffic_of_agreements += _traffic(self._measured) - _traffic(self._critic)
+        except DivergenceError:
+            self._has_diverged = True
 
     def _error(self, name: str) -> Any:
-        critic: Any = self._read
+        critic: Any = self._measured
         if name == "msbe":
-            return self._bellman_total / self._samples if self._samples else np.nan
+            return self._squared_bellman_errors / self._samples if self._samples else np.nan
         if name == "consensus_error":
             return metrics.consensus_error(critic.weights)
-        assert isinstance(self._truth, Truth)
-        return _EXACT[name](critic, self._truth)
-
-    def _predict_then_learn(self, batch: Transitions) -> Floats:
-        """Each sample's v and v', (2, T, N), from just before it is learned; or v - gamma v' and 0.
-
-        A study's batches have no ratios, and their agents are in the network's order.
-        """
-        critic = self._critic
-        features, rewards, next_features = batch.features, batch.rewards, batch.next_features
-        if self.agrees:  # its agents act on what they last agreed
-            critic.update(batch)
-            return np.array([self._read.value(features), self._read.value(next_features)])
-        values = np.zeros((2, *rewards.shape))
-        values[0] = rewards - errors_while_learning(critic, batch)
-        return values
+        truth = self._truth
+        assert isinstance(truth, Truth)
+        if name == "value_error":
+            return metrics.value_error(critic.value(truth.features), truth.solution)
+        if name == "projected_bellman_error":
+            solution = truth.differential if critic.average_reward else truth.solution
+            return metrics.projected_bellman_error(critic.weights, truth.features, solution)
+        distance = getattr(metrics, name)  # the rest are distances from the fixed point
+        return distance(critic.weights, truth.target(critic))
 
     def _require_defined(self, name: str) -> None:
-        if name in _EXACT and isinstance(self._truth, str):
+        if name in EXACT_METRICS and isinstance(self._truth, str):
             raise ValueError(f"the metric {name} needs the exact answer, but {self._truth}")
-        if name not in ("msbe", "value_error") and not self.is_linear:
+        if name not in _NEED_NO_WEIGHTS and not self.is_linear:
             raise ValueError(f"the metric {name} needs weights, which this critic does not have")
         if getattr(self._critic, "average_reward", False) and name not in _BLIND_TO_OFFSET:
             raise ValueError(
@@ -127,6 +127,6 @@ class CurveRecorder:
             )
 
 
-def _traffic(critic: Critic) -> list[int]:
+def _traffic(critic: Critic) -> Integers:
     traffic = critic.traffic
-    return [getattr(traffic, name) for name in TRAFFIC]
+    return np.array([getattr(traffic, name) for name in TRAFFIC])

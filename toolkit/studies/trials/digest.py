@@ -1,4 +1,4 @@
-"""A digest of settings, the user's code included, that is the same in every process.
+"""A digest of any object, the user's code included, that is the same in every process.
 
 Pickles will not serve: they name the user's functions without their code, and vary between runs.
 """
@@ -10,7 +10,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -33,34 +33,29 @@ _INCIDENTAL = {
 def digest(thing: Any, files: Iterable[Path] = ()) -> str:
     """A digest of `thing` and all that it reaches, and of those `files` that exist."""
     hasher = hashlib.sha256()
-    seen: dict[int, tuple[int, Any]] = {}  # holding an object keeps its id from being used again
+    seen: dict[int, tuple[int, Any]] = {}  # by id: a number, and the object, which holds the id
     waiting = [thing]
     while waiting:
         each = waiting.pop()
         if type(each) in _PLAIN:
             hasher.update(each if isinstance(each, bytes) else ascii(each).encode() + b",")
         elif id(each) in seen:
-            hasher.update(b"#%d," % seen[id(each)][0])
+            number, _ = seen[id(each)]
+            hasher.update(b"#%d," % number)
         else:
             if type(each) not in (tuple, frozenset):  # Python shares equal ones as it likes
                 seen[id(each)] = len(seen), each
             parts = list(_parts(each))
             waiting += [*parts, len(parts), type(each).__qualname__]
-    for file in dict.fromkeys(map(Path.resolve, filter(os.path.isfile, files))):
+    existing = [file.resolve() for file in files if os.path.isfile(file)]  # noqa: PTH113
+    for file in dict.fromkeys(existing):
         with file.open("rb") as opened:
             hasher.update(hashlib.file_digest(opened, "sha256").digest())
     return hasher.hexdigest()[:16]
 
 
-@cache
-def marlpe_source() -> str:
-    """A digest of marlpe itself, whose version number stays put between releases."""
-    names = ("marlpe", "marlpe._core", "marlpe.critics", "marlpe.envs", "marlpe.wrappers")
-    folders = [Path(importlib.import_module(name).__path__[0]) for name in names]
-    return digest(sorted({file.read_bytes() for each in folders for file in each.rglob("*.py")}))
-
-
 def _parts(thing: Any) -> Iterable[Any]:
+    """What an object is made of. A library's module, class or function counts by its name."""
     match thing:
         case dict() | MappingProxyType():
             return thing.items()
@@ -93,7 +88,7 @@ def _parts(thing: Any) -> Iterable[Any]:
         return [wrapped]
     if isinstance(thing, classmethod | staticmethod):
         return [thing.__func__]
-    try:
+    try:  # otherwise, by what pickle would rebuild it from
         reduce = copyreg.dispatch_table.get(type(thing))
         recipe = reduce(thing) if reduce else thing.__reduce_ex__(4)
     except Exception:  # a lock or an open file, say
@@ -106,6 +101,7 @@ def _members(holder: Any) -> list[tuple[str, Any]]:
 
 
 def _function_parts(function: FunctionType) -> Iterator[Any]:
+    """Its name and closure; and if it is the user's, its code and all that this refers to."""
     yield function.__qualname__
     for cell in function.__closure__ or ():
         try:
@@ -116,11 +112,12 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
         yield function.__globals__.get("__name__")
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__, vars(function))
-    for step in _instructions(function.__code__):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval not in _INCIDENTAL:
-            yield function.__globals__.get(step.argval)
-        elif step.opname == "IMPORT_NAME":
-            yield from _own_sources(step.argval or function.__globals__.get("__package__"))
+    for instruction in _instructions(function.__code__):
+        name = instruction.argval
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name not in _INCIDENTAL:
+            yield function.__globals__.get(name)
+        elif instruction.opname == "IMPORT_NAME":
+            yield from _own_sources(name or function.__globals__.get("__package__"))
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -1,6 +1,6 @@
 """A study's folder. Only the caller writes to it, and a kill at any moment leaves it usable.
 
-study.json     the settings, versions, runs and fingerprint, with a format number
+study.json     the index: the settings, versions, runs and fingerprint, with a format number
 trials/        a file for each finished trial
 *.csv, ...     tables and figures, made from those two
 earlier/       a folder like this one for each study with another fingerprint that was here,
@@ -20,16 +20,21 @@ from marlpe._core import storage
 from marlpe._core.arrays import Floats
 
 FORMAT = 1
-_INDEX, _TRIALS = "study.json", "trials"
+_INDEX = "study.json"
+_TRIALS = "trials"
 
 
 def trial_name(task: int, number: int, is_tuning: bool = False) -> str:
-    return f"{'tuning' if is_tuning else 'trial'}-{task}-{number}"
+    kind = "tuning" if is_tuning else "trial"
+    return f"{kind}-{task}-{number}"
 
 
 class Folder:
     def __init__(self, path: storage.FilePath) -> None:
         self.path = Path(path)
+
+    def has_index(self) -> bool:
+        return (self.path / _INDEX).exists()
 
     def read_index(self) -> dict[str, Any]:
         file = self.path / _INDEX
@@ -55,8 +60,9 @@ class Folder:
             json.dump({"kind": "study", "format": FORMAT} | index, file, indent=1)
 
     def read_trial(self, name: str, fingerprint: str) -> dict[str, Floats] | None:
-        """A finished trial's curves, each (runs, points), or `None`."""
-        if not (file := self.path / _TRIALS / f"{name}.npz").exists():
+        """A finished trial's curves, each (runs, points), or `None` if this study has none."""
+        file = self.path / _TRIALS / f"{name}.npz"
+        if not file.exists():
             return None
         with storage.read(file, "trial") as tree:
             return tree["curves"] if tree["fingerprint"] == fingerprint else None
@@ -78,7 +84,7 @@ class Folder:
 
     @contextmanager
     def claimed(self, index: dict[str, Any]) -> Iterator[list[str]]:
-        """Take the folder for the study with this index. It gives notes on what had to move."""
+        """Lock the folder, and make it that of the study with this index. Notes say what moved."""
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{self.path} is a file: expected a folder for the results")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -90,7 +96,8 @@ class Folder:
             yield self._make_room(index)
 
     def _make_room(self, index: dict[str, Any]) -> list[str]:
-        present = self.read_index() if (self.path / _INDEX).exists() else {}
+        """Move another study's results out, and this one's back in if they were here before."""
+        present = self.read_index() if self.has_index() else {}
         ours = {_TRIALS, *present["files"]} if present else set()
         for name in {_TRIALS, *index["files"]} - ours:
             if (self.path / name).exists():
@@ -100,37 +107,37 @@ class Folder:
                 )
         notes = []
         if present and present["fingerprint"] != index["fingerprint"]:
-            self._move_to(aside := self._earlier(present))
+            aside = Folder(self.path / "earlier" / present["fingerprint"])
+            _move_study(self, aside)
             notes.append(
                 "The study, a file that it uses or the software has changed, so the results that "
                 f"were here have moved to {aside.path}."
             )
-        if ((same := self._earlier(index)).path / _INDEX).exists():
-            same._move_to(self)
-        if (self.path / _INDEX).exists():
-            notes += self._put_aside({*self.read_index()["files"]} - {*index["files"]}, index)
+        earlier = Folder(self.path / "earlier" / index["fingerprint"])
+        if earlier.has_index():
+            _move_study(earlier, self)
+        if self.has_index():
+            dropped = set(self.read_index()["files"]) - set(index["files"])
+            notes += self._put_figures_aside(dropped, earlier.path.with_suffix(".figures"))
         self.write_index(index)
         return notes
 
-    def _put_aside(self, figures: set[str], index: dict[str, Any]) -> list[str]:
-        aside = self._earlier(index).path.with_suffix(".figures")
-        outdated = [file for file in self.path.iterdir() if file.name in figures]
-        for file in outdated:
+    def _put_figures_aside(self, names: set[str], aside: Path) -> list[str]:
+        files = [file for file in self.path.iterdir() if file.name in names]
+        for file in files:
             aside.mkdir(parents=True, exist_ok=True)
             file.replace(aside / file.name)
-        return [f"Figures that the study no longer draws have moved to {aside}."] * bool(outdated)
+        return [f"Figures that the study no longer draws have moved to {aside}."] if files else []
 
-    def _earlier(self, index: dict[str, Any]) -> "Folder":
-        return Folder(self.path / "earlier" / index["fingerprint"])
 
-    def _move_to(self, other: "Folder") -> None:
-        """The index comes first and leaves last, so that an interrupted move is taken up again."""
-        index = self.read_index()
-        other.path.mkdir(parents=True, exist_ok=True)
-        other.write_index(index)
-        for file in list(self.path.iterdir()):
-            if file.name in (_TRIALS, *index["files"]) and not (other.path / file.name).exists():
-                file.rename(other.path / file.name)
-        (self.path / _INDEX).unlink()
-        if not any(self.path.iterdir()):
-            self.path.rmdir()
+def _move_study(source: Folder, target: Folder) -> None:
+    """The index comes first and leaves last, so that an interrupted move is taken up again."""
+    index = source.read_index()
+    target.path.mkdir(parents=True, exist_ok=True)
+    target.write_index(index)
+    for file in list(source.path.iterdir()):
+        if file.name in (_TRIALS, *index["files"]) and not (target.path / file.name).exists():
+            file.rename(target.path / file.name)
+    (source.path / _INDEX).unlink()
+    if not any(source.path.iterdir()):
+        source.path.rmdir()

@@ -8,26 +8,23 @@ import numpy as np
 
 from marlpe.studies.spec.learner_entries import LearnerSpec
 from marlpe.studies.spec.network_entries import NetworkSpec
-from marlpe.studies.trials.folder import trial_name
 
 
 class Combination(NamedTuple):
-    """Places among a plan's networks, its learners, and that learner's candidates."""
+    """One critic to run, by its indices in a plan's networks, learners and their candidates."""
 
     network: int
     learner: int
-    choice: int
+    candidate: int
 
 
 class Trial(NamedTuple):
+    """The work for one seed in one task. Tuning trials are numbered apart from the others."""
+
     task: int
     number: int
     is_tuning: bool
-    cells: list[Combination]
-
-    @property
-    def name(self) -> str:
-        return trial_name(self.task, self.number, self.is_tuning)
+    combinations: list[Combination]
 
 
 @dataclass(frozen=True)
@@ -35,10 +32,10 @@ class StudyPlan:
     """All that decides a trial. It names no file but those in the user's own settings.
 
     Attributes:
-        tasks: the environment's arguments, for each point of their grid.
-        task_columns: how the table shows them.
+        tasks: each set of arguments for the environment.
+        task_columns: their cells in the table.
         quantity: gamma, horizon and continuing.
-        points: the numbers of samples after which critics are measured.
+        points: the numbers of samples after which critics are measured, from 0 up.
     """
 
     env: Any
@@ -59,23 +56,27 @@ class StudyPlan:
     @cached_property
     def network_settings(self) -> set[str]:
         """The settings that any network names."""
-        return {key for each in self.networks for key in each.settings}
+        return {key for network in self.networks for key in network.settings}
 
     @cached_property
     def learner_settings(self) -> set[str]:
         """The settings that any learner names."""
-        return {key for each in self.learners for key in each.columns[0]}
+        return {key for learner in self.learners for key in learner.columns[0]}
 
     def seed_of(self, number: int, is_tuning: bool = False) -> int:
-        """A trial's seed. Its last bit keeps tuning apart from what is reported."""
-        drawn = np.random.SeedSequence([self.seed, is_tuning, number]).generate_state(1)[0]
-        return int(drawn) >> 2 << 1 | is_tuning
+        """A trial's seed, below 2^31. It is odd for tuning, and even for what is reported."""
+        (drawn,) = np.random.SeedSequence([self.seed, is_tuning, number]).generate_state(1)
+        even = int(drawn) // 4 * 2
+        return even + 1 if is_tuning else even
 
-    def cells(self) -> list[Combination]:
+    def combinations(self) -> list[Combination]:
         """Every candidate of every learner on every network."""
         return [
-            Combination(network, place, choice)
+            Combination(network, learner, candidate)
             for network in range(len(self.networks))
-            for place, learner in enumerate(self.learners)
-            for choice in range(len(learner.candidates))
+            for learner, spec in enumerate(self.learners)
+            for candidate in range(len(spec.candidates))
         ]
+
+    def combinations_to_tune(self) -> list[Combination]:
+        return [each for each in self.combinations() if self.learners[each.learner].tuned]

@@ -1,40 +1,65 @@
 """The choice among a learner's candidates, from trials that are not reported."""
 
+from itertools import groupby
+
 import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe.metrics import cost_to_reach
-from marlpe.studies.spec.grid import spelled
+from marlpe.studies.spec.labels import as_text
 from marlpe.studies.spec.learner_entries import LearnerSpec
 from marlpe.studies.spec.settings import StudySettings
+from marlpe.studies.trials.plan import Combination, StudyPlan
 
 _LAST_SHARE = 0.1  # of the points: a single one would be too noisy to choose by
 
 
-def choose(candidates: list[dict[str, Floats]], metric: str, settings: StudySettings) -> int:
-    """The best of these curves, (trials, points), by the goal and then by the last error."""
+def choose(
+    plan: StudyPlan, settings: StudySettings, trials: list[dict[str, Floats]]
+) -> tuple[list[Combination], list[str]]:
+    """Each learner's best candidate on each network, and notes on the choices that are doubtful.
 
-    def score(curves: dict[str, Floats]) -> tuple[float, ...]:
-        errors, goal = curves[metric], settings.tuning.goal
-        last = errors[:, -max(1, int(_LAST_SHARE * errors.shape[1])) :].mean()
-        diverged = curves["diverged"][:, -1].sum()
-        if goal == "error" or settings.level is None:
-            return diverged, last
-        return diverged, cost_to_reach(settings.level, errors, curves[goal]).mean(), last
+    `trials` has the curves of one task's tuning trials, with a row for each combination to tune.
+    """
+    curves = {
+        combination: {name: np.array([trial[name][row] for trial in trials]) for name in trials[0]}
+        for row, combination in enumerate(plan.combinations_to_tune())
+    }
+    chosen = []
+    notes = []
+    for _, group in groupby(plan.combinations(), key=lambda each: (each.network, each.learner)):
+        candidates = list(group)
+        best = candidates[0]
+        if best in curves:
+            best = min(candidates, key=lambda each: _score(curves[each], plan, settings))
+            notes += _doubts(plan.learners[best.learner], best.candidate, curves[best])
+        chosen.append(best)
+    return chosen, notes
 
-    return min(range(len(candidates)), key=lambda k: score(candidates[k]))
+
+def _score(curves: dict[str, Floats], plan: StudyPlan, settings: StudySettings) -> list[float]:
+    """What ranks a candidate, in turn: its divergences, its cost to the level, its last error."""
+    errors = curves[settings.tuning.metric or plan.metrics[0]]  # (trials, points)
+    n_last = max(1, int(_LAST_SHARE * len(plan.points)))
+    goal = settings.tuning.goal
+    cost = 0.0
+    if goal != "error" and settings.level is not None:
+        costs = plan.points if goal == "samples" else curves[goal]
+        cost = cost_to_reach(settings.level, errors, costs).mean()
+    return [curves["diverged"][:, -1].sum(), cost, errors[:, -n_last:].mean()]
 
 
-def doubts(learner: LearnerSpec, choice: int, curves: dict[str, Floats]) -> list[str]:
-    """A sentence if even the choice diverged, or for each number with no candidate beyond it."""
-    columns = learner.columns[choice]
+def _doubts(learner: LearnerSpec, best: int, curves: dict[str, Floats]) -> list[str]:
+    """A sentence if even the best diverged, or for each number with no candidate beyond it."""
+    columns = learner.columns[best]
     if curves["diverged"].any():
         return [f"Every candidate of {columns['learner']} diverged in tuning: try other values."]
-    return [
-        f"Tuning gave {columns['learner']} the {key} {spelled(columns[key])}, at the end of its "
-        "candidates. A value beyond it may be better."
-        for key, values in learner.tuned.items()
-        if len(values) > 2
-        and np.array(values).dtype.kind in "if"
-        and columns[key] in (min(values), max(values))
-    ]
+    notes = []
+    for key, values in learner.tuned.items():
+        is_range = len(values) > 2 and np.array(values).dtype.kind in "if"
+        if is_range and columns[key] in (min(values), max(values)):
+            notes.append(
+                f"Tuning gave {columns['learner']} the {key} {as_text(columns[key])}, at the end "
+                "of its candidates. A value beyond it may be better."
+            )
+    return notes
