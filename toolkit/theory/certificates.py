@@ -28,7 +28,9 @@ class Certificate:
 
     def __call__(self, primal: Any, dual: Any) -> Floats:
         """V at errors of shape (..., n)."""
-        primal, dual, n = as_finite("primal", primal), as_finite("dual", dual), len(self.projector)
+        primal = as_finite("primal", primal)
+        dual = as_finite("dual", dual)
+        n = len(self.projector)
         if primal.shape != dual.shape or primal.shape[-1:] != (n,):
             raise ValueError(
                 f"primal and dual have shapes {primal.shape} and {dual.shape}: expected (..., {n})"
@@ -49,25 +51,26 @@ def saddle_certificate(gradient: Any, constraint: Any) -> Certificate:
         gradient: U, (n, n), with U + U^T positive definite.
         constraint: M, (n, n), symmetric and positive semidefinite.
     """
-    u, m = as_finite("gradient", gradient), as_finite("constraint", constraint)
+    u = as_finite("gradient", gradient)
+    m = as_finite("constraint", constraint)
     if u.ndim != 2 or not u.size or not u.shape == m.shape == u.shape[::-1]:
         raise ValueError(
             f"gradient and constraint have shapes {u.shape} and {m.shape}: expected (n, n) for both"
         )
-    if (convexity := np.linalg.eigvalsh(u + u.T)[0]) <= 0:
+    convexity = np.linalg.eigvalsh(u + u.T)[0]
+    if convexity <= 0:
         raise ValueError(f"gradient must be positive definite, but U + U^T has {convexity:.3g}")
     values, vectors = np.linalg.eigh(m)
     rounding = _ROUNDING * np.abs(m).max()
     if np.abs(m - m.T).max() > rounding or values[0] < -rounding:
         raise ValueError("constraint must be symmetric and positive semidefinite")
-    largest, kept = values[-1], values > rounding
-    b = max((2 * largest**2 + 2 + np.linalg.norm(u, 2) ** 2) / convexity, 4 * largest)
-    margin = float(values[kept].min(initial=1) ** 2)
-    projector = vectors[:, kept] @ vectors[:, kept].T
-    return Certificate(coupled(b, m), projector, margin, float(margin / b))
+    b = max((2 * values[-1] ** 2 + 2 + np.linalg.norm(u, 2) ** 2) / convexity, 4 * values[-1])
+    nonzero = values > rounding
+    margin = float(values[nonzero].min(initial=1) ** 2)
+    projector = vectors[:, nonzero] @ vectors[:, nonzero].T
+    return Certificate(lyapunov_matrix(b, m), projector, margin, float(margin / b))
 
 
-def coupled(diagonal: float, coupling: Floats) -> Floats:
-    """[[diagonal I, coupling], [coupling, diagonal I]]."""
-    own = diagonal * np.eye(len(coupling))
-    return np.block([[own, coupling], [coupling, own]])
+def lyapunov_matrix(b: float, m: Floats) -> Floats:
+    diagonal = b * np.eye(len(m))
+    return np.block([[diagonal, m], [m, diagonal]])

@@ -9,10 +9,10 @@ from scipy.sparse.csgraph import connected_components
 
 from marlpe._core import checks
 from marlpe.theory.mixing import mixing_time
-from marlpe.theory.problem import Problem, by_agent, matched
+from marlpe.theory.problem import Problem, by_agent, network_of
 
 _MOST = 10**250  # the steps that the bounds ask for are beyond any machine integer
-_LEAST_CONTRACTION = 1e-60
+_LEAST_ETA_POWER = 1e-60
 _LEAST_ERROR = 1e-30
 
 
@@ -37,16 +37,17 @@ def consensus_bound(
     It needs a K to be below about a quarter of W's least entry to the power N - 1.
     """
     step_size = checks.positive("step_size", step_size)
-    product = step_size * checks.integer("local_steps", local_steps, 1, _MOST)
+    a_k = step_size * checks.integer("local_steps", local_steps, 1, _MOST)
     rounds = checks.integer("rounds", rounds, 0, _MOST)
     lemma = _Lemma1(problem, network, initial_weights)
-    if product >= lemma.limit:
+    if a_k >= lemma.limit:
         raise ValueError(
             f"on this network Lemma 1 needs step_size * local_steps below {lemma.limit:.3g}, "
-            f"got {product:.3g}"
+            f"got {a_k:.3g}"
         )
-    gap = lemma.gap(product)
-    return lemma.start * math.exp(rounds * math.log1p(-gap)) + lemma.kappa_2 * product / gap
+    one_less_rho = lemma.one_less_rho(a_k)
+    transient = lemma.kappa_1 * _decay(one_less_rho, rounds) * lemma.q_0
+    return transient + lemma.kappa_2 * a_k / one_less_rho
 
 
 def mean_bound(
@@ -60,17 +61,16 @@ def mean_bound(
     We ask that 40 a tau |U| <= 1, for the solution U of its Lyapunov equation.
     """
     step_size = checks.positive("step_size", step_size)
-    lemma, tau = _Lemma2(problem, initial_weights), mixing_time(problem, step_size)
+    lemma = _Lemma2(problem, initial_weights)
+    tau = mixing_time(problem, step_size)
     if step_size * tau > lemma.limit:
         raise ValueError(
             f"on this problem Lemma 2 needs step_size * mixing time of at most {lemma.limit:.3g}, "
             f"got {step_size:.3g} * {tau}"
         )
-    samples = checks.integer(
-        "the samples of Lemma 2, which starts once mixed,", samples, tau, _MOST
-    )
-    decay = math.exp((samples - tau) * math.log1p(-lemma.c_1 * step_size))
-    return lemma.start * decay + lemma.c_3 * step_size * tau
+    checks.integer("the samples of Lemma 2, which starts once mixed,", samples, tau, _MOST)
+    transient = lemma.c_2 * _decay(lemma.c_1 * step_size, int(samples) - tau) * lemma.distance**2
+    return transient + lemma.c_3 * step_size * tau
 
 
 def error_bound(
@@ -82,10 +82,10 @@ def error_bound(
     initial_weights: Any = None,
 ) -> float:
     """Theorem 1: a bound on E sum_i |w_i - w*|^2. It is 2 d (Lemma 1)^2 + 2 N (Lemma 2)."""
-    apart = consensus_bound(problem, network, step_size, local_steps, rounds, initial_weights)
-    off = mean_bound(problem, step_size, int(local_steps) * int(rounds), initial_weights)
+    lemma_1 = consensus_bound(problem, network, step_size, local_steps, rounds, initial_weights)
+    lemma_2 = mean_bound(problem, step_size, int(local_steps) * int(rounds), initial_weights)
     n, d = problem.targets.shape
-    return 2 * d * apart * apart + 2 * n * off
+    return 2 * d * lemma_1 * lemma_1 + 2 * n * lemma_2  # ** would raise on overflow
 
 
 def local_settings(
@@ -96,66 +96,85 @@ def local_settings(
     Each of the bound's four terms gets an equal share. For a small error e the step is of order
     e / log(1/e), and both K and L are of order log(1/e) / sqrt(e), as Theorem 1 says.
     """
-    error, (n, d) = checks.number("error", error, _LEAST_ERROR), problem.targets.shape
-    first, second = _Lemma1(problem, network, initial_weights), _Lemma2(problem, initial_weights)
-    apart, off = math.sqrt(error / (16 * d)), error / (8 * n)  # for each term of the two lemmas
+    error = checks.number("error", error, _LEAST_ERROR)
+    n, d = problem.targets.shape
+    one = _Lemma1(problem, network, initial_weights)
+    two = _Lemma2(problem, initial_weights)
+    share_1 = math.sqrt(error / (16 * d))  # for each term of Lemma 1
+    share_2 = error / (8 * n)  # for each term of Lemma 2
 
-    # Up to half its limit, a K leaves 1 - rho at least half of the contraction.
-    product = min(first.limit / 2, apart * first.contraction / (2 * first.kappa_2 or math.ulp(1)))
-    most, step_size = 0.99 * min(second.limit, off / second.c_3), product
-    while step_size * (tau := mixing_time(problem, step_size)) > most * (1 + 1e-9):
-        step_size = most / tau
-    local_steps = int(product / step_size)
+    # kappa_2 a K / (1 - rho) sets a K. Up to half its limit, 1 - rho >= eta^(N - 1) / 2.
+    a_k = one.limit / 2
+    if one.kappa_2:
+        a_k = min(a_k, share_1 * one.eta_power / (2 * one.kappa_2))
 
-    samples = tau + _steps_to_shrink(second.start, off, second.c_1 * step_size)
-    rounds = _steps_to_shrink(first.start, apart, first.gap(step_size * local_steps))
-    return Settings(step_size, local_steps, max(rounds, -(-samples // local_steps)))
+    # c_3 a tau sets a. But tau grows as a falls, so repeat until they fit.
+    most_a_tau = 0.99 * min(two.limit, share_2 / two.c_3)
+    step_size = a_k
+    tau = mixing_time(problem, step_size)
+    while step_size * tau > most_a_tau * (1 + 1e-9):
+        step_size = most_a_tau / tau
+        tau = mixing_time(problem, step_size)
+    local_steps = int(a_k / step_size)
+
+    # The two terms that decay set L.
+    one_less_rho = one.one_less_rho(step_size * local_steps)
+    rounds_1 = _steps_to_decay(one_less_rho, one.kappa_1 * one.q_0, share_1)
+    samples = tau + _steps_to_decay(two.c_1 * step_size, two.c_2 * two.distance**2, share_2)
+    rounds_2 = -(-samples // local_steps)  # rounded up, exactly
+    return Settings(step_size, local_steps, max(rounds_1, rounds_2))
 
 
 class _Lemma1:
-    """Its constants. `contraction` is the paper's eta^(N - 1), and `start` is kappa_1 |Q_0|."""
+    """Its constants. eta is W's least positive entry, and `limit` is that on a K."""
 
     def __init__(self, problem: Problem, network: Any, initial_weights: Any) -> None:
-        mixing, n = matched(problem, network).weights, len(problem.agents)
+        mixing = network_of(problem, network).weights
         if not np.allclose([mixing.sum(0), mixing.sum(1)], 1, rtol=0, atol=1e-9):
             raise ValueError("Lemma 1 needs doubly stochastic weights")
         if connected_components(mixing > 0, connection="strong")[0] > 1:
             raise ValueError("Lemma 1 needs a connected network")
-        least = float(mixing.data[mixing.data > 0].min())
-        self.contraction = shrink = least ** (n - 1)
-        if shrink < _LEAST_CONTRACTION:
+        n = len(problem.agents)
+        eta = float(mixing.data[mixing.data > 0].min())
+        self.eta_power = eta ** (n - 1)
+        if self.eta_power < _LEAST_ETA_POWER:
             raise ValueError(
                 f"Lemma 1 says nothing here: it needs step_size * local_steps below about "
-                f"{least:.3g}^{n - 1}"
+                f"{eta:.3g}^{n - 1}"
             )
-        self.limit = min(0.5, shrink / (4 * (1 - shrink)))  # on a K
-        self.kappa_2 = 4 * (1 + 1 / shrink) * n**2.5 * problem.largest_reward
-        weights = by_agent(problem, "initial_weights", initial_weights)
-        apart = float(np.linalg.norm(weights - weights.mean(0), 2))
-        self.start = 2 * n**2 * (1 + 1 / shrink) / (1 - shrink) * apart
+        self.limit = min(0.5, self.eta_power / (4 * (1 - self.eta_power)))
+        self.kappa_1 = 2 * n**2 * (1 + 1 / self.eta_power) / (1 - self.eta_power)
+        self.kappa_2 = 4 * (1 + 1 / self.eta_power) * n**2.5 * problem.largest_reward
+        w_0 = by_agent(problem, "initial_weights", initial_weights)
+        self.q_0 = float(np.linalg.norm(w_0 - w_0.mean(0), 2))
 
-    def gap(self, product: float) -> float:
-        """1 - rho, where rho = (1 + 4 a K) (1 - contraction) may round to 1."""
-        return self.contraction - 4 * product * (1 - self.contraction)
+    def one_less_rho(self, a_k: float) -> float:
+        """1 - rho, multiplied out: rho = (1 + 4 a K) (1 - eta^(N - 1)) itself may round to 1."""
+        return self.eta_power - 4 * a_k * (1 - self.eta_power)
 
 
 class _Lemma2:
-    """Its constants, from appendix C.3. `start` is c_2 (|w_0 - w*| + r_max / 3)^2."""
+    """Its constants, from appendix C.3. `distance` is |w_0 - w*| + r_max / 3."""
 
     def __init__(self, problem: Problem, initial_weights: Any) -> None:
-        lyapunov = solve_continuous_lyapunov(problem.drift.T, -np.eye(len(problem.drift)))
-        low, high = np.linalg.eigvalsh(lyapunov)[[0, -1]].tolist()
-        reward = problem.largest_reward
+        u = solve_continuous_lyapunov(problem.drift.T, -np.eye(len(problem.drift)))
+        lambda_min, lambda_max = np.linalg.eigvalsh(u)[[0, -1]].tolist()
+        r_max = problem.largest_reward
+        self.c_1 = 0.9 / lambda_max
+        self.c_2 = 2.25 * lambda_max / lambda_min
+        self.c_3 = 2 * lambda_max**2 * (r_max**2 + 55 * (1 + r_max) ** 3) / (0.9 * lambda_min)
         # On a tau. With independent samples, it keeps the noise's share of the decay within the
         # tenth that c_1 leaves for it.
-        self.limit = 1 / (40 * high)
-        self.c_1 = 0.9 / high
-        self.c_3 = 2 * high**2 * (reward**2 + 55 * (1 + reward) ** 3) / (0.9 * low)
-        mean = by_agent(problem, "initial_weights", initial_weights).mean(0)
-        off = float(np.linalg.norm(mean - problem.fixed_point))
-        self.start = 2.25 * high / low * (off + reward / 3) ** 2
+        self.limit = 1 / (40 * lambda_max)
+        w_0 = by_agent(problem, "initial_weights", initial_weights).mean(0)
+        self.distance = float(np.linalg.norm(w_0 - problem.fixed_point)) + r_max / 3
 
 
-def _steps_to_shrink(start: float, goal: float, share: float) -> int:
-    """The steps from `start` down to `goal`, if each takes away that share."""
-    return math.ceil(math.log(goal / start) / math.log1p(-share)) if start > goal else 0
+def _decay(rate: float, steps: int) -> float:
+    """(1 - rate)^steps, also for a rate so small that 1 - rate rounds to 1."""
+    return math.exp(steps * math.log1p(-rate))
+
+
+def _steps_to_decay(rate: float, start: float, goal: float) -> int:
+    """The least steps for which start (1 - rate)^steps <= goal."""
+    return math.ceil(math.log(goal / start) / math.log1p(-rate)) if start > goal else 0

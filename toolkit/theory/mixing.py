@@ -19,12 +19,10 @@ def mixing_time(problem: Problem, tolerance: float, distance: str = "updates") -
             and in the team's target. "total-variation" is the primal-dual paper's, of the state.
     """
     tolerance = checks.positive("tolerance", tolerance)
-    if checks.choice("distance", distance, ("updates", "total-variation")) == "updates":
-        measure = _update_distance(problem)
-    else:
-        measure = _total_variation
+    checks.choice("distance", distance, ("updates", "total-variation"))
+    measure = _update_distance(problem) if distance == "updates" else _total_variation
 
-    # These are the powers of P less their limit, which stay accurate however small they get.
+    # P, P^2, P^4, ..., each less its limit, so that they stay accurate however small they get.
     powers = [problem.transitions - problem.stationary]
     while measure(powers[-1]) > tolerance:
         if len(powers) > _MOST_DOUBLINGS:
@@ -33,21 +31,27 @@ def mixing_time(problem: Problem, tolerance: float, distance: str = "updates") -
             )
         powers.append(powers[-1] @ powers[-1])
     # The worst start's distance never grows, so the last step that is too far is found by halving.
-    steps, reached = 0, np.eye(len(problem.stationary))
+    steps = 0
+    excess = np.eye(len(problem.stationary))
     for doublings in reversed(range(len(powers) - 1)):
-        if measure(further := reached @ powers[doublings]) > tolerance:
-            steps, reached = steps + 2**doublings, further
+        later = excess @ powers[doublings]
+        if measure(later) > tolerance:
+            steps += 2**doublings
+            excess = later
     return steps + 1
 
 
 def _total_variation(excess: Floats) -> float:
+    """The worst start's distance, from P^k less its limit, (S, S)."""
     return np.abs(excess).sum(1).max() / 2
 
 
 def _update_distance(problem: Problem) -> Callable[[Floats], float]:
-    table = problem.features
-    changes = problem.gamma * problem.transitions @ table - table
-    drifts, targets = table[:, :, None] * changes[:, None], table * problem.rewards.mean(1)[:, None]
+    """The like function for the errors in the expected drift and target."""
+    phi = problem.features
+    changes = problem.gamma * problem.transitions @ phi - phi
+    drifts = phi[:, :, None] * changes[:, None]  # in each state, (S, d, d)
+    targets = phi * problem.rewards.mean(1)[:, None]  # (S, d)
     return lambda excess: max(
         np.linalg.matrix_norm(np.tensordot(excess, drifts, 1), ord=2).max(),
         np.linalg.norm(excess @ targets, axis=1).max(),

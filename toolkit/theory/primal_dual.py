@@ -9,8 +9,9 @@ from scipy.linalg import expm
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_finite
 from marlpe.critics import Network
-from marlpe.theory.certificates import Certificate, coupled
-from marlpe.theory.problem import Problem, by_agent, fixed, matched
+from marlpe.critics.network import require_fixed
+from marlpe.theory.certificates import Certificate, lyapunov_matrix
+from marlpe.theory.problem import Problem, by_agent, network_of
 
 _MOST_WEIGHTS = 4000  # the certificate is a dense matrix with twice as many rows
 
@@ -20,8 +21,10 @@ def stability_limit(network: Any) -> float:
 
     This is the limit of the mixing alone. `PrimalDualODE.largest_step` also counts the problem.
     """
-    network = fixed(network if isinstance(network, Network) else Network(network))
-    return 1 / largest if (largest := network.laplacian_extremes[1]) else np.inf
+    network = network if isinstance(network, Network) else Network(network)
+    require_fixed(network, "the network of a bound or certificate")
+    _, lambda_max = network.laplacian_extremes
+    return 1 / lambda_max if lambda_max else np.inf
 
 
 class PrimalDualODE:
@@ -39,25 +42,27 @@ class PrimalDualODE:
     """
 
     def __init__(self, problem: Problem, network: Any, eta: float) -> None:
-        self._problem, self._eta = problem, checks.positive("eta", eta)
+        self._problem = problem
+        self._eta = checks.positive("eta", eta)
         checks.integer("agents times features", problem.targets.size, 1, _MOST_WEIGHTS)
-        network = matched(problem, network)
+        network = network_of(problem, network)
         if network.laplacian_extremes[0] == 0:  # this also refuses one-way links
             raise ValueError("the primal-dual dynamics need a connected network")
         self._laplacian = network.laplacian.toarray().astype(float)
         self._spectrum, self._modes = np.linalg.eigh(self._laplacian)
         self._spectrum[0] = 0
 
-        pulls = problem.targets + problem.drift @ problem.fixed_point
+        # At rest eta L u = A w* + b, which L's eigenvectors other than the constant one solve.
+        updates = problem.drift @ problem.fixed_point + problem.targets
         varying = self._modes[:, 1:]
-        dual = varying / (self._eta * self._spectrum[1:]) @ (varying.T @ pulls)
+        dual = varying / (self._eta * self._spectrum[1:]) @ (varying.T @ updates)
         self.equilibrium = np.stack([np.broadcast_to(problem.fixed_point, dual.shape), dual])
 
         # Along each eigenvector of L the system is one of size 2 d, apart from all the others.
         self._blocks = np.array([self._system(np.array([[value]])) for value in self._spectrum])
         roots = np.append(np.linalg.eigvals(problem.drift), np.linalg.eigvals(self._blocks[1:]))
         self.decay_rate = float(-roots.real.max())
-        self.largest_step = float(np.min(-2 * roots.real / np.abs(roots) ** 2))
+        self.largest_step = float(np.min(-2 * roots.real / np.abs(roots) ** 2))  # |1 + a root| = 1
 
     @cached_property
     def matrix(self) -> Floats:
@@ -67,33 +72,36 @@ class PrimalDualODE:
     @cached_property
     def certificate(self) -> Certificate:
         """Lemma 4.1's, for the errors of the weights and of the dual vectors, each flattened."""
-        problem, eta, (n, d) = self._problem, self._eta, self._problem.targets.shape
-        least, largest = self._spectrum[[1, -1]].tolist()
-        contraction = (1 - problem.gamma) * problem.least_variance
-        b = (8 + eta + 4 * (eta * largest) ** 2) / (eta * contraction)
-        margin = min(1.0, eta * least**2)
+        n, d = self._problem.targets.shape
+        eta = self._eta
+        lambda_min, lambda_max = self._spectrum[[1, -1]].tolist()  # of those above 0
+        contraction = (1 - self._problem.gamma) * self._problem.least_variance
+        b = (8 + eta + 4 * (eta * lambda_max) ** 2) / (eta * contraction)
+        margin = min(1.0, eta * lambda_min**2)
         return Certificate(
-            matrix=coupled(b, np.kron(self._laplacian, np.eye(d))),
+            matrix=lyapunov_matrix(b, np.kron(self._laplacian, np.eye(d))),
             projector=np.kron(np.eye(n) - 1 / n, np.eye(d)),
             margin=margin,
-            rate=margin / (b + largest),
+            rate=margin / (b + lambda_max),
         )
 
     def solve(self, times: Any, initial_weights: Any = None, initial_dual: Any = None) -> Floats:
         """The weights and the dual vectors at these times, (2, *times, N, d), by default from 0."""
-        times, (n, d) = as_finite("times", times), self._problem.targets.shape
+        times = as_finite("times", times)
         if times.min(initial=0) < 0:
             raise ValueError(f"times must be at least 0, got {times.min():g}")
         weights = by_agent(self._problem, "initial_weights", initial_weights)
         dual = by_agent(self._problem, "initial_dual", initial_dual)
-        errors = self._modes.T @ np.hstack([*([weights, dual] - self.equilibrium)])
-        states = np.empty((2, *times.shape, n, d))
+        start = np.hstack([weights, dual]) - np.hstack(list(self.equilibrium))  # (N, 2 d)
+        by_mode = self._modes.T @ start
+        states = np.empty((2, *times.shape, *weights.shape))
         for index, time in np.ndenumerate(times):
-            left = self._modes @ np.matvec(expm(time * self._blocks), errors)
-            states[:, *index] = self.equilibrium + np.hsplit(left, 2)
+            errors = self._modes @ np.matvec(expm(time * self._blocks), by_mode)
+            states[:, *index] = self.equilibrium + np.hsplit(errors, 2)
         return states
 
     def _system(self, laplacian: Floats) -> Floats:
+        """[[A - eta L, -eta L], [eta L, 0]], with A for each agent and L for each feature."""
         drift = self._problem.drift
         own = np.kron(np.eye(len(laplacian)), drift)
         mixing = self._eta * np.kron(laplacian, np.eye(len(drift)))

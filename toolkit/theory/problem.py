@@ -38,34 +38,33 @@ class Problem:
 
     def __init__(self, env: Any, policy: Any = None, *, gamma: float, features: Any = None) -> None:
         env = _tabular(env)
-        self.agents, self.gamma = tuple(env.possible_agents), checks.number("gamma", gamma, 0, 1)
+        self.agents = tuple(env.possible_agents)
+        self.gamma = checks.number("gamma", gamma, 0, 1)
         if self.gamma == 1:
             raise ValueError("the theory needs a gamma below 1")
-        self.features = table = _features(env, features)
+        self.features = phi = _features(env, features)
         chain = env.chain(policy)
-        self.transitions, self.stationary = chain.transitions, chain.stationary()
+        self.transitions = chain.transitions
+        self.stationary = chain.stationary()
         if connected_components(self.transitions > 0, connection="strong")[0] > 1:
             raise ValueError("the theory needs every state to lead to every other under the policy")
-        self.rewards, self.largest_reward = env.mean_rewards(policy), env.largest_reward
-        weighted = table.T * self.stationary
-        variances = np.linalg.eigvalsh(weighted @ table)
+        self.rewards = env.mean_rewards(policy)
+        self.largest_reward = env.largest_reward
+        weighted = phi.T * self.stationary  # Phi^T D
+        variances = np.linalg.eigvalsh(weighted @ phi)
         if variances[0] <= 1e-12 * variances[-1]:
             raise ValueError("the theory needs independent features, but some column is redundant")
         self.least_variance = float(variances[0])
-        self.drift = weighted @ (self.gamma * self.transitions @ table - table)
+        self.drift = weighted @ (self.gamma * self.transitions @ phi - phi)
         self.targets = (weighted @ self.rewards).T
         self.fixed_point = -np.linalg.solve(self.drift, self.targets.mean(0))
 
 
-def matched(problem: Problem, network: Any) -> Network:
-    """A network, a graph or a name, as a `Network` of the problem's agents."""
+def network_of(problem: Problem, network: Any) -> Network:
+    """A network, a graph or a name, as a fixed `Network` of the problem's agents."""
     if len(problem.agents) < 2:
         raise ValueError("the theory of a network needs at least 2 agents")
-    return fixed(make_network(network, problem.agents, seed=0))
-
-
-def fixed(network: Network) -> Network:
-    """The network, if it is the same in every round. Otherwise its matrices do not describe it."""
+    network = make_network(network, problem.agents, seed=0)
     require_fixed(network, "the network of a bound or certificate")
     return network
 
@@ -96,6 +95,7 @@ def _features(env: TabularMDP, features: Any) -> Floats:
     if table.ndim != 2 or len(table) != env.state_space.n or not table.size:
         raise ValueError(f"features has shape {table.shape}: expected ({env.state_space.n}, d)")
     checks.integer("S d^2", table.size * table.shape[1], 1, _MOST_NUMBERS)
-    if (length := np.linalg.norm(table, axis=1).max()) > 1 + 1e-6:
+    length = np.linalg.norm(table, axis=1).max()
+    if length > 1 + 1e-6:
         raise ValueError(f"the theory needs features no longer than 1: divide them by {length:.7g}")
     return table
