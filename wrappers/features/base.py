@@ -17,7 +17,7 @@ MOST_FEATURES = 100_000
 
 @dataclass(frozen=True)
 class WarmUp:
-    """What a map may learn its settings from."""
+    """A stream's first states, and what else a map may learn its settings from."""
 
     states: NDArray[Any]  # (T, *state)
     times: NDArray[Any]  # (T,)
@@ -25,6 +25,11 @@ class WarmUp:
     horizon: int | None
     space: Discrete | None  # set if the states are numbers from this space
     rng: np.random.Generator
+
+    @property
+    def axes(self) -> int:
+        """The number of axes that one state has."""
+        return self.states.ndim - 1
 
 
 class FeatureMap(ABC):
@@ -71,9 +76,9 @@ class VectorMap(FeatureMap):
     """A map of vectors. States of another shape are flattened for it."""
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
-        if warm_up.states.ndim == 2:
+        if warm_up.axes == 1:
             return self.fit_vectors(warm_up)
-        return Piped(Flattened(warm_up.states.ndim - 1), self).fit(warm_up)
+        return Piped(Flattened(warm_up.axes), self).fit(warm_up)
 
     def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
         return self
@@ -81,22 +86,22 @@ class VectorMap(FeatureMap):
 
 @dataclass(frozen=True, eq=False)
 class Joined(FeatureMap):
+    """`left + right`."""
+
     left: FeatureMap
     right: FeatureMap
 
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
-        return np.concatenate([part.apply(states, step) for part in self._parts()], -1)
+        return np.concatenate([term.apply(states, step) for term in _terms(self)], -1)
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
         return Joined(self.left.fit(warm_up), self.right.fit(warm_up))
 
-    def _parts(self) -> list[FeatureMap]:
-        """All the terms of `a + b + c`, so that their features are copied only once."""
-        return [*(self.left._parts() if isinstance(self.left, Joined) else [self.left]), self.right]
-
 
 @dataclass(frozen=True, eq=False)
 class Piped(FeatureMap):
+    """`first >> second`."""
+
     first: FeatureMap
     second: FeatureMap
 
@@ -116,12 +121,11 @@ class Flattened(FeatureMap):
     axes: int | None = None
 
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
-        lead = states.ndim - (1 if self.axes is None else self.axes)
-        size = math.prod(states.shape[lead:])
-        return as_floats("states", states).reshape(*states.shape[:lead], size)
+        batch_shape, state_shape = split_shape(states, self.axes)
+        return as_floats("states", states).reshape(*batch_shape, math.prod(state_shape))
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
-        return Flattened(warm_up.states.ndim - 1)
+        return Flattened(warm_up.axes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,8 +143,8 @@ class Function(FeatureMap):
             )
         if self.axes is None:
             return as_floats("features", self.function(states))
-        lead = states.shape[: states.ndim - self.axes]
-        batch = states.reshape(-1, *states.shape[len(lead) :]).copy()  # it may write to them
+        batch_shape, state_shape = split_shape(states, self.axes)
+        batch = states.reshape(-1, *state_shape).copy()  # the function may write to it
         try:
             features = as_floats("its result", self.function(batch))
         except Exception as error:
@@ -153,10 +157,11 @@ class Function(FeatureMap):
                 f"the feature function gave shape {features.shape} for a batch of states of shape "
                 f"{batch.shape}: expected ({len(batch)}, d). It must work along the last axes"
             )
-        return features.reshape(*lead, features.shape[1])
+        return features.reshape(*batch_shape, features.shape[1])
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
-        fitted, states = Function(self.function, warm_up.states.ndim - 1), warm_up.states[:7]
+        fitted = Function(self.function, warm_up.axes)
+        states = warm_up.states[:7]
         together = fitted(states)
         alone = np.stack([fitted(state) for state in states])
         slack = 1e-4 * np.abs(np.nan_to_num(together)).max()
@@ -209,18 +214,30 @@ def as_map(features: Any) -> FeatureMap:
     )
 
 
+def split_shape(states: NDArray[Any], axes: int | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape of the batch, and that of one state, which has `axes` axes: by default one."""
+    first = states.ndim - (1 if axes is None else axes)
+    return states.shape[:first], states.shape[first:]
+
+
 def state_indices(states: NDArray[Any], n: int, start: int) -> Integers:
+    """States that are numbered from `start`, as indices from 0 to n - 1."""
     is_whole = states.dtype.kind != "f" or states == states.round()
-    if (odd := states[~((states >= start) & (states < start + n) & is_whole)]).size:
-        raise ValueError(
-            f"states must be whole numbers from {start} to {start + n - 1}, got {odd[0]}"
-        )
+    last = start + n - 1
+    wrong = states[~(is_whole & (start <= states) & (states <= last))]
+    if wrong.size:
+        raise ValueError(f"states must be whole numbers from {start} to {last}, got {wrong[0]}")
     return np.asarray(states.astype(np.int64) - start)
 
 
 def require_single_numbers(features: FeatureMap, warm_up: WarmUp) -> None:
-    if warm_up.states.ndim != 1:
+    if warm_up.axes != 0:
         raise ValueError(
             f"{type(features).__name__} needs states that are single whole numbers, but these have "
             f"shape {warm_up.states.shape[1:]}"
         )
+
+
+def _terms(features: FeatureMap) -> list[FeatureMap]:
+    """All the terms of `a + b + c`, so that their features are copied only once."""
+    return [*_terms(features.left), features.right] if isinstance(features, Joined) else [features]

@@ -25,10 +25,10 @@ class TimeToGo(VectorMap):
             raise self._unfitted("gamma and horizon")
         if self.horizon is None:
             return states.astype(float)
-        left = np.maximum(self.horizon - step, 0)
+        left = np.maximum(self.horizon - step, 0)[..., None]
         if self.gamma == 1:
-            return states * (left / self.horizon)[..., None]
-        return states * ((1 - self.gamma**left) / (1 - self.gamma**self.horizon))[..., None]
+            return states * (left / self.horizon)
+        return states * ((1 - self.gamma**left) / (1 - self.gamma**self.horizon))
 
     def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
         gamma = warm_up.gamma if self.gamma is None else self.gamma
@@ -50,8 +50,9 @@ class Clock(FeatureMap):
         if self.gamma is None:
             raise self._unfitted("gamma")
         features = np.empty((*states.shape[: states.ndim - self.axes], 2))
-        features[..., 0], features[..., 1] = self.gamma**step, step == 0
+        features[..., 0] = self.gamma**step
+        features[..., 1] = step == 0
         return features
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
-        return Clock(warm_up.gamma if self.gamma is None else self.gamma, warm_up.states.ndim - 1)
+        return Clock(warm_up.gamma if self.gamma is None else self.gamma, warm_up.axes)

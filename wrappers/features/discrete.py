@@ -38,9 +38,8 @@ class OneHot(FeatureMap):
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
         if self.n is None:
             raise self._unfitted("n")
-        return one_hot(
-            state_indices(states % self.n if self.fold else states, self.n, self.start), self.n
-        )
+        folded = states % self.n if self.fold else states
+        return one_hot(state_indices(folded, self.n, self.start), self.n)
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
         require_single_numbers(self, warm_up)
@@ -53,8 +52,8 @@ class OneHot(FeatureMap):
         return OneHot(int(warm_up.space.n), int(warm_up.space.start))
 
 
-def one_hot(places: Integers, n: int) -> Floats:
-    """(..., n): zeros, with a 1 at each of `places`, (...), which must be from 0 to n - 1."""
-    features = np.zeros(places.size * n)
-    features[np.arange(0, features.size, n) + places.ravel()] = 1
-    return features.reshape(*places.shape, n)
+def one_hot(indices: Integers, n: int) -> Floats:
+    """(..., n): zeros, with a 1 at each of `indices`, (...), which must be from 0 to n - 1."""
+    features = np.zeros(indices.size * n)
+    features[np.arange(0, features.size, n) + indices.ravel()] = 1
+    return features.reshape(*indices.shape, n)

@@ -52,34 +52,44 @@ def _distance(points: Floats, i: int, others: Floats, j: int) -> float:
     return math.sqrt((points[i, 0] - others[j, 0]) ** 2 + (points[i, 1] - others[j, 1]) ** 2)
 
 
+@rule
+def _add_six_sums(sums: Floats, agents: Floats, landmarks: Floats, nearest_agent: Floats) -> None:
+    """For positions (N, 2), in the order of the class's docstring. `nearest_agent` is scratch."""
+    n = len(agents)
+    for j in range(n):
+        nearest_agent[j] = np.inf
+    for i in range(n):
+        nearest_landmark = np.inf
+        for j in range(n):
+            distance = _distance(agents, i, landmarks, j)
+            nearest_agent[j] = np.minimum(nearest_agent[j], distance)
+            nearest_landmark = np.minimum(nearest_landmark, distance)
+            sums[3] += distance / n
+        sums[1] += nearest_landmark
+        sums[2] += _distance(agents, i, landmarks, i)
+        for j in range(i):
+            distance = _distance(agents, i, agents, j)
+            for k, width in enumerate(_CROWDING_RANGES):
+                sums[4 + k] += 2 * math.exp(-((distance / width) ** 2))
+    for j in range(n):
+        sums[0] += nearest_agent[j]
+
+
 @kernel
 def _sums(states: Floats) -> Floats:
     """For T states, (T, N, 3 N, 2): each agent's velocity, its position, and offsets from that."""
     n = states.shape[1]
-    sums, nearest_agent = np.zeros((len(states), 13)), np.empty(n)
-    agents, landmarks = np.empty((n, 2)), np.empty((n, 2))
+    sums = np.zeros((len(states), 13))
+    agents = np.empty((n, 2))
+    landmarks = np.empty((n, 2))
+    scratch = np.empty(n)
     for t in range(len(states)):
-        for first, ahead in (0, 0.0), (6, _LOOK_AHEAD):
+        for first, seconds in (0, 0.0), (6, _LOOK_AHEAD):
             for i in range(n):
-                nearest_agent[i] = np.inf
                 for axis in range(2):
-                    agents[i, axis] = states[t, i, 1, axis] + ahead * states[t, i, 0, axis]
+                    agents[i, axis] = states[t, i, 1, axis] + seconds * states[t, i, 0, axis]
                     landmarks[i, axis] = states[t, 0, 1, axis] + states[t, 0, 2 + i, axis]
-            for i in range(n):
-                nearest_landmark = np.inf
-                for j in range(n):
-                    reach = _distance(agents, i, landmarks, j)
-                    nearest_agent[j] = np.minimum(nearest_agent[j], reach)
-                    nearest_landmark = np.minimum(nearest_landmark, reach)
-                    sums[t, first + 3] += reach / n
-                sums[t, first + 1] += nearest_landmark
-                sums[t, first + 2] += _distance(agents, i, landmarks, i)
-                for j in range(i):
-                    apart = _distance(agents, i, agents, j)
-                    for k, width in enumerate(_CROWDING_RANGES):
-                        sums[t, first + 4 + k] += 2 * math.exp(-((apart / width) ** 2))
-            for j in range(n):
-                sums[t, first] += nearest_agent[j]
+            _add_six_sums(sums[t, first:], agents, landmarks, scratch)
         for i in range(n):
             for j in range(i):
                 sums[t, 12] += 2 * _distance(landmarks, i, landmarks, j) / n

@@ -26,7 +26,7 @@ class Bias(FeatureMap):
         return np.ones((*states.shape[: states.ndim - self.axes], 1))
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
-        return Bias(warm_up.states.ndim - 1)
+        return Bias(warm_up.axes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,8 @@ class RandomFourier(VectorMap):
             return self
         width = self.width or math.sqrt(warm_up.states.var(0, dtype=float).sum()) or 1.0
         frequencies = warm_up.rng.standard_normal((warm_up.states.shape[1], self.n)) / width
-        return RandomFourier(self.n, width, frequencies, warm_up.rng.uniform(0, 2 * np.pi, self.n))
+        phases = warm_up.rng.uniform(0, 2 * np.pi, self.n)
+        return RandomFourier(self.n, width, frequencies, phases)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,16 +111,18 @@ class Tiles(VectorMap):
     def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
         if self.low is None or self.high is None:
             raise self._unfitted("low and high")
-        size, tiles = states.shape[-1], int(self.tiles)
+        size = states.shape[-1]
+        tiles = int(self.tiles)  # a NumPy integer could overflow
         n_cells = tiles**size if self.joint else tiles
         count = int(self.tilings) * n_cells * (1 if self.joint else size)
         checks.integer(f"the number of tiles of {size} numbers", count, 1, MOST_FEATURES)
         span = np.subtract(self.high, self.low, dtype=float)
-        places = (states.astype(float) - self.low) / np.where(span > 0, span, 1) * tiles
-        if np.isnan(places).any():
+        positions = (states.astype(float) - self.low) / np.where(span > 0, span, 1) * tiles
+        if np.isnan(positions).any():
             raise ValueError("Tiles met a NaN: expected finite states, low and high")
         shifts = (np.arange(self.tilings)[:, None] - (self.tilings - 1) / 2) / self.tilings
-        cells = np.clip(places[..., None, :] + shifts, 0, tiles - 1).astype(np.int64)
+        shifted = positions[..., None, :] + shifts  # (..., tilings, size), in cells
+        cells = np.clip(shifted, 0, tiles - 1).astype(np.int64)
         if self.joint:
             cells = cells @ tiles ** np.arange(size)
         return one_hot(cells, n_cells).reshape(*states.shape[:-1], count)
@@ -152,10 +155,11 @@ class PairLengths(VectorMap):
         if self.pairs is not None:
             return self
         lengths = _pair_lengths(warm_up.states)
-        kept = np.sort(np.unique(lengths, axis=1, return_index=True)[1])
-        kept = kept[np.ptp(lengths[:, kept], axis=0) > 0]
-        minima = kept[np.array(np.triu_indices(len(kept), 1))]
+        _, distinct = np.unique(lengths, axis=1, return_index=True)
+        kept = np.intersect1d(distinct, np.flatnonzero(np.ptp(lengths, axis=0) > 0))
+        minima = kept[np.array(np.triu_indices(len(kept), 1))]  # any two of them, (2, count)
         chosen = np.sort(warm_up.rng.permutation(minima.shape[1])[: self.most])
+        # A length itself is the lesser of itself and itself.
         return PairLengths(self.most, np.hstack([[kept, kept], minima[:, chosen]]))
 
 
@@ -166,20 +170,25 @@ def _pair_lengths(states: NDArray[Any]) -> Floats:
 
 @cache
 def _tails(size: int, degree: int) -> NDArray[np.uint64]:
-    """[k - 1, i]: how many products of k numbers have none before number i. They come last."""
+    """At [k - 1, i]: how many products of k numbers have no factor before number i."""
     tails = [math.comb(size - i + k - 1, k) for k in range(1, degree) for i in range(size)]
     return np.array(tails, np.uint64).reshape(degree - 1, size)
 
 
 @kernel
 def _multiply_out(features: Floats, tails: NDArray[np.uint64]) -> None:
-    """Complete rows that begin with the numbers: each order is the numbers times the one before."""
+    """Complete rows that begin with the numbers themselves, one degree after another.
+
+    Number i multiplies those products of the degree before that have no earlier factor, which are
+    the last ones of that degree.
+    """
     for row in features:
         filled = np.uint64(tails.shape[1])
         for lengths in tails:
             end = filled
             for i, length in enumerate(lengths):
-                number, first = row[i], end - length
+                number = row[i]
+                first = end - length
                 for j in range(length):
                     row[filled + j] = number * row[first + j]
                 filled += length

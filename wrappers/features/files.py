@@ -1,12 +1,13 @@
 """Fitted feature maps as the plain values and arrays that files hold."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
 from marlpe.wrappers.features import base, clock, default, discrete, distances, expansions, scaling
 from marlpe.wrappers.features.base import FeatureMap, Function, Joined, Piped, as_map
 
+# Files hold these names and those of their fields, so neither may change.
 _CLASSES: dict[str, Any] = {
     name: value
     for module in (base, clock, default, discrete, distances, expansions, scaling)
@@ -28,8 +29,8 @@ def to_tree(features: FeatureMap) -> dict[str, Any]:
 
 def from_tree(tree: dict[str, Any], given: Any = None) -> FeatureMap:
     """The inverse of `to_tree`. Users' own code is taken, in order, from the features `given`."""
-    own = [] if given is None else list(_users_parts(as_map(given)))
-    remaining = iter(own)
+    supplied = [] if given is None else list(_users_parts(as_map(given)))
+    remaining = iter(supplied)
     wanted = 0
 
     def build(node: dict[str, Any]) -> FeatureMap:
@@ -39,13 +40,14 @@ def from_tree(tree: dict[str, Any], given: Any = None) -> FeatureMap:
             part = next(remaining, Function(None))
             return Function(part.function, node["axes"]) if type(part) is Function else part
         settings = {name: value for name, value in node.items() if name != "map"}
-        make: Callable[..., FeatureMap] = _CLASSES[node["map"]]
-        return make(**{k: build(v) if isinstance(v, dict) else v for k, v in settings.items()})
+        inner = {name: build(value) for name, value in settings.items() if isinstance(value, dict)}
+        return _CLASSES[node["map"]](**settings | inner)
 
     features = build(tree)
-    if given is not None and wanted != len(own):
+    if given is not None and wanted != len(supplied):
         raise ValueError(
-            f"the saved features include {wanted} functions of yours, but features has {len(own)}"
+            f"the saved features include {wanted} functions of yours, but features has "
+            f"{len(supplied)}"
         )
     return features
 

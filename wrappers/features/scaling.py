@@ -29,7 +29,8 @@ class Standardised(VectorMap):
         return features.clip(-self.clip, self.clip, out=features)
 
     def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
-        mean, spread = warm_up.states.mean(0, dtype=float), warm_up.states.std(0, dtype=float)
+        mean = warm_up.states.mean(0, dtype=float)
+        spread = warm_up.states.std(0, dtype=float)
         # What stood still in the warm-up may move later, most likely by about its own size.
         scale = np.where(spread > 1e-6 * np.abs(mean), spread, np.maximum(np.abs(mean), 1))
         return replace(
@@ -74,19 +75,24 @@ class Pooled(FeatureMap):
             raise ValueError(f"{self!r} cannot pool states of shape {states.shape}")
         blocks = _blocks(states.shape[first:], self.size)
         for axis, count in enumerate(blocks, start=first):
-            before, (length, *after) = states.shape[:axis], states.shape[axis:]
-            short, n_long = divmod(length, count)  # the first blocks take one number more
-            parts = np.split(states, [n_long * (short + 1)], axis)
-            shapes = (n_long, short + 1), (count - n_long, short)
-            means = [
-                part.reshape(*before, *shape, *after).mean(axis + 1, dtype=float)
-                for part, shape in zip(parts, shapes, strict=True)
-            ]
-            states = np.concatenate(means, axis)
+            states = _block_means(states, axis, count)
         return states.astype(float).reshape(*states.shape[:first], math.prod(blocks))
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
-        return Pooled(self.size, warm_up.states.ndim - 1)
+        return Pooled(self.size, warm_up.axes)
+
+
+def _block_means(states: NDArray[Any], axis: int, count: int) -> Floats:
+    """The means of `count` blocks along one axis. The first blocks may be one number longer."""
+
+    def means(part: NDArray[Any], n_blocks: int, length: int) -> Floats:
+        shape = (*part.shape[:axis], n_blocks, length, *part.shape[axis + 1 :])
+        return part.reshape(shape).mean(axis + 1, dtype=float)
+
+    length, n_long = divmod(states.shape[axis], count)
+    long, short = np.split(states, [n_long * (length + 1)], axis)
+    parts = [means(long, n_long, length + 1), means(short, count - n_long, length)]
+    return np.concatenate(parts, axis)
 
 
 @cache
