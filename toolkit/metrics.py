@@ -28,19 +28,20 @@ __all__ = [
 
 def mean_squared_error(weights: Any, target: Any) -> Floats:
     """The mean over agents of |w_i - w*|^2, as in the primal-dual paper."""
-    weights = _rows("weights", weights)
+    weights = _matrices("weights", weights)
     return _mean_square(weights - _shaped("target", target, weights.shape[-1:]))
 
 
 def objective_error(weights: Any, target: Any) -> Floats:
     """sqrt(the sum over agents of |w_i - w*|^2) / (N d), as in the local-TD paper."""
-    n_agents, n_features = _rows("weights", weights).shape[-2:]
+    n_agents, n_features = _matrices("weights", weights).shape[-2:]
     return np.sqrt(mean_squared_error(weights, target) / n_agents) / n_features
 
 
 def relative_error(weights: Any, target: Any) -> Floats:
     """The root mean square over agents of |w_i - w*| / |w*|. Zero weights score 1."""
-    error, size = mean_squared_error(weights, target), np.sum(np.square(target))
+    error = mean_squared_error(weights, target)
+    size = np.sum(np.square(target))
     if size == 0:
         raise ValueError("the target is zero, so it has no relative error: use mean_squared_error")
     return np.sqrt(error / size)
@@ -48,7 +49,7 @@ def relative_error(weights: Any, target: Any) -> Floats:
 
 def consensus_error(weights: Any) -> Floats:
     """The mean over agents of |w_i - the agents' mean|^2."""
-    weights = _rows("weights", weights)
+    weights = _matrices("weights", weights)
     return _mean_square(weights - weights.mean(-2, keepdims=True))
 
 
@@ -64,7 +65,7 @@ def running_msbe(
         values, rewards, next_values: (T, N).
         terminated: (T,) or (T, N), where there is no next value.
     """
-    values = _rows("values", values)
+    values = _matrices("values", values)
     team_reward = _shaped("rewards", rewards, values.shape).mean(-1, keepdims=True)
     future = checks.number("gamma", gamma, 0, 1) * _shaped("next_values", next_values, values.shape)
     if terminated is not None:
@@ -81,11 +82,13 @@ def value_error(values: Any, solution: "Solution") -> Floats:
 
     `values` is (..., S, N), as `critic.value` gives it for an (S, d) table of features.
     """
-    values, shares = _rows("values", values), _stationary(solution)
+    values = _matrices("values", values)
+    shares = _stationary(solution)
     if values.shape[-2] != len(shares):
         raise ValueError(f"values has shape {values.shape}: expected (..., {len(shares)}, N)")
-    errors = (values - solution.values[:, None])[..., shares > 0, :]
-    return np.sqrt(np.mean(errors**2, axis=-1) @ shares[shares > 0])
+    is_visited = shares > 0  # the other states may have the value NaN
+    errors = (values - solution.values[:, None])[..., is_visited, :]
+    return np.sqrt(np.mean(errors**2, axis=-1) @ shares[is_visited])
 
 
 def projected_bellman_error(weights: Any, features: Any, solution: "Solution") -> Floats:
@@ -93,12 +96,16 @@ def projected_bellman_error(weights: Any, features: Any, solution: "Solution") -
 
     The mean is over agents and the stationary distribution. It is zero at TD(0)'s fixed point.
     """
-    weights, root = _rows("weights", weights), np.sqrt(_stationary(solution))
-    table = _shaped("features", features, (len(root), weights.shape[-1]))
-    transitions, rewards = solution._chain.transitions, solution._rewards
-    errors = rewards + weights @ (solution._gamma * transitions @ table - table).T
-    basis = root[:, None] * table
-    return np.sqrt(_mean_square(errors * root @ np.linalg.pinv(basis).T @ basis.T))
+    weights = _matrices("weights", weights)
+    shares = _stationary(solution)
+    table = _shaped("features", features, (len(shares), weights.shape[-1]))
+    feature_changes = solution.gamma * solution.chain.transitions @ table - table
+    bellman_errors = solution.rewards + weights @ feature_changes.T  # (..., N, S)
+    # With each state scaled by the root of its share, the weighted projection is a plain one.
+    scales = np.sqrt(shares)
+    basis = scales[:, None] * table
+    projected = (bellman_errors * scales) @ np.linalg.pinv(basis).T @ basis.T
+    return np.sqrt(_mean_square(projected))
 
 
 def cost_to_reach(level: float, errors: Any, costs: Any) -> Floats:
@@ -106,7 +113,8 @@ def cost_to_reach(level: float, errors: Any, costs: Any) -> Floats:
 
     `errors` is (..., P). `costs` is the same or (P,): the samples, rounds or floats so far.
     """
-    errors, costs = as_floats("errors", errors), as_floats("costs", costs)
+    errors = as_floats("errors", errors)
+    costs = as_floats("costs", costs)
     if not errors.size or not errors.ndim or costs.shape not in (errors.shape, errors.shape[-1:]):
         raise ValueError(
             f"errors has shape {errors.shape} and costs {costs.shape}: expected (..., P) for both"
@@ -115,7 +123,7 @@ def cost_to_reach(level: float, errors: Any, costs: Any) -> Floats:
 
 
 def _stationary(solution: "Solution") -> Floats:
-    if solution._horizon is not None:
+    if solution.horizon is not None:
         raise ValueError(
             "under a time limit a state has no single value, so this error is undefined: set "
             "continuing to true"
@@ -124,10 +132,11 @@ def _stationary(solution: "Solution") -> Floats:
 
 
 def _mean_square(rows: Floats) -> Floats:
+    """The mean squared length of the rows: (..., N, d) -> (...)."""
     return np.square(rows).sum((-2, -1)) / rows.shape[-2]
 
 
-def _rows(name: str, value: Any) -> Floats:
+def _matrices(name: str, value: Any) -> Floats:
     array = as_floats(name, value)
     if array.ndim < 2 or 0 in array.shape[-2:]:
         raise ValueError(f"{name} has shape {array.shape}: expected at least two axes, not empty")
@@ -135,6 +144,7 @@ def _rows(name: str, value: Any) -> Floats:
 
 
 def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
-    if (array := as_floats(name, value)).shape != shape:
+    array = as_floats(name, value)
+    if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}: expected {shape}")
     return array

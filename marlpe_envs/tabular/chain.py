@@ -1,5 +1,6 @@
 """The Markov chain that a policy makes of a tabular task."""
 
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -21,13 +22,21 @@ class Chain(NamedTuple):
         ending = np.maximum(1 - self.transitions.sum(1), 0)
         # Standing still half the time changes no share, and stops periodic chains from cycling.
         power = (np.eye(len(ending)) + self.transitions + np.outer(ending, self.start)) / 2
-        for _ in range(64):
-            previous, power = power, power @ power
+        for _ in range(64):  # each squaring doubles the number of steps
+            previous = power
+            power = previous @ previous
             power /= power.sum(1, keepdims=True)
             power[power < 1e-100] = 0
             if np.allclose(power, previous, rtol=1e-12, atol=0):
                 break
         return self.start @ power
+
+    def occupancies(self, horizon: int) -> Iterator[Floats]:
+        """For each step of an episode up to the horizon, the chance of each state, (S,)."""
+        occupancy = self.start
+        for _ in range(horizon):
+            yield occupancy
+            occupancy = occupancy @ self.transitions
 
 
 def joint_policy(probabilities: Floats, n_actions: Any) -> Floats:

@@ -1,6 +1,5 @@
 """Exact answers for tabular tasks."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +15,18 @@ from marlpe.envs.joint_action import JointAction
 from marlpe.envs.tabular.chain import Chain, gymnasium_chain
 from marlpe.envs.tabular.mdp import TabularMDP
 
+_ALMOST_ONE = 1 - 1e-12  # a sum of probabilities above this lacks only rounding errors
+# The wrappers that change no transition and no reward.
+_HARMLESS_WRAPPERS = {
+    "JointAction",
+    "Monitor",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "TimeLimit",
+    "parallel_to_aec_wrapper",
+}
+
 
 class Solution:
     """The exact values of one policy.
@@ -25,32 +36,39 @@ class Solution:
             With `average_reward` they are differential values, which are 0 after an episode's
             end, or else have the stationary mean 0.
         start_value: their mean over the start states.
+        chain, gamma, horizon: what was solved.
+        rewards: (S,), the rewards that `values` sum: the chain's, and with `average_reward` less
+            the reward rate.
     """
 
     def __init__(
         self, chain: Chain, gamma: float, horizon: int | None, average_reward: bool = False
     ) -> None:
-        self._chain, self._gamma, self._horizon = chain, gamma, horizon
-        self._rewards = chain.rewards - self.reward_rate if average_reward else chain.rewards
+        self.chain = chain
+        self.gamma = gamma
+        self.horizon = horizon
+        self.rewards = chain.rewards - self.reward_rate if average_reward else chain.rewards
         if average_reward:
             self.values = self._differential_values()
+        elif horizon:
+            self.values = self._limited_values(horizon)
         else:
-            self.values = self._limited_values(horizon) if horizon else self._unlimited_values()
-        starts = chain.start > 0
-        self.start_value = float(chain.start[starts] @ self.values[starts])
+            self.values = self._unlimited_values()
+        can_start = chain.start > 0  # other states may have the value NaN
+        self.start_value = float(chain.start[can_start] @ self.values[can_start])
 
     @cached_property
     def stationary(self) -> Floats:
         """(S,), the long-run share of a stream's samples that leave from each state."""
-        if self._horizon is None:
-            return self._chain.stationary()
-        visits = np.sum(list(self._occupancies(self._horizon)), axis=0)
+        if self.horizon is None:
+            return self.chain.stationary()
+        visits = np.sum(list(self.chain.occupancies(self.horizon)), axis=0)
         return visits / visits.sum()
 
     @property
     def reward_rate(self) -> float:
         """The team's long-run reward per step."""
-        return float(self.stationary @ self._chain.rewards)
+        return float(self.stationary @ self.chain.rewards)
 
     def fixed_point(
         self, features: Any, lam: float = 0.0, *, behaviour: "Solution | None" = None
@@ -60,70 +78,78 @@ class Solution:
         They solve E[z (phi - gamma phi')^T] w = E[z r]. If several do, the shortest is given.
         For learning with ratios from another policy's samples, pass its solution as `behaviour`.
         """
-        transitions, rewards = self._chain.transitions, self._rewards
-        acting = self if behaviour is None else behaviour
-        is_alike = isinstance(acting, Solution) and acting._horizon == self._horizon
-        if not (is_alike and acting.values.shape == self.values.shape):
+        behaviour = self if behaviour is None else behaviour
+        has_same_horizon = isinstance(behaviour, Solution) and behaviour.horizon == self.horizon
+        if not (has_same_horizon and behaviour.values.shape == self.values.shape):
             raise ValueError(
-                f"behaviour must come from solve, for this task and horizon, got {acting!r:.80}"
+                f"behaviour must come from solve, for this task and horizon, got {behaviour!r:.80}"
             )
         table = as_finite("features", features)
-        if table.ndim != 2 or len(table) != len(rewards) or not table.size:
-            raise ValueError(f"features has shape {table.shape}: expected ({len(rewards)}, d)")
-        decay = self._gamma * checks.number("lam", lam, 0, 1) * transitions
-        # traces[:, s] is the expected trace in state s, times the chance of being there.
-        if self._horizon is None:
-            weighted = acting.stationary[:, None] * table
-            traces = np.linalg.lstsq(np.eye(len(table)) - decay.T, weighted)[0].T
-            last = np.zeros_like(traces)
-        else:
-            traces = last = np.zeros_like(table.T)
-            for occupancy in acting._occupancies(self._horizon):
-                last = last @ decay + table.T * occupancy
-                traces = traces + last
-        matrix = traces @ table - self._gamma * (traces - last) @ transitions @ table
-        return least_norm_solve(matrix, traces @ rewards[:, None])[:, 0]
+        n_states = len(self.values)
+        if table.ndim != 2 or len(table) != n_states or not table.size:
+            raise ValueError(f"features has shape {table.shape}: expected ({n_states}, d)")
+        traces, at_limit = self._traces(table, checks.number("lam", lam, 0, 1), behaviour)
+        # The step that meets the time limit has no next value.
+        matrix = traces @ table - self.gamma * (traces - at_limit) @ self.chain.transitions @ table
+        return least_norm_solve(matrix, traces @ self.rewards[:, None])[:, 0]
 
-    def _occupancies(self, horizon: int) -> Iterator[Floats]:
-        occupancy = self._chain.start
-        for _ in range(horizon):
-            yield occupancy
-            occupancy = occupancy @ self._chain.transitions
+    def _traces(self, table: Floats, lam: float, behaviour: "Solution") -> tuple[Floats, Floats]:
+        """The expected trace z in each state, times the chance of being there: (d, S).
+
+        Also the part of that which comes from the last step before the time limit.
+        """
+        decay = self.gamma * lam * self.chain.transitions
+        if self.horizon is None:
+            weighted = behaviour.stationary[:, None] * table
+            traces: Any = np.linalg.lstsq(np.eye(len(table)) - decay.T, weighted)[0].T
+            return traces, np.zeros_like(traces)
+        traces = np.zeros_like(table.T)
+        at_step = np.zeros_like(table.T)
+        for occupancy in behaviour.chain.occupancies(self.horizon):
+            at_step = at_step @ decay + table.T * occupancy
+            traces += at_step
+        return traces, at_step
 
     def _limited_values(self, horizon: int) -> Floats:
-        transitions, rewards, _ = self._chain
-        values = np.zeros_like(rewards)
+        """V <- r + gamma P V, once for each step of the horizon."""
+        values = np.zeros_like(self.rewards)
         for _ in range(horizon):
-            previous, values = values, rewards + self._gamma * (transitions @ values)
+            previous = values
+            values = self.rewards + self.gamma * (self.chain.transitions @ previous)
             if np.array_equal(previous, values):
                 break
         return values
 
-    def _differential_values(self) -> Floats:
-        transitions, stationary = self._chain.transitions, self.stationary
-        never_ends = stationary @ transitions.sum(1) > 1 - 1e-12
-        system = np.eye(len(stationary)) - transitions + never_ends * stationary
-        values = np.linalg.lstsq(system, self._rewards)[0]
-        if not np.allclose(system @ values, self._rewards, atol=1e-8 * np.abs(self._rewards).max()):
-            raise ValueError(
-                "this policy has no single average reward: it depends on the starting state"
-            )
-        return values
-
     def _unlimited_values(self) -> Floats:
-        transitions, rewards, start = self._chain
-        finite = np.ones(len(rewards), dtype=bool)
-        if self._gamma == 1:
-            can_end = _can_reach(transitions, transitions.sum(1) < 1 - 1e-12)
-            finite = ~_can_reach(transitions, ~can_end)
-            if start[~finite].any():
+        """V = r + gamma P V. At gamma = 1 it is NaN wherever an episode may never end."""
+        transitions, rewards, start = self.chain
+        is_finite = np.ones(len(rewards), dtype=bool)
+        if self.gamma == 1:
+            can_end = _can_reach(transitions, transitions.sum(1) < _ALMOST_ONE)
+            is_finite = ~_can_reach(transitions, ~can_end)
+            if start[~is_finite].any():
                 raise ValueError(
                     "some episodes of this policy never end, so it has no value at gamma = 1: "
                     "lower gamma, or set a horizon"
                 )
+        among_finite = transitions[np.ix_(is_finite, is_finite)]
+        system = np.eye(len(among_finite)) - self.gamma * among_finite
         values = np.full(len(rewards), np.nan)
-        kept = transitions[np.ix_(finite, finite)]
-        values[finite] = np.linalg.solve(np.eye(len(kept)) - self._gamma * kept, rewards[finite])
+        values[is_finite] = np.linalg.solve(system, rewards[is_finite])
+        return values
+
+    def _differential_values(self) -> Floats:
+        """V = r - the reward rate + P V."""
+        transitions = self.chain.transitions
+        system = np.eye(len(transitions)) - transitions
+        if self.stationary @ transitions.sum(1) > _ALMOST_ONE:
+            # No episode ends, so V is open to a constant. This makes its stationary mean 0.
+            system += self.stationary
+        values: Any = np.linalg.lstsq(system, self.rewards)[0]
+        if not np.allclose(system @ values, self.rewards, atol=1e-8 * np.abs(self.rewards).max()):
+            raise ValueError(
+                "this policy has no single average reward: it depends on the starting state"
+            )
         return values
 
 
@@ -157,13 +183,14 @@ def solve(
     # The tables themselves tell whether episodes end at gamma = 1 once the limit is gone.
     must_end = gamma == 1 and horizon is None and checks.flag("continuing", continuing)
     quantity = Quantity.of(env, gamma, horizon, continuing and not must_end)
-    horizon = None if quantity.continuing or must_end else quantity.horizon or own_limit(env)
-    return Solution(_chain(env, policy), quantity.gamma, horizon)
+    has_limit = not (quantity.continuing or must_end)
+    limit = (quantity.horizon or own_limit(env)) if has_limit else None
+    return Solution(_chain(env, policy), quantity.gamma, limit)
 
 
 def why_unsolvable(env: Any) -> str | None:
     """What keeps the environment's tables from describing it, if anything does."""
-    task = _task(env)
+    task = _innermost(env)
     if isinstance(task, TabularMDP):
         if not task.follows_tables:
             return "it overrides the dynamics of its tables"
@@ -172,36 +199,27 @@ def why_unsolvable(env: Any) -> str | None:
     elif getattr(task, "fickle_passenger", False):
         return "its table P leaves out the fickle passenger"
     while env is not task:
-        if type(env).__name__ not in _TRANSPARENT:
+        if type(env).__name__ not in _HARMLESS_WRAPPERS:
             return f"the wrapper {type(env).__name__} may change the task. Pass what it wraps"
         env = env.env
     return None
 
 
-_TRANSPARENT = {
-    "JointAction",
-    "Monitor",
-    "OrderEnforcing",
-    "PassiveEnvChecker",
-    "RecordEpisodeStatistics",
-    "TimeLimit",
-    "parallel_to_aec_wrapper",
-}
-
-
 def _chain(env: Any, policy: Any) -> Chain:
     if obstacle := why_unsolvable(env):
         raise ValueError(f"solve has no exact answer for {type(env).__name__}: {obstacle}")
-    task = _task(env)
+    task = _innermost(env)
     return task.chain(policy) if isinstance(task, TabularMDP) else gymnasium_chain(task, policy)
 
 
-def _task(env: Any) -> Any:
+def _innermost(env: Any) -> Any:
+    """The environment under all wrappers, which has the tables if any does."""
     task = getattr(env, "unwrapped", env)
     return task.env if isinstance(task, JointAction) else task
 
 
 def _can_reach(transitions: Floats, targets: Flags) -> Flags:
+    """(S,): the states from which some path leads to one of the `targets`, (S,)."""
     if not targets.any():
         return targets
     backwards = sparse.csr_array(transitions.T > 0)

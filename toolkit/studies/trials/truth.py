@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,29 +11,45 @@ from marlpe._core.policy_table import has_table
 from marlpe.envs.tabular.solution import Solution, solve, why_unsolvable
 from marlpe.wrappers import FeatureStream, GymnasiumTeam
 
-if TYPE_CHECKING:
-    from marlpe.studies.trials.plan import StudyPlan as Plan
+
+class Sampling(Protocol):
+    """The settings of a study that decide its samples, and so its exact answer."""
+
+    @property
+    def policy(self) -> Any: ...
+
+    @property
+    def quantity(self) -> dict[str, Any]: ...
+
+    @property
+    def view(self) -> str: ...
+
+    @property
+    def join_episodes(self) -> bool: ...
 
 
 @dataclass(frozen=True)
 class Truth:
+    """The policy's exact values, with the features that the critics see in each state."""
+
     solution: Solution
     features: Floats  # (S, d)
-    _targets: dict[float, Floats] = field(default_factory=dict)
+    _targets: dict[float, Floats] = field(default_factory=dict)  # by lam
 
     @cached_property
     def differential(self) -> Solution:
         """The solution for critics that learn with `average_reward`."""
-        return Solution(self.solution._chain, 1.0, self.solution._horizon, average_reward=True)
+        return Solution(self.solution.chain, 1.0, self.solution.horizon, average_reward=True)
 
     def target(self, critic: Any) -> Floats:
         """The weights to which a critic with these traces should converge."""
-        if (lam := float(critic.lam)) not in self._targets:
+        lam = float(critic.lam)
+        if lam not in self._targets:
             self._targets[lam] = self.solution.fixed_point(self.features, lam)
         return self._targets[lam]
 
 
-def find_truth(plan: "Plan", env: Any, stream: FeatureStream) -> Truth | str:
+def find_truth(plan: Sampling, env: Any, stream: FeatureStream) -> Truth | str:
     """The truth, or why there is none."""
     if isinstance(env, GymnasiumTeam) and env.split is None:
         env = env.env
@@ -45,7 +61,8 @@ def find_truth(plan: "Plan", env: Any, stream: FeatureStream) -> Truth | str:
         return "it is known only in the shared view, and without join_episodes"
     solution = solve(env, plan.policy, **plan.quantity)
     states = np.arange(len(solution.values))
-    table, later = (stream.features(states, np.full_like(states, step)) for step in (0, 1))
-    if not np.array_equal(table, later):
+    table = stream.features(states, np.zeros_like(states))
+    a_step_later = stream.features(states, np.ones_like(states))
+    if not np.array_equal(table, a_step_later):
         return "the features include the clock: give other features, or set continuing to true"
     return Truth(solution, table)
