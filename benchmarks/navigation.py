@@ -99,9 +99,11 @@ def rollouts(n, batch):
     """What `evaluate` and streams make features of: states, next states, rewards and flags."""
     from marlpe._core.quantity import Quantity
     from marlpe.envs import Navigation
+    from marlpe.wrappers.policies.forms import as_policy
     from marlpe.wrappers.rollout.task import Task
 
-    task = Task(Navigation(n), "random", Quantity(0.95, None, False), "shared", seed=0)
+    quantity = Quantity(gamma=0.95, horizon=None, continuing=False)
+    task = Task(Navigation(n), as_policy("random"), quantity, "shared", seed=0)
     return rate(lambda: task.take(HORIZON * batch), HORIZON * batch)
 
 

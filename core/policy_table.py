@@ -1,6 +1,7 @@
 """Policies given as tables, which streams can sample and `solve` can solve."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,34 +25,58 @@ class TabularPolicy:
             )
 
 
-def is_random(policy: Any) -> bool:
-    """Whether this names the uniformly random policy."""
-    return policy is None or (isinstance(policy, str) and policy == "random")
+@dataclass(frozen=True, eq=False)
+class PolicyTable:
+    """The probabilities of a policy that can tell them, before the sizes of a task are known.
+
+    Attributes:
+        given: those of a `TabularPolicy`, or `None` for the uniformly random policy.
+    """
+
+    given: Floats | None
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether this is the random policy, which needs no numbered states."""
+        return self.given is None
+
+    def probabilities(self, n_states: int, n_actions: Sequence[int]) -> Floats:
+        """(S, N, A), for agents with these numbers of actions. A is the largest of them."""
+        has_action = np.arange(max(n_actions)) < np.array(n_actions)[:, None]  # (N, A)
+        shape = (n_states, *has_action.shape)
+        if self.given is None:
+            return np.broadcast_to(has_action / has_action.sum(1, keepdims=True), shape).copy()
+        shared_shape = (n_states, max(n_actions))
+        if self.given.shape not in (shape, shared_shape):
+            raise ValueError(
+                f"the policy's probabilities have shape {self.given.shape}, but there are "
+                f"{n_states} states, {len(n_actions)} agents and {max(n_actions)} actions: "
+                f"expected {shared_shape} or {shape}"
+            )
+        by_agent = self.given if self.given.ndim == 3 else self.given[:, None]
+        table = np.broadcast_to(by_agent, shape).copy()
+        if table[:, ~has_action].any():
+            raise ValueError("the policy gives some probability to an action that its agent lacks")
+        return table
 
 
-def has_table(policy: Any) -> bool:
-    """Whether `policy_table` serves this policy. A function cannot tell its probabilities."""
-    return is_random(policy) or isinstance(policy, TabularPolicy)
+def find_table(policy: Any) -> PolicyTable | None:
+    """The table of what a user passed as a policy. A function cannot tell its probabilities."""
+    if isinstance(policy, PolicyTable):
+        return policy
+    if isinstance(policy, TabularPolicy):
+        return PolicyTable(policy.probabilities)
+    if policy is None or (isinstance(policy, str) and policy == "random"):
+        return PolicyTable(None)
+    return None
 
 
-def policy_table(policy: Any, n_states: int, n_actions: Sequence[int]) -> Floats:
-    """The (S, N, A) probabilities of the random policy or a `TabularPolicy`."""
-    if not has_table(policy):
+def as_table(policy: Any) -> PolicyTable:
+    """As `find_table`, for the public functions that serve only policies with a table."""
+    table = find_table(policy)
+    if table is None:
         raise ValueError(
             f"policy must be 'random' or a TabularPolicy here, got {policy!r:.80}. For one action "
             "in each state, use TabularPolicy(numpy.eye(n_actions)[actions])"
         )
-    allowed = np.arange(max(n_actions)) < np.array(n_actions)[:, None]
-    shape = (n_states, *allowed.shape)
-    if not isinstance(policy, TabularPolicy):
-        return np.broadcast_to(allowed / allowed.sum(1, keepdims=True), shape).copy()
-    given = policy.probabilities
-    if given.shape not in (shape, shape[::2]):
-        raise ValueError(
-            f"the policy's probabilities have shape {given.shape}, but there are {shape[0]} "
-            f"states, {shape[1]} agents and {shape[2]} actions: expected {shape[::2]} or {shape}"
-        )
-    table = np.broadcast_to(given if given.ndim == 3 else given[:, None], shape).copy()
-    if table[:, ~allowed].any():
-        raise ValueError("the policy gives some probability to an action that its agent lacks")
     return table

@@ -1,19 +1,22 @@
-"""Raw experience, and the protocols of what supplies it."""
+"""Raw experience, and the sources that supply it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags, Floats, Integers
 
+ALL = 2**62  # as a number of steps or episodes: no limit
+
 
 class Steps(NamedTuple):
-    """T consecutive steps. In the own view, the marked fields have an agent axis.
+    """T consecutive steps. The axis `[N]` is there only in the own view.
 
-    Once the flags are settled, a time limit that counts is both `terminated` and `truncated`.
-    An agent that is not present is `terminated`, unless it joins with the next state.
+    A `Task` or a log settles the flags: a time limit that counts is then both `terminated` and
+    `truncated`. An agent that is not present is `terminated`, unless it joins with the next state.
     """
 
     states: NDArray[Any]  # (T, [N], *state)
@@ -26,6 +29,7 @@ class Steps(NamedTuple):
     ends: Flags  # (T,): the last step of an episode, for whatever reason
 
     def rows(self, rows: slice | Flags | Integers) -> "Steps":
+        """Those of the steps that a slice, a mask or indices select."""
         return Steps._make(field[rows] for field in self)
 
     def timed_out(self) -> Flags:
@@ -46,40 +50,74 @@ class Steps(NamedTuple):
 
 def join(parts: Sequence[Steps]) -> Steps:
     """One stretch of steps from several."""
-    return parts[0] if len(parts) == 1 else Steps(*map(np.concatenate, zip(*parts, strict=True)))
+    if len(parts) == 1:
+        return parts[0]
+    shapes = {part.states.shape[1:] for part in parts}
+    if len(shapes) > 1:
+        raise unlike_states(*shapes)
+    return Steps._make(np.concatenate(field) for field in zip(*parts, strict=True))
 
 
-class Source(Protocol):
-    """The episodes 0, 1, 2, ... of one policy. Each depends only on the seed and its number."""
+def unlike_states(*shapes: tuple[int, ...]) -> ValueError:
+    """The error for states that cannot be the rows of one array."""
+    first, second, *_ = sorted(shapes)
+    return ValueError(f"the environment's states differ in shape, {first} and {second}: pad them")
+
+
+class Source(ABC):
+    """The episodes 0, 1, 2, ... of one policy. Each depends only on the seed and its number.
+
+    This class keeps the place among them, and a subclass supplies the steps at that place.
+    """
+
+    _episode = 0
+    _time = 0  # the steps of that episode that have been taken
 
     def seek(self, episode: int) -> None:
         """Go to the start of an episode."""
+        self._episode = episode
+        self._time = 0
 
-    def take(self, count: int, episodes: int) -> Steps:
+    def take(self, count: int, episodes: int = ALL) -> Steps:
         """The next `count` steps, or fewer if `episodes` episodes end before that."""
+        parts = []
+        stop = self._episode + episodes
+        while count and self._episode < stop:
+            try:
+                part = self.steps_from(self._episode, self._time, count, stop - self._episode)
+            except BaseException:
+                self.seek(self._episode + 1)  # this episode has a gap now
+                raise
+            parts.append(part)
+            if not len(part.ends):
+                break
+            count -= len(part.ends)
+            self._episode += int(np.count_nonzero(part.ends))
+            self._time = 0 if part.ends[-1] else int(part.times[-1]) + 1
+        return join(parts)
+
+    @abstractmethod
+    def steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
+        """Up to `count` steps in up to `episodes` episodes, from step `time` of `episode` on.
+
+        Unless `time` is 0, that is where the last call stopped. `take` asks again for whatever is
+        missing, until it gets no steps at all.
+        """
 
 
-class BatchActor(Protocol):
-    """A policy that acts in the episodes `episode`, `episode + 1`, ... at once."""
+def side_by_side(length: int, count: int, episodes: int) -> int:
+    """How many episodes of this length to start together, so that none runs ahead of `take`.
 
-    def __call__(self, observations: NDArray[Any], episode: int, time: int) -> NDArray[Any]:
-        """Checked actions, (B, N, *action), for observations, (B, N, *observation)."""
+    Those are the whole ones among `count` steps and `episodes` episodes, or else a single one.
+    """
+    return max(1, min(count // length, episodes))
 
 
-class Plan(NamedTuple):
-    """What is asked of a compiled source."""
+class RolloutSettings(NamedTuple):
+    """What an environment needs to know to run a policy in compiled code."""
 
     view: str
-    limit: int | None  # where episodes are cut, in place of the environment's own limit
+    limit: int  # where episodes are cut, in place of the environment's own limit; may be `ALL`
     iid: bool  # every step starts afresh, from the policy's stationary distribution
     env_seeds: Callable[[range], list[int]]  # what `reset` would be given for these episodes
     policy_seed: int
-    actor: BatchActor | None  # the policy, if it takes batches
-
-
-@runtime_checkable
-class RollsOut(Protocol):
-    """An environment that can run some policies in compiled code."""
-
-    def compiled_source(self, policy: Any, plan: Plan) -> Source | None:
-        """A source of steps, or `None` if this policy must be stepped."""

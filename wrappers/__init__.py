@@ -6,7 +6,8 @@ from marlpe._core.transitions import Transitions
 from marlpe.wrappers import features
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.feature_wrapper import FeatureWrapper
-from marlpe.wrappers.policies.forms import BatchPolicy, JointPolicy
+from marlpe.wrappers.policies.batch import BatchPolicy
+from marlpe.wrappers.policies.joint import JointPolicy
 from marlpe.wrappers.stream import FeatureStream
 
 __all__ = [

@@ -9,13 +9,14 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.quantity import Quantity
-from marlpe._core.steps import join
+from marlpe._core.steps import ALL, join
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers.environments.opening import env_maker, opened
 from marlpe.wrappers.features.base import FeatureMap, Function, as_map
 from marlpe.wrappers.features.discrete import Table
+from marlpe.wrappers.policies.forms import as_policy
 from marlpe.wrappers.rollout.featurising import Featuriser, as_transitions, warm_up
-from marlpe.wrappers.rollout.task import ALL, Task
+from marlpe.wrappers.rollout.task import Task
 
 _MOST_NUMBERS = 2**30  # in the features of one `take`: 8 GiB, and as much for the next features
 _PROBE_STEPS = 7
@@ -66,7 +67,7 @@ class FeatureStream:
         with ExitStack() as stack:
             env = stack.enter_context(opened(env_maker(env, env_kwargs) or env))
             quantity = Quantity.of(env, gamma, horizon, continuing)
-            self._task = Task(env, policy, quantity, view, seed, iid=iid)
+            self._task = Task(env, as_policy(policy), quantity, view, seed, iid=iid)
             steps = warm_up(self._task, _PROBE_STEPS if is_ready else ALL)
             self._featuriser = Featuriser.fit(features, self._task, steps)
             self._none = self._featuriser(steps.rows(slice(1))).rows(slice(0))

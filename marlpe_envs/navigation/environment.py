@@ -10,12 +10,15 @@ from pettingzoo import ParallelEnv
 
 from marlpe._core import checks
 from marlpe._core.arrays import ByAgent
-from marlpe._core.policy_table import is_random
-from marlpe._core.steps import Plan, Source
+from marlpe._core.policy import Copies
+from marlpe._core.policy_table import PolicyTable
+from marlpe._core.steps import RolloutSettings, Source
+from marlpe.envs.navigation.copies import NavigationCopies
 from marlpe.envs.navigation.drawing import picture
 from marlpe.envs.navigation.particles import N_ACTIONS, Singles
-from marlpe.envs.navigation.rollout import Rollout
+from marlpe.envs.navigation.rollout import NavigationRollout
 from marlpe.envs.navigation.world import World
+from marlpe.envs.subclasses import keeps_dynamics
 
 _NUMBERS = {action: action for action in range(N_ACTIONS)}
 
@@ -116,12 +119,15 @@ class Navigation(ParallelEnv):
             {agent: {} for agent in agents},
         )
 
-    def compiled_source(self, policy: Any, plan: Plan) -> Source | None:
-        """Run a policy in compiled code, for streams. The environment's own state is untouched."""
-        methods = ("reset", "step", "state")
-        is_plain = all(getattr(type(self), name) is getattr(Navigation, name) for name in methods)
-        serves = is_plain and not plan.iid and (plan.actor is not None or is_random(policy))
-        return Rollout(self._world, plan) if serves else None
+    def compiled_rollout(self, table: PolicyTable, settings: RolloutSettings) -> Source | None:
+        """The random policy in compiled code, for streams. This environment is left untouched."""
+        if keeps_dynamics(self, Navigation) and table.is_uniform and not settings.iid:
+            return NavigationRollout(self._world, settings)
+        return None
+
+    def compiled_copies(self, view: str) -> Copies | None:
+        """Copies for streams of a policy that takes batches. This environment is left untouched."""
+        return NavigationCopies(self._world, view) if keeps_dynamics(self, Navigation) else None
 
     def _joint_action(self, actions: Mapping[str, Any]) -> NDArray[Any]:
         if not self._world.is_continuous:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marlpe._core.arrays import Floats, as_distributions
-from marlpe._core.policy_table import policy_table
+from marlpe._core.policy_table import as_table
 
 
 class Chain(NamedTuple):
@@ -46,9 +46,10 @@ def joint_policy(probabilities: Floats, n_actions: Any) -> Floats:
 
 def gymnasium_chain(env: Any, policy: Any) -> Chain:
     """The chain of an unwrapped Gymnasium environment with a table `P`."""
-    n_states, n_actions = int(env.observation_space.n), int(env.action_space.n)
-    table = policy_table(policy, n_states, [n_actions])[:, 0]
-    transitions, rewards = np.zeros((n_states, n_states)), np.zeros(n_states)
+    n_states = int(env.observation_space.n)
+    table = as_table(policy).probabilities(n_states, [int(env.action_space.n)])[:, 0]
+    transitions = np.zeros((n_states, n_states))
+    rewards = np.zeros(n_states)
     for (state, action), chance in np.ndenumerate(table):
         for probability, next_state, reward, terminated in env.P[state][action]:
             rewards[state] += chance * probability * reward

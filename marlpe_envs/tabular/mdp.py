@@ -10,10 +10,12 @@ from pettingzoo import ParallelEnv
 
 from marlpe._core import checks
 from marlpe._core.arrays import ByAgent, Floats, Integers, as_distributions, as_finite
-from marlpe._core.policy_table import has_table, policy_table
-from marlpe._core.steps import Plan, Source
+from marlpe._core.policy_table import PolicyTable, as_table
+from marlpe._core.steps import RolloutSettings, Source
+from marlpe.envs.subclasses import keeps_dynamics
 from marlpe.envs.tabular import dynamics
 from marlpe.envs.tabular.chain import Chain, joint_policy
+from marlpe.envs.tabular.rollout import TabularRollout
 
 
 class TabularMDP(ParallelEnv):
@@ -98,8 +100,7 @@ class TabularMDP(ParallelEnv):
     @property
     def follows_tables(self) -> bool:
         """False for a subclass with dynamics of its own, which must be stepped to be known."""
-        methods = ("reset", "step", "state")
-        return all(getattr(type(self), name) is getattr(TabularMDP, name) for name in methods)
+        return keeps_dynamics(self, TabularMDP)
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         return self.observation_spaces[agent]
@@ -156,7 +157,7 @@ class TabularMDP(ParallelEnv):
         """The Markov chain of the random policy or a `TabularPolicy`."""
         tables, transitions = self._tables, self._transitions[:, 0].copy()
         if self._transitions.shape[1] > 1:
-            for state, chances in enumerate(self._policy_table(policy)):
+            for state, chances in enumerate(self._probabilities(policy)):
                 joint = joint_policy(chances, tables.n_actions)
                 transitions[state] = joint @ self._transitions[state]
         rewards, going = self.mean_rewards(policy).mean(1), ~tables.terminal
@@ -164,7 +165,7 @@ class TabularMDP(ParallelEnv):
 
     def mean_rewards(self, policy: Any) -> Floats:
         """Each agent's expected reward for a step of that policy from each state, (S, N)."""
-        tables, table = self._tables, self._policy_table(policy)
+        tables, table = self._tables, self._probabilities(policy)
         rewards = np.empty(table.shape[:2])
         for state, (chances, means) in enumerate(zip(table, tables.rewards, strict=True)):
             if tables.reading == dynamics.BY_OWN_ACTION:
@@ -178,15 +179,16 @@ class TabularMDP(ParallelEnv):
                 rewards[state] = means[0] * shares
         return rewards
 
-    def compiled_source(self, policy: Any, plan: Plan) -> Source | None:
-        """Run a policy in compiled code, for streams. The environment's own state is untouched."""
-        if not (self.follows_tables and has_table(policy)):
+    def compiled_rollout(self, table: PolicyTable, settings: RolloutSettings) -> Source | None:
+        """A policy in compiled code, for streams. This environment is left untouched."""
+        if not self.follows_tables:
             return None
-        start = self.chain(policy).stationary() if plan.iid else self._start
-        return dynamics.Rollout(self._tables, start, self._policy_table(policy), plan)
+        start = self.chain(table).stationary() if settings.iid else self._start
+        return TabularRollout(self._tables, start, self._probabilities(table), settings)
 
-    def _policy_table(self, policy: Any) -> Floats:
-        return policy_table(policy, len(self._start), self._tables.n_actions.tolist())
+    def _probabilities(self, policy: Any) -> Floats:
+        """The policy's, (S, N, A)."""
+        return as_table(policy).probabilities(len(self._start), self._tables.n_actions.tolist())
 
 
 def _count_actions(transitions: tuple[int, ...], rewards: tuple[int, ...]) -> tuple[int, ...]:

@@ -2,32 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
 from marlpe._core import registry
-from marlpe._core.policy_table import has_table
+from marlpe._core.policy import Policy
 from marlpe._core.quantity import Quantity, own_limit
 from marlpe._core.transitions import Transitions
-from marlpe.envs.tabular.solution import solve, why_unsolvable
+from marlpe.evaluation.exact import find_solver
 from marlpe.evaluation.workers import OpenTask
 from marlpe.text import name_of
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.environments.opening import env_maker, opened, steppable
-from marlpe.wrappers.policies.forms import is_made_greedy, is_shared_memory
+from marlpe.wrappers.policies.forms import as_policy
 from marlpe.wrappers.rollout.featurising import Experience
 from marlpe.wrappers.rollout.log import Log
 from marlpe.wrappers.rollout.task import Task, steps_to_fade
 
 _STEP_CAP = 10_000
+_LONGEST_STEP_CAP = 1_000_000  # unless the environment's own limit is longer still
 _SHORTEST_RESTART = 100
 _LONGEST_RESTART = 10**7
-_FADED = 1e-3
-_SHARED_MEMORY = (
-    "One policy object with a reset() served several agents in turn. If it remembers an agent's "
-    "past, pass a dict with an object for each agent; if not, a dict of this one ends this warning."
-)
+_FADED = 1e-3  # a discount below which rewards may be left out of a return
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,9 @@ class Subject:
 
     Attributes:
         step_cap: where an episode that goes on is cut.
+        exact: the true value, where tables tell it.
         open_task: makes the same task in another process, if that could save time.
+        notes: warnings for the report. Later stages add to them.
     """
 
     task: Experience
@@ -51,8 +50,10 @@ class Subject:
 @contextmanager
 def open_subject(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Iterator[Subject]:
     """`settings` are `evaluate`'s gamma, horizon, continuing, view and seed."""
+    policy = as_policy(policy)
     if isinstance(env, Transitions):
-        if not (isinstance(policy, str) and policy == "random") or env_kwargs:
+        is_default_policy = policy.table is not None and policy.table.is_uniform
+        if env_kwargs or not is_default_policy:
             raise ValueError("a log holds its own experience: leave out policy and env_kwargs")
         yield _logged(env, **settings)
         return
@@ -61,13 +62,11 @@ def open_subject(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Ite
         yield Subject(
             task,
             env_name=registry.full_id(env) if isinstance(env, str) else _env_name(task.env),
-            policy_name=_policy_name(policy),
+            policy_name=policy.name,
             step_cap=_step_cap(task.quantity, task.env),
-            exact=_exact(task, policy),
+            exact=_exact_value(task, policy),
             open_task=None if task.is_compiled else open_task,
-            notes=[_SHARED_MEMORY]
-            if len(task.agents) > 1 and is_shared_memory(policy, task.env)
-            else [],
+            notes=list(task.notes),
         )
 
 
@@ -85,24 +84,26 @@ def _logged(
     log = Log(transitions, quantity, cap, seed)
     if view == "own" and log.view == "shared":
         raise ValueError("the log holds shared features, (T, d), so it has no own view")
-    note = (
-        f"The log is one trajectory, so it was cut every {cap:,} steps. The value is the mean over "
-        "the states at those cuts, not over the environment's starts."
-    )
-    return Subject(log, "log", "as logged", cap, notes=[note] * log.is_recut)
+    notes = []
+    if log.is_recut:
+        notes.append(
+            f"The log is one trajectory, so it was cut every {cap:,} steps. The value is the mean "
+            "over the states at those cuts, not over the environment's starts."
+        )
+    return Subject(log, env_name="log", policy_name="as logged", step_cap=cap, notes=notes)
 
 
 @contextmanager
 def _open_task(
-    source: Any,
-    policy: Any,
+    env_or_maker: Any,
+    policy: Policy,
     gamma: float,
     horizon: int | None,
     continuing: bool,
     view: str,
     seed: int,
 ) -> Iterator[Task]:
-    with opened(source) as made:
+    with opened(env_or_maker) as made:
         env = steppable(made)
         quantity = Quantity.of(env, gamma, horizon, continuing)
         cap = _step_cap(quantity, env)
@@ -113,7 +114,8 @@ def _step_cap(quantity: Quantity, env: Any) -> int:
     """Where to cut an episode that goes on. A continuing task restarts there, for Monte Carlo."""
     faded = steps_to_fade(quantity.gamma, _FADED) if quantity.gamma < 1 else 0
     if not quantity.continuing:
-        return quantity.horizon or max(_STEP_CAP, min(faded, 100 * _STEP_CAP), own_limit(env) or 0)
+        cap = max(_STEP_CAP, min(faded, _LONGEST_STEP_CAP), own_limit(env) or 0)
+        return quantity.horizon or cap
     if faded > _LONGEST_RESTART:
         raise ValueError(
             f"at gamma = {quantity.gamma} one return takes {faded:,} steps, and the limit is "
@@ -122,30 +124,19 @@ def _step_cap(quantity: Quantity, env: Any) -> int:
     return max(faded, _SHORTEST_RESTART)
 
 
-def _exact(task: Task, policy: Any) -> float | None:
-    env, quantity = task.env, task.quantity
-    if isinstance(env, GymnasiumTeam) and env.split is None:
-        env = env.env
-    if not has_table(policy) or why_unsolvable(env):
-        return None
-    return solve(
-        env, policy, gamma=quantity.gamma, horizon=quantity.horizon, continuing=quantity.continuing
-    ).start_value
-
-
-def _policy_name(policy: Any) -> str:
-    return (
-        "random"
-        if policy is None
-        else name_of(policy) + " (deterministic)" * is_made_greedy(policy)
-    )
+def _exact_value(task: Task, policy: Policy) -> float | None:
+    solver = find_solver(task.env, policy)
+    return None if isinstance(solver, str) else solver(**asdict(task.quantity)).start_value
 
 
 def _env_name(env: Any) -> str:
-    """mpe2's environments share one `metadata`, so the name in there is not to be trusted."""
+    """Its id, or else the name of its class. That in `metadata` is the same for all of mpe2."""
     if isinstance(env, GymnasiumTeam):
         return _env_name(env.env)
-    if (name := getattr(getattr(env, "spec", None), "id", None)) is not None:
-        return str(name)
+    id = getattr(getattr(env, "spec", None), "id", None)
+    if id is not None:
+        return str(id)
     inner = getattr(env, "unwrapped", env)
-    return type(inner).__module__.split(".")[-1] if name_of(inner) == "raw_env" else name_of(inner)
+    if name_of(inner) == "raw_env":  # as PettingZoo calls them all, each in a module of its own
+        return type(inner).__module__.split(".")[-1]
+    return name_of(inner)

@@ -15,7 +15,7 @@ from marlpe._core.quantity import layers
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.environments.turn_based import OneTurnAStep
 
-KINDS = (ParallelEnv, AECEnv, gymnasium.Env, VectorEnv)
+ENV_TYPES = (ParallelEnv, AECEnv, gymnasium.Env, VectorEnv)
 
 
 def env_maker(env: Any, arguments: Mapping[str, Any] | None) -> Callable[[], Any] | None:
@@ -24,7 +24,7 @@ def env_maker(env: Any, arguments: Mapping[str, Any] | None) -> Callable[[], Any
         raise ValueError(f"env_kwargs must be a dict, got {arguments!r:.80}")
     if isinstance(env, str):
         env = registry.maker(env)
-    if callable(env) and not isinstance(env, KINDS):
+    if callable(env) and not isinstance(env, ENV_TYPES):
         return partial(env, **arguments or {})
     if arguments:
         raise ValueError("env_kwargs is for an id or a function, but env is already made")
@@ -41,7 +41,7 @@ def opened(env: Any) -> Iterator[Any]:
     try:
         yield made
     finally:
-        if isinstance(made, KINDS):
+        if isinstance(made, ENV_TYPES):
             made.close()
 
 

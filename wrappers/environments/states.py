@@ -1,19 +1,29 @@
 """What the critics see of an environment: its state, or each agent's observation, as arrays."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from marlpe._core.arrays import as_array
+from marlpe._core.arrays import as_array, as_floats
 
 
-class Reader(Protocol):
-    space: spaces.Discrete | None  # set if what is read are numbers from this space
+class Reader(ABC):
+    """Reads the state of a PettingZoo parallel environment, after a reset or a step.
 
+    Attributes:
+        space: set if what is read are single numbers from this space.
+        state_error: why `env.state()` was passed over, if that may be a slip.
+    """
+
+    space: spaces.Discrete | None = None
+    state_error: str | None = None
+
+    @abstractmethod
     def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
         """A new array: (*state) in the shared view, (N, *state) in the own view."""
 
@@ -23,29 +33,30 @@ def make_reader(env: Any, view: str) -> Reader:
     if view == "own":
         return OwnObservations(env)
     try:
-        state = GlobalState(env)
-        state({})
+        global_state = GlobalState(env)
+        global_state({})
     except (NotImplementedError, TypeError):  # state() always exists, even where there is none
-        return _observation_reader(env)
+        return _observations_as_state(env)
     except (AttributeError, ValueError) as error:
-        reader = _observation_reader(env)
+        reader = _observations_as_state(env)
         reader.state_error = f"{type(error).__name__}: {error}"
         return reader
-    return state
+    return global_state
 
 
-def _observation_reader(env: Any) -> Any:
-    everyone = list(_observation_spaces(env).values())
-    if len(everyone) == 1:
+def _observations_as_state(env: Any) -> Reader:
+    """Images of one shape are stacked, and anything else is flattened and joined."""
+    all_spaces = list(_observation_spaces(env).values())
+    if len(all_spaces) == 1:
         return OnlyObservation(env)
-    are_images = _are_like_boxes(everyone) and len(everyone[0].shape) > 1
+    are_images = _are_like_boxes(all_spaces) and len(all_spaces[0].shape) > 1
     return OwnObservations(env) if are_images else JoinedObservations(env)
 
 
 def read_next(
     reader: Reader, observations: Mapping[Hashable, Any], previous: NDArray[Any], has_ended: bool
 ) -> NDArray[Any]:
-    """What is seen after a step."""
+    """The state after a step. If the episode has ended and it is unfit, `previous` stands in."""
     try:
         state = reader(observations)
     except Exception as error:
@@ -63,38 +74,53 @@ def to_array(space: spaces.Space[Any] | None, value: Any) -> NDArray[Any]:
     if type(space) is spaces.Box and type(value) is np.ndarray:
         return value.copy()
     if space is None and isinstance(value, Mapping):
-        return np.concatenate(
-            [to_array(None, value[key]).ravel() for key in sorted(value, key=str)]
-        )
+        parts = [to_array(None, value[key]).ravel() for key in sorted(value, key=str)]
+        return np.concatenate(parts)
     if space is None or isinstance(space, spaces.Box | spaces.Discrete):
         return np.array(as_array("a state or observation", value))
     return np.array(spaces.flatten(space, value))
 
 
-class GlobalState:
+def as_reward(reward: Any) -> float:
+    """A plain number, since an environment may pay in an array that it writes to again."""
+    if isinstance(reward, (float, int, np.floating, np.integer)):
+        return float(reward)
+    array = as_floats("a reward", reward)
+    if array.size != 1:
+        raise ValueError(f"each agent's reward must be one number, got {reward!r:.80}")
+    return array.item()
+
+
+class GlobalState(Reader):
     """`env.state()`."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self._space = env, getattr(env, "state_space", None)
-        self.space = self._space if isinstance(self._space, spaces.Discrete) else None
+        self._env = env
+        self._stated_space = getattr(env, "state_space", None)
+        if isinstance(self._stated_space, spaces.Discrete):
+            self.space = self._stated_space
 
     def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
-        state = to_array(self._space, self._env.state())
+        state = to_array(self._stated_space, self._env.state())
         return state if self.space is None else state.reshape(())
 
 
-class OwnObservations:
+class OwnObservations(Reader):
     """Each agent's observation, or zeros. Unlike observations are flattened and padded."""
 
     def __init__(self, env: Any) -> None:
         self._spaces = _observation_spaces(env)
-        first, *_ = everyone = list(self._spaces.values())
-        is_number = isinstance(first, spaces.Discrete) and all(each == first for each in everyone)
-        self.space = first if is_number else None
-        self._keeps_shape = is_number or _are_like_boxes(everyone)
-        shape = first.shape if self._keeps_shape else max(map(spaces.flatdim, everyone))
-        # The smallest dtype gives way to that of the real observations.
-        self._blank = np.array(first.start) if is_number else np.zeros(shape, np.uint8)
+        all_spaces = list(self._spaces.values())
+        first = all_spaces[0]
+        self._keeps_shape = _are_like_boxes(all_spaces)
+        # A blank row has the smallest dtype, which gives way to that of the real observations.
+        if isinstance(first, spaces.Discrete) and all(each == first for each in all_spaces):
+            self.space = first
+            self._blank = np.array(first.start)
+        elif self._keeps_shape:
+            self._blank = np.zeros(first.shape, np.uint8)
+        else:
+            self._blank = np.zeros(max(map(spaces.flatdim, all_spaces)), np.uint8)
 
     def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
         return np.stack([self._row(agent, observations.get(agent)) for agent in self._spaces])
@@ -110,10 +136,8 @@ class OwnObservations:
         return np.concatenate([row, self._blank[len(row) :]])
 
 
-class JoinedObservations:
+class JoinedObservations(Reader):
     """All agents' observations end to end, with zeros for the absent, where there is no state."""
-
-    space: Any = None
 
     def __init__(self, env: Any) -> None:
         self._spaces = _observation_spaces(env)
@@ -143,18 +167,19 @@ def _observation_spaces(env: Any) -> dict[Hashable, Any]:
     return found
 
 
-def _are_like_boxes(everyone: list[Any]) -> bool:
-    return all(
-        isinstance(each, spaces.Box) and each.shape == everyone[0].shape for each in everyone
-    )
+def _are_like_boxes(all_spaces: list[Any]) -> bool:
+    shape = all_spaces[0].shape
+    return all(isinstance(each, spaces.Box) and each.shape == shape for each in all_spaces)
 
 
 def _flat(agent: Hashable, space: spaces.Space[Any], observation: Any) -> NDArray[Any]:
+    """One agent's observation as a vector, which is zero if it has none."""
     if observation is None:
         return np.zeros(spaces.flatdim(space), np.uint8)
     if not isinstance(space, spaces.Box):
         return np.asarray(spaces.flatten(space, observation))
-    if (row := to_array(space, observation).ravel()).size != math.prod(space.shape):
+    row = to_array(space, observation).ravel()
+    if row.size != math.prod(space.shape):
         raise ValueError(
             f"agent {agent!r} has an observation of shape {np.shape(observation)}, which does not "
             f"fit its observation space {space}"

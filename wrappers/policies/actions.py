@@ -20,52 +20,63 @@ def split_mask(mask: Any, space: spaces.Space[Any]) -> Any:
     """A mask as `space.sample` takes it. That of a `MultiDiscrete` may come as one flat array."""
     if mask is None or not (isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1):
         return mask
-    return tuple(np.split(np.hstack(mask).astype(np.int8), space.nvec.cumsum()[:-1]))
+    flat = np.hstack(mask).astype(np.int8)
+    return tuple(np.split(flat, space.nvec.cumsum()[:-1]))
 
 
-def checked(action: Any, space: spaces.Space[Any], mask: Any = None) -> Any:
+def as_range(space: spaces.Space[Any]) -> range:
+    """The actions of a `Discrete` space. For any other space the range is empty."""
+    if isinstance(space, spaces.Discrete):
+        return range(int(space.start), int(space.start) + int(space.n))
+    return range(0)
+
+
+def checked_action(action: Any, space: spaces.Space[Any], mask: Any = None) -> Any:
     """A fresh copy of the action in the space's own form, since environments may write to it.
 
     Raises a `ValueError` that ends a sentence about the action.
     """
     if isinstance(space, spaces.Discrete):
         number = action if type(action) is int else _numbers(action, space, ()).item()
-        start = int(space.start)
-        if number % 1 or not start <= number < start + int(space.n):
+        if number % 1 or int(number) not in as_range(space):
             raise _outside(space)
-        _require_allowed(int(number), start, mask)
+        _require_allowed(int(number), int(space.start), mask)
         return int(number)
     if isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
-        given = _numbers(action, space, space.shape)
-        with np.errstate(invalid="ignore", over="ignore"):
-            action = given.astype(space.dtype)
-        if action.dtype.kind != "f" and np.any(action != given):
-            raise _outside(space)
-    elif (
-        isinstance(space, spaces.Dict) and isinstance(action, Mapping) and set(action) == set(space)
-    ):
-        return {key: checked(action[key], part) for key, part in space.items()}
-    elif (
-        isinstance(space, spaces.Tuple)
-        and isinstance(action, tuple | list | np.ndarray)
-        and len(action) == len(space)
-    ):
-        return tuple(map(checked, action, space.spaces))
+        return _checked_array(action, space, mask)
+    is_mapping = isinstance(action, Mapping)
+    if isinstance(space, spaces.Dict) and is_mapping and set(action) == set(space):
+        return {key: checked_action(action[key], part) for key, part in space.items()}
+    is_sequence = isinstance(action, tuple | list | np.ndarray)
+    if isinstance(space, spaces.Tuple) and is_sequence and len(action) == len(space):
+        return tuple(map(checked_action, action, space.spaces))
     if not space.contains(action):
         raise _outside(space)
-    if mask is not None and isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
-        for number, start, part in zip(action, space.start, split_mask(mask, space), strict=True):
-            _require_allowed(number, start, part)
     return action
 
 
+def _checked_array(action: Any, space: Any, mask: Any) -> Any:
+    given = _numbers(action, space, space.shape)
+    with np.errstate(invalid="ignore", over="ignore"):
+        array = given.astype(space.dtype)
+    was_rounded = array.dtype.kind != "f" and np.any(array != given)
+    if was_rounded or not space.contains(array):
+        raise _outside(space)
+    if mask is not None and isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
+        for number, start, part in zip(array, space.start, split_mask(mask, space), strict=True):
+            _require_allowed(number, start, part)
+    return array
+
+
 def _require_allowed(number: int, start: int, mask: Any) -> None:
+    """A mask that allows nothing binds nothing, since the agent must still give an action."""
     if mask is not None and not mask[number - start] and np.any(mask):
         allowed = (np.flatnonzero(mask) + start).tolist()
         raise ValueError(f"which its action mask forbids: expected one of {allowed!r:.200}")
 
 
 def _numbers(action: Any, space: spaces.Space[Any], shape: tuple[int, ...]) -> Any:
+    """The action as an array of this shape. Axes of length 1 may be added or left out."""
     try:
         array = as_array("action", action)
     except ValueError:

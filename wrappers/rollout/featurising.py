@@ -10,13 +10,13 @@ from gymnasium.spaces import Discrete
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.quantity import Quantity
-from marlpe._core.steps import Steps, join
+from marlpe._core.steps import ALL, Steps, join
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers.environments.time_limits import observed_limit
 from marlpe.wrappers.features.base import FeatureMap, WarmUp, as_map
 from marlpe.wrappers.features.default import Default, default_features, with_identity
 from marlpe.wrappers.rollout import seeds
-from marlpe.wrappers.rollout.task import ALL, require_finite
+from marlpe.wrappers.rollout.task import require_finite
 
 _WARM_UP_STEPS = 500
 _FIRST_EPISODE_STEPS = 2000  # how long a warm-up waits to see an episode end

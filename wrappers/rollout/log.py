@@ -6,37 +6,31 @@ from typing import Any
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Flags, Floats, Integers, as_array, as_finite, as_flags
+from marlpe._core.arrays import Flags, Integers, as_array, as_finite, as_flags
 from marlpe._core.labels import as_labels
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import Steps
 from marlpe._core.transitions import Transitions
-from marlpe.wrappers.rollout.task import ALL, settle_flags
+from marlpe.wrappers.rollout.recording import Recording
+from marlpe.wrappers.rollout.task import settle_flags
 
 
-class Log:
+class Log(Recording):
     """The whole episodes of a log, with its features as their states.
 
     Attributes:
         is_recut: the log is one endless trajectory, which was cut into episodes of `restart` steps.
     """
 
-    space, is_tabular = None, False
+    space = None
+    is_tabular = False
     stated_limit: int | None = None
 
     def __init__(self, log: Transitions, quantity: Quantity, restart: int, seed: int) -> None:
-        if log.continuing is not None and log.continuing != quantity.continuing:
-            raise ValueError(
-                f"the log was recorded with continuing={log.continuing}, and holds only that "
-                "quantity: leave out horizon and continuing"
-            )
-        if log.ratios is not None:
-            raise ValueError(
-                "the log has importance ratios, but its returns can judge only the policy that "
-                "made it: pass it to a critic's update, or leave the ratios out"
-            )
+        _require_suitable(log, quantity)
         steps = _as_steps(log)
-        self.quantity, self.seed = quantity, checks.integer("seed", seed, 0, 2**128)
+        self.quantity = quantity
+        self.seed = checks.integer("seed", seed, 0, 2**128)
         self.view = "own" if steps.states.ndim == 3 else "shared"
         self.agents = as_labels(steps.rewards.shape[1] if log.agents is None else log.agents)
         if len(self.agents) != steps.rewards.shape[1]:
@@ -50,50 +44,34 @@ class Log:
         if quantity.horizon is not None:
             steps = steps._replace(ends=steps.ends | (steps.times + 1 == quantity.horizon))
             steps = steps.rows(steps.times < quantity.horizon)
-        starts, ends = np.flatnonzero(steps.times == 0), np.flatnonzero(steps.ends)
+        starts = np.flatnonzero(steps.times == 0)
+        ends = np.flatnonzero(steps.ends)
         if not (len(starts) and len(ends) and starts[0] <= ends[-1]):
             needs = (
                 f"at least {restart} steps" if quantity.continuing else "an end, or continuing=True"
             )
             raise ValueError(f"the log's {len(log)} steps hold no whole episode: it needs {needs}")
-        self._steps = settle_flags(steps.rows(slice(starts[0], ends[-1] + 1)), quantity)
-        self.n_steps, self.n_episodes = len(self._steps.ends), int(self._steps.ends.sum())
-        self._row = 0
+        whole_episodes = steps.rows(slice(starts[0], ends[-1] + 1))
+        super().__init__(settle_flags(whole_episodes, quantity))
 
-    def take(self, count: int, episodes: int = ALL) -> Steps:
-        steps = self._steps.rows(slice(self._row, self._row + count))
-        if len(ends := np.flatnonzero(steps.ends)) >= episodes:
-            steps = steps.rows(slice(ends[episodes - 1] + 1))
-        self._row += len(steps.ends)
-        return steps
+
+def _require_suitable(log: Transitions, quantity: Quantity) -> None:
+    if log.continuing is not None and log.continuing != quantity.continuing:
+        raise ValueError(
+            f"the log was recorded with continuing={log.continuing}, and holds only that "
+            "quantity: leave out horizon and continuing"
+        )
+    if log.ratios is not None:
+        raise ValueError(
+            "the log has importance ratios, but its returns can judge only the policy that "
+            "made it: pass it to a critic's update, or leave the ratios out"
+        )
 
 
 def _as_steps(log: Transitions) -> Steps:
-    features, rewards, following, terminated, truncated = _arrays(log)
-    done = terminated | truncated
-    ends = np.asarray(done.reshape(len(done), -1).all(1))
-    times = _times(ends) if log.times is None else as_array("times", log.times).astype(np.int64)
-    if times.shape != ends.shape:
-        raise ValueError(f"the log's times has shape {times.shape}: expected {ends.shape}")
-
-    follows = done[:-1] | np.isclose(following[:-1], features[1:], rtol=1e-4, atol=1e-6).all(-1)
-    follows = np.asarray(follows.all(axis=tuple(range(1, done.ndim))))
-    follows &= times[1:] == np.where(ends[:-1], 0, times[:-1] + 1)
-    if not follows.all():
-        raise ValueError(
-            f"row {follows.argmin() + 1} of the log does not follow from the row before it. "
-            "Returns need whole episodes in order, so it must not be shuffled or interleaved"
-        )
-    present = np.ones_like(done)
-    if done.ndim == 2:  # an absent agent has no features and no reward, and is done
-        present[1:], first = ~done[:-1], times == 0
-        present[first] = features[first].any(-1) | (rewards[first] != 0) | ~done[first]
-    truncated = truncated & ~terminated
-    return Steps(features, rewards, following, terminated, truncated, present, times, ends)
-
-
-def _arrays(log: Transitions) -> tuple[Floats, Floats, Floats, Flags, Flags]:
-    rewards, features = as_finite("rewards", log.rewards), as_finite("features", log.features)
+    """The log's checked arrays, with what a log leaves out: ends, times and who is present."""
+    rewards = as_finite("rewards", log.rewards)
+    features = as_finite("features", log.features)
     if rewards.ndim != 2 or not rewards.size:
         raise ValueError(f"the log's rewards have shape {rewards.shape}: expected (T, N)")
     if features.shape[:-1] not in (rewards.shape, rewards.shape[:1]):
@@ -101,18 +79,52 @@ def _arrays(log: Transitions) -> tuple[Floats, Floats, Floats, Flags, Flags]:
             f"the log's features have shape {features.shape}, but its rewards {rewards.shape}: "
             "expected (T, d) or (T, N, d)"
         )
+    terminated = _field(log, "terminated", as_flags, features.shape[:-1])
+    truncated = _field(log, "truncated", as_flags, features.shape[:-1]) & ~terminated
+    next_features = _field(log, "next_features", as_finite, features.shape)
 
-    def read(name: str, convert: Callable[[str, Any], Any], shape: tuple[int, ...]) -> Any:
-        if (array := convert(name, getattr(log, name))).shape != shape:
-            raise ValueError(f"the log's {name} has shape {array.shape}: expected {shape}")
-        return array
+    done = terminated | truncated
+    ends = done.all(1) if done.ndim == 2 else done
+    if log.times is None:
+        times = _times(ends)
+    else:
+        times = _field(log, "times", as_array, ends.shape).astype(np.int64)
+    present = np.ones_like(done)
+    if done.ndim == 2:  # an absent agent has no features and no reward, and is done
+        present[1:] = ~done[:-1]
+        first = times == 0
+        present[first] = features[first].any(-1) | (rewards[first] != 0) | ~done[first]
+    steps = Steps(features, rewards, next_features, terminated, truncated, present, times, ends)
+    _require_in_order(steps)
+    return steps
 
-    terminated = read("terminated", as_flags, features.shape[:-1])
-    truncated = read("truncated", as_flags, features.shape[:-1])
-    following = read("next_features", as_finite, features.shape)
-    return features, rewards, following, terminated, truncated
+
+def _field(
+    log: Transitions, name: str, convert: Callable[[str, Any], Any], shape: tuple[int, ...]
+) -> Any:
+    array = convert(name, getattr(log, name))
+    if array.shape != shape:
+        raise ValueError(f"the log's {name} has shape {array.shape}: expected {shape}")
+    return array
 
 
 def _times(ends: Flags) -> Integers:
+    """How far each row is from the first row of its episode."""
     rows = np.arange(len(ends))
-    return rows - np.maximum.accumulate(np.where(np.append(True, ends[:-1]), rows, 0))
+    is_first = np.append(True, ends[:-1])
+    return rows - np.maximum.accumulate(np.where(is_first, rows, 0))
+
+
+def _require_in_order(steps: Steps) -> None:
+    """Each row must start in the state, and at the time, to which the row before it led."""
+    before = steps.rows(slice(-1))
+    is_same_state = np.isclose(before.next_states, steps.states[1:], rtol=1e-4, atol=1e-6).all(-1)
+    follows = is_same_state | before.terminated | before.truncated
+    if follows.ndim == 2:
+        follows = follows.all(1)
+    follows &= steps.times[1:] == np.where(before.ends, 0, before.times + 1)
+    if not follows.all():
+        raise ValueError(
+            f"row {follows.argmin() + 1} of the log does not follow from the row before it. "
+            "Returns need whole episodes in order, so it must not be shuffled or interleaved"
+        )

@@ -4,26 +4,42 @@ import math
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 
 from marlpe._core import checks
+from marlpe._core.policy import Copies, Policy
+from marlpe._core.policy_table import PolicyTable
 from marlpe._core.quantity import Quantity, own_limit
-from marlpe._core.steps import Plan, RollsOut, Source, Steps
+from marlpe._core.steps import ALL, RolloutSettings, Source, Steps
 from marlpe.wrappers.environments.opening import has_tables, steppable
-from marlpe.wrappers.policies.batch_actor import ManyEpisodes
-from marlpe.wrappers.policies.forms import BatchPolicy
+from marlpe.wrappers.environments.parallel_copy import ParallelCopy
+from marlpe.wrappers.environments.vector_copies import VectorCopies
 from marlpe.wrappers.rollout import seeds
-from marlpe.wrappers.rollout.stepping import Run, Stepper
-from marlpe.wrappers.rollout.vector import AGENT, Waves
-
-ALL = 2**62  # as a number of episodes
+from marlpe.wrappers.rollout.runner import Runner
 
 # A bootstrapped episode must be so long that the discount leaves no more than this of its tail.
 MOST_TAIL = 0.05
+_VECTOR_CAP = 10_000  # a vector environment's episodes are played whole, so they must end
+
+
+@runtime_checkable
+class HasCompiledRollout(Protocol):
+    """An environment that can run policies with a table wholly in compiled code."""
+
+    def compiled_rollout(self, table: PolicyTable, settings: RolloutSettings) -> Source | None:
+        """A source of steps, or `None` if this policy must be stepped."""
+
+
+@runtime_checkable
+class HasCompiledCopies(Protocol):
+    """An environment of which compiled code can step any number of copies, on arrays."""
+
+    def compiled_copies(self, view: str) -> Copies | None:
+        """Those copies, or `None` if the environment itself must be stepped."""
 
 
 class Task:
@@ -33,12 +49,17 @@ class Task:
         cap: cut longer episodes here, as `truncated`.
         iid: draw every step afresh from the stationary distribution.
         seeds_globals: also seed the global generators for each episode.
+
+    Attributes:
+        stated_limit: the time limit that counts, by the quantity or else the environment's word.
+        is_compiled: compiled code stands in for the environment, which is never stepped.
+        notes: what a report should warn of.
     """
 
     def __init__(
         self,
         env: Any,
-        policy: Any,
+        policy: Policy,
         quantity: Quantity,
         view: str,
         seed: int,
@@ -47,90 +68,121 @@ class Task:
         iid: bool = False,
         seeds_globals: bool = False,
     ) -> None:
-        self.env, self.quantity, self.iid = steppable(env), quantity, iid
+        self.env = steppable(env)
+        self.quantity = quantity
         self.view = checks.choice("view", view, checks.VIEWS)
         self.seed = checks.integer("seed", seed, 0, 2**128)
-        is_vector = isinstance(self.env, VectorEnv)
-        self.agents: tuple[Hashable, ...] = (
-            (AGENT,) if is_vector else tuple(self.env.possible_agents)
-        )
         self.stated_limit = None if quantity.continuing else quantity.horizon or own_limit(self.env)
         self.is_tabular = has_tables(self.env)
-        lifts = quantity.continuing or (quantity.horizon or 0) > (own_limit(self.env) or 0)
-        limit = quantity.horizon or cap
-        run = Run(self.view, self.seed, limit, lifts, not self.is_tabular, seeds_globals)
-        compiled = self._compiled(policy, run, cap)
-        self.is_compiled = compiled is not None
-        self._source: Source = compiled or (Waves if is_vector else Stepper)(self.env, policy, run)
+
+        rollout = self._compiled_rollout(policy, cap, iid)
+        self._copies = self._open_copies(policy)
+        self._source = rollout or self._runner(policy, cap, seeds_globals)
+        self.agents: tuple[Hashable, ...] = tuple(self._copies.agents)
+        self.notes = policy.notes(self._copies)
+        self.is_compiled = rollout is not None or self._copies.env is None
+        if self.is_compiled:  # it knows no limit but the one that we give it
+            self.quantity = replace(quantity, horizon=self.stated_limit)
 
     @property
     def space(self) -> Discrete | None:
         """The space of the states, if they are single whole numbers. Known after a first `take`."""
-        if isinstance(self._source, Stepper):
-            return self._source.reader.space if self._source.reader else None
-        space = self.env.state_space if self.is_compiled else self.env.single_observation_space
+        space = self.env.state_space if self.is_compiled else self._copies.state_space
         return space if isinstance(space, Discrete) else None
 
     @property
     def state_error(self) -> str | None:
         """Why `env.state()` was passed over, if that may be a slip."""
-        return getattr(getattr(self._source, "reader", None), "state_error", None)
+        return self._copies.state_error
 
     def seek(self, episode: int) -> None:
+        """Go to the start of an episode."""
         self._source.seek(episode)
 
     def take(self, count: int, episodes: int = ALL) -> Steps:
+        """The next `count` steps, or fewer if `episodes` episodes end before that."""
         steps = self._source.take(count, episodes)
         require_finite(steps.rewards, "reward", steps, self.agents)
         return settle_flags(steps, self.quantity)
 
-    def _compiled(self, policy: Any, run: Run, cap: int | None) -> Source | None:
-        # A wrapper would pass on the method, but not take part in it.
-        source, is_bare = None, self.env.unwrapped is self.env
-        if is_bare and isinstance(self.env, RollsOut):
-            takes_batches = isinstance(policy, BatchPolicy)
-            plan = Plan(
+    def _is_bare(self) -> bool:
+        """Only then may compiled code stand in: a wrapper would offer it, but be left out."""
+        return self.env.unwrapped is self.env
+
+    def _compiled_rollout(self, policy: Policy, cap: int | None, iid: bool) -> Source | None:
+        rollout = None
+        if policy.table and self._is_bare() and isinstance(self.env, HasCompiledRollout):
+            settings = RolloutSettings(
                 self.view,
-                limit=self.stated_limit or cap,
-                iid=self.iid,
+                limit=self.stated_limit or cap or ALL,
+                iid=iid,
                 env_seeds=partial(seeds.derive_each, self.seed, seeds.Stream.ENVIRONMENT),
                 policy_seed=seeds.derive(self.seed, seeds.Stream.POLICY),
-                actor=ManyEpisodes(policy, self.env, run) if takes_batches else None,
             )
-            source = self.env.compiled_source(policy, plan)
-        if self.iid and source is None:
+            rollout = self.env.compiled_rollout(policy.table, settings)
+        if iid and rollout is None:
             raise ValueError(
                 "sampling='iid' needs the stationary distribution, so it serves only an unwrapped "
                 "TabularMDP with the random policy or a TabularPolicy"
             )
-        if self.iid and self.stated_limit:
+        if iid and self.stated_limit:
             raise ValueError("sampling='iid' has no clock for a time limit: set continuing=True")
-        if source is not None:  # it knows no limit but the one that we give it
-            self.quantity = replace(self.quantity, horizon=self.stated_limit)
-        return source
+        return rollout
+
+    def _open_copies(self, policy: Policy) -> Copies:
+        if isinstance(self.env, VectorEnv):
+            return VectorCopies(self.env, self.view)
+        compiled = None
+        if policy.takes_batches and self._is_bare() and isinstance(self.env, HasCompiledCopies):
+            compiled = self.env.compiled_copies(self.view)
+        return compiled or ParallelCopy(self.env, self.view)
+
+    def _runner(self, policy: Policy, cap: int | None, seeds_globals: bool) -> Runner:
+        horizon = self.quantity.horizon
+        lifts_limit = False
+        if self._copies.env is None:
+            limit = self.stated_limit or cap
+        elif isinstance(self.env, VectorEnv):
+            limit = horizon or cap or _VECTOR_CAP
+        else:
+            limit = horizon or cap
+            lifts_limit = self.quantity.continuing or (horizon or 0) > (own_limit(self.env) or 0)
+        # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.
+        actor = policy.actor(self._copies, masks_bind=not self.is_tabular)
+        return Runner(
+            self._copies,
+            actor,
+            seed=self.seed,
+            limit=limit or ALL,
+            lifts_limit=lifts_limit,
+            seeds_globals=seeds_globals,
+        )
 
 
 def settle_flags(steps: Steps, quantity: Quantity) -> Steps:
     """Mark every cut as `truncated`, and also as `terminated` if nothing after it counts."""
-    by_agent = (slice(None), *[None] * (steps.terminated.ndim - 1))
-    lengths = (steps.times + 1)[by_agent]
-    if quantity.continuing:
-        if len(limited := np.nonzero(steps.truncated)[0]):
-            _refuse_short(int(steps.times[limited].min()) + 1, quantity.gamma)
-        terminated = steps.terminated
-    else:
-        terminated = steps.terminated | steps.truncated | (lengths == quantity.horizon)
-    truncated = (steps.truncated | steps.ends[by_agent]) & ~steps.terminated
+    like_flags = (-1, 1) if steps.terminated.ndim == 2 else (-1,)
+    terminated = steps.terminated
+    if not quantity.continuing:
+        at_horizon = (steps.times + 1 == quantity.horizon).reshape(like_flags)
+        terminated = terminated | steps.truncated | at_horizon
+    elif steps.truncated.any():
+        truncated_rows = np.nonzero(steps.truncated)[0]
+        _refuse_short(int(steps.times[truncated_rows].min()) + 1, quantity.gamma)
+    truncated = (steps.truncated | steps.ends.reshape(like_flags)) & ~steps.terminated
     return steps._replace(terminated=terminated, truncated=truncated)
 
 
 def require_finite(array: Any, what: str, steps: Steps, agents: Any = None) -> None:
-    """Refuse a NaN or an infinity in an array with a row for each of the steps."""
+    """Refuse a NaN or an infinity in an array with a row for each of the steps.
+
+    `agents` are the labels of its columns, if it has one for each agent.
+    """
     if array.dtype.kind == "f" and not np.isfinite(array).all():
-        row, *rest = index = np.argwhere(~np.isfinite(array))[0]
-        whose = f" of agent {agents[rest[0]]!r}" if agents else ""
+        index = tuple(np.argwhere(~np.isfinite(array))[0])
+        whose = f" of agent {agents[index[1]]!r}" if agents else ""
         raise ValueError(
-            f"a {what}{whose} is {array[tuple(index)]} at step {steps.times[row]} of an episode: "
+            f"a {what}{whose} is {array[index]} at step {steps.times[index[0]]} of an episode: "
             "expected finite numbers"
         )
 
@@ -141,7 +193,8 @@ def steps_to_fade(gamma: float, share: float) -> int:
 
 
 def _refuse_short(length: int, gamma: float) -> None:
-    if length < (needed := steps_to_fade(gamma, MOST_TAIL)):
+    needed = steps_to_fade(gamma, MOST_TAIL)
+    if length < needed:
         raise ValueError(
             f"continuing=True needs episodes of at least {needed} steps at gamma = {gamma:g}, but "
             f"one was truncated after {length}, by a limit that marlpe cannot lift: make the "

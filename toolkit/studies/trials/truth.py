@@ -7,9 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe._core.policy_table import has_table
-from marlpe.envs.tabular.solution import Solution, solve, why_unsolvable
-from marlpe.wrappers import FeatureStream, GymnasiumTeam
+from marlpe.envs.tabular.solution import Solution
+from marlpe.evaluation.exact import find_solver
+from marlpe.wrappers import FeatureStream
+from marlpe.wrappers.policies.forms import as_policy
 
 
 class Sampling(Protocol):
@@ -51,15 +52,12 @@ class Truth:
 
 def find_truth(plan: Sampling, env: Any, stream: FeatureStream) -> Truth | str:
     """The truth, or why there is none."""
-    if isinstance(env, GymnasiumTeam) and env.split is None:
-        env = env.env
-    if obstacle := why_unsolvable(env):
-        return f"the environment cannot be solved: {obstacle}"
-    if not has_table(plan.policy):
-        return "the policy is neither random nor a TabularPolicy"
+    solver = find_solver(env, as_policy(plan.policy))
+    if isinstance(solver, str):
+        return solver
     if plan.view == "own" or plan.join_episodes:
         return "it is known only in the shared view, and without join_episodes"
-    solution = solve(env, plan.policy, **plan.quantity)
+    solution = solver(**plan.quantity)
     states = np.arange(len(solution.values))
     table = stream.features(states, np.zeros_like(states))
     a_step_later = stream.features(states, np.ones_like(states))

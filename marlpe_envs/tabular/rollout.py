@@ -1,0 +1,93 @@
+"""A policy with a table in a tabular task, wholly in compiled code."""
+
+import numpy as np
+
+from marlpe._core.arrays import Floats, Integers
+from marlpe._core.compiling import kernel
+from marlpe._core.steps import RolloutSettings, Source, Steps
+from marlpe.envs.randomness import scramble, uniform
+from marlpe.envs.tabular.dynamics import Tables, cumulate, draw, move_inline
+
+
+class TabularRollout(Source):
+    """Episodes that start with the chances `start`, (S,), and follow `policy`, (S, N, A)."""
+
+    def __init__(
+        self, tables: Tables, start: Floats, policy: Floats, settings: RolloutSettings
+    ) -> None:
+        self._tables = tables
+        self._start = cumulate(start)
+        self._policy = cumulate(policy)
+        self._seeds = (settings.env_seeds(range(1))[0], settings.policy_seed)
+        self._limit = 1 if settings.iid else settings.limit
+        self._view = settings.view
+        self._state = 0  # where the last steps led
+
+    def steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
+        place = (episode, time, self._state)
+        states, rewards, next_states, times = _roll_out(
+            self._tables,
+            self._start,
+            self._policy,
+            self._seeds,
+            self._limit,
+            place,
+            count,
+            episodes,
+        )
+        self._state = int(next_states[-1])
+        terminated = self._tables.terminal[next_states]
+        steps = Steps(
+            states,
+            rewards,
+            next_states,
+            terminated,
+            truncated=np.zeros(len(times), dtype=bool),
+            present=np.ones(len(times), dtype=bool),
+            times=times,
+            ends=terminated | (times + 1 == self._limit),
+        )
+        return steps.for_each(rewards.shape[1]) if self._view == "own" else steps
+
+
+@kernel
+def _roll_out(
+    tables: Tables,
+    start: Floats,  # (S,), cumulative
+    policy: Floats,  # (S, N, A), cumulative
+    seeds: tuple[int, int],  # the environment's and the policy's
+    limit: int,
+    place: tuple[int, int, int],  # the episode, time and state from which to go on
+    count: int,
+    episodes: int,
+) -> tuple[Integers, Floats, Integers, Integers]:
+    """The states, rewards, next states and times of `count` steps, or of `episodes` episodes."""
+    n = policy.shape[1]
+    states = np.empty(count, np.int64)
+    rewards = np.empty((count, n))
+    next_states = np.empty(count, np.int64)
+    times = np.empty(count, np.int64)
+    actions = np.empty(n, np.int64)
+    uniforms = np.empty(n + 1)
+    episode, time, state = place
+    stop = episode + episodes
+    row = 0
+    while row < count and episode < stop:
+        env_key = scramble(seeds[0], episode)
+        policy_key = scramble(seeds[1], episode)
+        if time == 0:
+            state = draw(start, uniform(env_key, -1))
+        for i in range(n):
+            actions[i] = draw(policy[state, i], uniform(policy_key, time * n + i))
+        for i in range(n + 1):
+            uniforms[i] = uniform(env_key, time * (n + 1) + i)
+        states[row] = state
+        times[row] = time
+        state = move_inline(tables, state, actions, uniforms, rewards[row])
+        next_states[row] = state
+        row += 1
+        time += 1
+        if tables.terminal[state] or time == limit:
+            episode += 1
+            time = 0
+    return states[:row], rewards[:row], next_states[:row], times[:row]

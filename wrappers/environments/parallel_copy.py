@@ -1,0 +1,152 @@
+"""A PettingZoo parallel environment as the one copy of itself."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Space
+
+from marlpe._core.arrays import ByAgent
+from marlpe._core.policy import Copies, Observed, StepResult
+from marlpe._core.quantity import layers, own_limit
+from marlpe._core.steps import unlike_states
+from marlpe.wrappers.environments.states import Reader, as_reward, make_reader, read_next
+
+
+class ParallelCopy(Copies):
+    """Steps the environment, checks what it returns, and tells which agents are still live."""
+
+    n_copies = 1
+
+    def __init__(self, env: Any, view: str) -> None:
+        self.env = env
+        self.agents = list(env.possible_agents)
+        ever_acting = getattr(env, "possible_agents_to_act", self.agents)
+        self.action_spaces = {agent: env.action_space(agent) for agent in ever_acting}
+        self._view = view
+        self._takes_turns = hasattr(env, "agents_to_act")
+        self._reader: Reader | None = None
+        inner = (layer.env for layer in layers(env) if type(layer).__name__ == "black_death_par")
+        self._behind_black_death = next(inner, None)
+
+    def observation_space(self, agent: Hashable) -> Space[Any]:
+        return self.env.observation_space(agent)
+
+    def reset(self, seeds: Sequence[int]) -> Any:
+        result = self.env.reset(seed=seeds[0])
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
+            raise ValueError(
+                "the environment's reset() must return (observations, infos), two dicts by agent, "
+                f"got {result!r:.100}"
+            )
+        self._observations, self._infos = result
+        self._time = 0
+        self._live = self._listed_agents()
+        self._finished: set[Hashable] = set()
+        if not self._live:
+            raise ValueError("the environment has no agents after reset()")
+        if self._reader is None:
+            self._reader = make_reader(self.env, self._view)
+            self.state_space = self._reader.space
+            self.state_error = self._reader.state_error
+        self._state = self._reader(self._observations)
+        return [self._state]
+
+    def observe(self) -> Observed:
+        acting = self.env.agents_to_act if self._takes_turns else self._live
+        observations = {agent: self._observations[agent] for agent in acting}
+        by_copy = {0: (observations, self._infos or {})}
+        return Observed(by_copy, lambda: _stack(observations, list(self.action_spaces)), ())
+
+    def step(self, actions: dict[int, ByAgent]) -> StepResult:
+        result = self.env.step(actions[0])
+        if self._time == 0:
+            self._check_form(result)
+        self._time += 1
+        self._observations, paid, terminations, truncations, self._infos = result
+        was_live = self._live
+        timed_out = self._update_live(terminations, truncations)
+        has_ended = not self._live
+
+        assert self._reader is not None
+        previous = self._state
+        self._state = read_next(self._reader, self._observations, previous, has_ended)
+        if self._state.shape != previous.shape:
+            raise unlike_states(previous.shape, self._state.shape)
+        rewards = [as_reward(paid.get(agent, 0.0)) for agent in self.agents]
+        if self._view == "own":
+            terminated, truncated, present = self._own_flags(set(was_live), set(timed_out))
+        else:
+            terminated = has_ended and not timed_out
+            truncated = has_ended and bool(timed_out)
+            present = True
+        return StepResult(
+            [self._state], [rewards], [terminated], [truncated], [present], [has_ended]
+        )
+
+    def _update_live(self, terminations: ByAgent, truncations: ByAgent) -> list[Hashable]:
+        """Note which agents go on after a step, and return those that a time limit stopped."""
+        was_live = self._live
+        timed_out = []
+        listed = list(self.env.agents)
+        if listed != was_live or any(terminations.values()) or any(truncations.values()):
+            # Some environments go on listing an agent that has finished.
+            self._finished &= set(listed)
+            self._finished |= {a for a in listed if terminations.get(a) or truncations.get(a)}
+            self._live = [a for a in self._listed_agents() if a not in self._finished]
+            timed_out = [a for a in was_live if truncations.get(a) and not terminations.get(a)]
+        if self._behind_black_death is not None and not self._behind_black_death.agents:
+            # SuperSuit's wrapper hides the flags, and tells of the end only after an empty step.
+            self._live = []
+            timed_out = was_live if self._time == own_limit(self.env) else []
+        return timed_out
+
+    def _own_flags(self, was_live: set[Hashable], timed_out: set[Hashable]) -> tuple[Any, Any, Any]:
+        """`terminated`, `truncated` and `present`, each (N,)."""
+        has_future = timed_out.union(self._live)
+        return (
+            [agent not in has_future for agent in self.agents],
+            [agent in timed_out for agent in self.agents],
+            [agent in was_live for agent in self.agents],
+        )
+
+    def _listed_agents(self) -> list[Hashable]:
+        listed = list(self.env.agents)
+        if listed != self.agents:
+            known = set(self.agents)
+            for agent in listed:
+                if agent not in known:
+                    raise ValueError(f"the agent {agent!r} appeared, but is not in possible_agents")
+        return listed
+
+    def _check_form(self, result: Any) -> None:
+        if len(result) != 5 or not all(isinstance(part, Mapping) for part in result[:4]):
+            raise ValueError(
+                "the environment's step() must return five dicts by agent (observations, rewards, "
+                f"terminations, truncations, infos), got {[type(part).__name__ for part in result]}"
+            )
+        paid = set(result[1])
+        if not (paid.issubset(self.agents) or paid.issuperset(self._live)):
+            raise ValueError(
+                f"the environment's rewards have the keys {list(result[1])!r:.200}, but its agents "
+                f"are {self.agents!r:.200}"
+            )
+
+
+def _stack(observations: ByAgent, agents: list[Hashable]) -> Any:
+    """(N, *observation), or a dict of such arrays, with zeros for agents that do not act now."""
+    first = next(iter(observations.values()))
+    if isinstance(first, Mapping):
+        return {
+            key: _stack({agent: each[key] for agent, each in observations.items()}, agents)
+            for key in first
+        }
+    blank = np.zeros_like(first)
+    rows = [np.asarray(observations.get(agent, blank)) for agent in agents]
+    shapes = sorted({row.shape for row in rows})
+    if len(shapes) > 1:
+        raise ValueError(
+            f"a BatchPolicy needs observations of one shape, got {shapes[0]} and {shapes[1]}: "
+            "use a JointPolicy, or a dict of policies"
+        )
+    return np.stack(rows)

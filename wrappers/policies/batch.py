@@ -1,0 +1,89 @@
+"""One function that is given the observations of all agents and copies as an array."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from numpy.typing import NDArray
+
+from marlpe._core.arrays import as_array
+from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
+from marlpe.wrappers.policies.checked import CheckedActor
+
+
+@dataclass(frozen=True)
+class BatchPolicy:
+    """A function from stacked observations, (..., N, *observation), to actions, (..., N, *action).
+
+    The rows of agents that are absent, or whose turn it is not, are zero. Their actions are unused.
+    """
+
+    function: Callable[[Any], Any]
+
+
+class BatchForm(Policy):
+    takes_batches = True
+
+    @staticmethod
+    def accepts(given: Any) -> bool:
+        return isinstance(given, BatchPolicy) and callable(given.function)
+
+    def actor(self, copies: Copies, masks_bind: bool) -> Actor:
+        return BatchActor(self.given.function, copies, masks_bind)
+
+
+class BatchActor(CheckedActor):
+    """Calls the function once for all copies."""
+
+    def __init__(self, function: Callable[[Any], Any], copies: Copies, masks_bind: bool) -> None:
+        super().__init__([function], copies, masks_bind)
+        self._function = function
+        self._agents = list(copies.action_spaces)
+
+    def act(self, observed: Observed, time: int) -> Actions:
+        rows = self._ask(observed, time)
+        if observed.by_copy is None:
+            return self._checked_array(rows, time)
+        actions = {}
+        for copy, (observations, infos) in observed.by_copy.items():
+            chosen = dict(zip(self._agents, rows[copy], strict=True))
+            actions[copy] = self._checked_by_agent(chosen, observations, infos, copy, time)
+        return actions
+
+    def _ask(self, observed: Observed, time: int) -> NDArray[Any]:
+        """The function's result, (B, N, ...)."""
+        observations = observed.stack()
+        shape = (*observed.batch_shape, len(self._agents))
+        try:
+            rows = as_array("the BatchPolicy's result", self._function(observations))
+            if rows.shape[: len(shape)] != shape:
+                raise ValueError(
+                    f"the BatchPolicy gave shape {rows.shape}: expected it to begin {shape}"
+                )
+        except Exception as error:
+            raise self._failure(f"the agents {self._agents!r:.200}", 0, time, error) from error
+        return rows if observed.batch_shape else rows[None]
+
+    def _checked_array(self, rows: NDArray[Any], time: int) -> NDArray[Any]:
+        """Checked actions, (B, N, *action), of agents that share a `Discrete` or `Box` space."""
+        space: Any = self._spaces[self._agents[0]]
+        # All actions have one shape, so the first stands for the rest in that.
+        self._checked(self._agents[0], rows[0, 0], None, 0, time)
+        actions = rows.reshape(*rows.shape[:2], *space.shape)
+        is_inside = _is_inside(actions, space)
+        if not is_inside.all():  # the full check has the last word, and says what is wrong
+            for copy, i, *_ in np.argwhere(~is_inside):
+                self._checked(self._agents[i], actions[copy, i], None, copy, time)
+        return actions
+
+
+def _is_inside(actions: NDArray[Any], space: Any) -> Any:
+    """For each number in these actions, whether it is within the space's range."""
+    if not isinstance(space, Discrete):
+        return (actions >= space.low) & (actions <= space.high)
+    is_inside = (actions >= space.start) & (actions < space.start + space.n)
+    if actions.dtype.kind == "f":
+        is_inside &= actions == actions.round()
+    return is_inside

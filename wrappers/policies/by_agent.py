@@ -1,0 +1,111 @@
+"""Policies that are asked for one agent's action at a time, and dicts of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from random import Random
+from typing import Any
+
+from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
+from marlpe.wrappers.policies.actions import find_mask
+from marlpe.wrappers.policies.checked import CheckedActor, refuse_memory, reset_methods
+
+_SHARED_MEMORY = (
+    "One policy object with a reset() served several agents in turn. If it remembers an agent's "
+    "past, pass a dict with an object for each agent; if not, a dict of this one ends this warning."
+)
+
+
+class Chooser(ABC):
+    """Chooses the actions of one agent in one copy.
+
+    Attributes:
+        is_trusted: its actions need no check, as they come from the space and the mask itself.
+    """
+
+    is_trusted = False
+
+    def reset(self) -> None:  # noqa: B027 - most have nothing to forget
+        """Begin an episode."""
+
+    @abstractmethod
+    def choose(self, observation: Any, mask: Any) -> Any:
+        """The action. `mask` is `None` if the environment gives none."""
+
+
+class AgentForm(Policy):
+    """A form that can serve a single agent. Given by itself, it serves every agent."""
+
+    @abstractmethod
+    def chooser(self, agent: Hashable, copies: Copies, rng: Random) -> Chooser:
+        """A new chooser. Policies with a table draw from `rng`, seeded for each episode."""
+
+    def actor(self, copies: Copies, masks_bind: bool) -> Actor:
+        return AgentActor(dict.fromkeys(copies.action_spaces, self), copies, masks_bind)
+
+    def notes(self, copies: Copies) -> list[str]:
+        is_shared = len(copies.action_spaces) > 1
+        return [_SHARED_MEMORY] if is_shared and reset_methods([self.given]) else []
+
+
+class DictForm(Policy):
+    """A dict with a policy for each agent."""
+
+    def __init__(self, given: Mapping[Hashable, Any], parts: dict[Hashable, AgentForm]) -> None:
+        super().__init__(given)
+        self._parts = parts
+
+    @staticmethod
+    def accepts(given: Any) -> bool:
+        return isinstance(given, Mapping)
+
+    def actor(self, copies: Copies, masks_bind: bool) -> Actor:
+        if not set(copies.action_spaces) <= set(self._parts) <= set(copies.agents):
+            raise ValueError(
+                f"policy has the keys {list(self._parts)!r:.200}: expected one for each of the "
+                f"agents {list(copies.action_spaces)!r:.200}"
+            )
+        return AgentActor(self._parts, copies, masks_bind)
+
+
+class AgentActor(CheckedActor):
+    """Asks a chooser of its own for the action of each agent in each copy."""
+
+    def __init__(self, parts: dict[Hashable, AgentForm], copies: Copies, masks_bind: bool) -> None:
+        given = [part.given for part in parts.values()]
+        refuse_memory(given, copies)
+        super().__init__(given, copies, masks_bind)
+        self._draws = any(part.table for part in parts.values())
+        assert copies.n_copies is not None  # the others serve only policies that take batches
+        self._rngs = [Random(0) for _ in range(copies.n_copies)]
+        self._choosers = [
+            {agent: parts[agent].chooser(agent, copies, rng) for agent in copies.action_spaces}
+            for rng in self._rngs
+        ]
+
+    def reset(self, episodes: range, seed: int) -> None:
+        for copy, choosers in enumerate(self._choosers):
+            if self._draws:  # seeding takes as long as a short episode
+                self._rngs[copy].seed((seed + copy) % 2**31)
+            for chooser in choosers.values():
+                chooser.reset()
+        super().reset(episodes, seed)
+
+    def act(self, observed: Observed, time: int) -> Actions:
+        assert observed.by_copy is not None
+        actions: dict[int, dict[Hashable, Any]] = {}
+        for copy, (observations, infos) in observed.by_copy.items():
+            actions[copy] = {}
+            for agent, observation in observations.items():
+                mask = find_mask(observation, infos.get(agent))
+                actions[copy][agent] = self._action(agent, observation, mask, copy, time)
+        return actions
+
+    def _action(self, agent: Hashable, observation: Any, mask: Any, copy: int, time: int) -> Any:
+        chooser = self._choosers[copy][agent]
+        if chooser.is_trusted:
+            return chooser.choose(observation, mask if self._masks_bind else None)
+        try:
+            action = chooser.choose(observation, mask)
+        except Exception as error:
+            raise self._failure(f"agent {agent!r}", copy, time, error) from error
+        return self._checked(agent, action, mask, copy, time)
