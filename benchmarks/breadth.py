@@ -1,6 +1,7 @@
 """Every learner, view, network and feature map through the calls that users make, on odd sizes."""
 
 import tracemalloc
+from dataclasses import fields
 from functools import partial
 
 import networkx as nx
@@ -16,11 +17,13 @@ LINEAR = {name: kind for name, kind in CRITICS.items() if name != "neural"} | {"
 
 
 def rate(run, count):
+    """Thousands a second, where `run` handles `count`."""
     return f"{count / seconds(run, spell=0.15)[0] / 1e3:,.0f}"
 
 
 def learners():
-    small, large = Network(nx.barabasi_albert_graph(13, 2, seed=0)), Network.geometric(300)
+    small = Network(nx.barabasi_albert_graph(13, 2, seed=0))
+    large = Network.geometric(300)
     cases = {
         "13, 11": (small, 11, {}),
         "own view": (small, 11, {"view": "own", "step_size": 0.01}),
@@ -37,8 +40,8 @@ def learners():
                 cells.append("")
                 continue
             count = (300 if name == "custom" else 100_000) // (1 + network.n_agents) + 300
-            own = {k: v for k, v in settings.items() if k in kind.__dataclass_fields__}
-            critic = kind(network, d, **own)
+            known = {field.name for field in fields(kind)}
+            critic = kind(network, d, **{key: settings[key] for key in known & set(settings)})
             arrays = samples(count, network.n_agents, d, critic.view)
             cells.append(rate(partial(critic.update, *arrays), count))
         row(name, *cells)
@@ -53,13 +56,15 @@ def agreements():
         "1,000 steps' advantages, ms",
     )
     ring = Network.ring(20)
-    for name, network in {
+    networks = {
         "ring of 20": ring,
         "the same, 30% lost": ring.unreliable(message_loss=0.3),
         "geometric, 300": Network.geometric(300),
         "directed, 50": Network(nx.gnp_random_graph(50, 0.15, seed=1, directed=True)),
-    }.items():
-        critic, arrays = ConsensusLSTD(network, 16), samples(1000, network.n_agents, 16)
+    }
+    for name, network in networks.items():
+        critic = ConsensusLSTD(network, 16)
+        arrays = samples(1000, network.n_agents, 16)
 
         def agree(critic=critic, arrays=arrays):
             critic.update(*(array[:20] for array in arrays))
@@ -87,12 +92,15 @@ def streams():
         views = ["shared"] if name == "`navigation()`" else ["shared", "own"]
         made = [FeatureStream(f"marlpe/{task}", features=chosen, view=view) for view in views]
         cells = [rate(partial(stream.take, 5000), 5000) for stream in made]
-        row(f"{task}, {name}", made[0].n_features, *cells, *[""] * (2 - len(cells)))
+        if "own" not in views:
+            cells.append("")
+        row(f"{task}, {name}", made[0].n_features, *cells)
 
 
 def cost(kind, count, n_agents, d):
     """The seconds and peak bytes of building a critic's state and learning, beyond the samples."""
-    network, arrays = Network.k_regular(n_agents), samples(count, n_agents, d)
+    network = Network.k_regular(n_agents)
+    arrays = samples(count, n_agents, d)
     run = partial(kind(network, d).update, *arrays)
     (time,) = seconds(run, spell=0.3)
     tracemalloc.start()
@@ -110,10 +118,10 @@ def growth():
         "10 x agents",
         "10 x features",
     )
-    base = np.array([4000, 100, 32])
+    larger = [(40_000, 100, 32), (4000, 1000, 32), (4000, 100, 320)]
     for kind in (ConsensusTD, ConsensusLSTD):
-        first = cost(kind, *base)
-        grown = (cost(kind, *base * (1 + 9 * axis)) / first for axis in np.eye(3, dtype=int))
+        first = cost(kind, 4000, 100, 32)
+        grown = (cost(kind, *sizes) / first for sizes in larger)
         row(kind.__name__, *(f"{time:.1f}; {memory:.1f}" for time, memory in grown))
 
 

@@ -7,41 +7,54 @@ import argparse
 import resource
 from concurrent.futures import ProcessPoolExecutor
 
+from timing import heading, row
+
 import marlpe
 from marlpe._core.registry import registered
 
 FAMILIES = ("mpe/", "sisl/", "butterfly/", "classic/")
 GYMNASIUM = (
-    "Acrobot Blackjack CartPole CliffWalking CliffWalkingSlippery FrozenLake FrozenLake8x8 "
-    "MountainCar MountainCarContinuous Pendulum Taxi"
+    "Acrobot",
+    "Blackjack",
+    "CartPole",
+    "CliffWalking",
+    "CliffWalkingSlippery",
+    "FrozenLake",
+    "FrozenLake8x8",
+    "MountainCar",
+    "MountainCarContinuous",
+    "Pendulum",
+    "Taxi",
 )
-SLOW = {
-    "pursuit": 10,
-    "pistonball": 12,
-    "cooperative_pong": 60,
-    "collect_treasure": 200,
-}  # episodes
+# The budgets of those that are too slow for the default.
+EPISODES = {"pursuit": 10, "pistonball": 12, "cooperative_pong": 60, "collect_treasure": 200}
 
 
-def row(name):
-    report = marlpe.evaluate(
-        name, episodes=SLOW.get(name.split("/")[-1].split("-")[0]), progress=False
-    )
+def rounded(value):
+    """Four digits, and 0 for what is only rounding error."""
+    return f"{round(value, 9) + 0.0:.4g}"
+
+
+def cells(name):
+    """An environment's row. "(!)" marks a critic that is off from Monte Carlo."""
+    short_name = name.split("/")[-1].split("-")[0]
+    report = marlpe.evaluate(name, episodes=EPISODES.get(short_name), progress=False)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     mean, _, high = report.monte_carlo
+    half_width = float(f"{round(high - mean, 9):.2g}")
+    value = rounded(report.value)
+    if abs(report.value - mean) > max(high - mean, 0.05 * abs(mean), 1e-6):
+        value += " (!)"
     fits = report.explained_variance, report.baseline_explained_variance
-    gap = abs(report.value - mean)
-    cells = [
+    return [
         report.settings["env"],
         f"{report.episodes:,}",
-        f"{round(report.value, 9) + 0.0:.4g}"
-        + " (!)" * (gap > max(high - mean, 0.05 * abs(mean), 1e-6)),
-        f"{round(mean, 9) + 0.0:.4g} ± {float(f'{round(high - mean, 9):.2g}'):g}",
+        value,
+        f"{rounded(mean)} ± {half_width:g}",
         "" if report.exact is None else f"{report.exact:.4g}",
         "" if None in fits else "{:.2f} ({:.2f})".format(*fits),
         f"{megabytes:.0f}",
     ]
-    return f"| {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":
@@ -49,10 +62,10 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*")
     names = parser.parse_args().names or [
         *(name for family in FAMILIES for name in sorted(registered()) if name.startswith(family)),
-        *GYMNASIUM.split(),
+        *GYMNASIUM,
     ]
-    print("| environment | episodes | critic | Monte Carlo | exact | explained (clock) | MB |")
-    print("|---" * 7 + "|")
+    columns = "environment", "episodes", "critic", "Monte Carlo", "exact", "explained (clock)", "MB"
+    heading("`evaluate` with its defaults", *columns)
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for line in pool.map(row, names):
-            print(line, flush=True)
+        for each in pool.map(cells, names):
+            row(*each)

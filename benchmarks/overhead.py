@@ -12,11 +12,12 @@ from timeit import timeit
 import mpe2  # noqa: F401 - registers its ids
 import numpy as np
 import pettingzoo
+from timing import heading, row
 
 import marlpe
 
 
-def bare(name, episodes, samples):
+def bare(name, episodes, draws_each_step):
     env = pettingzoo.make("parallel", name)
     spaces = {agent: env.action_space(agent) for agent in env.possible_agents}
 
@@ -28,7 +29,7 @@ def bare(name, episodes, samples):
         env.reset(seed=episode)
         env.state()
         while env.agents:
-            env.step(draw() if samples else next(drawn))
+            env.step(draw() if draws_each_step else next(drawn))
             env.state()
 
 
@@ -40,14 +41,14 @@ if __name__ == "__main__":
     options = parser.parse_args()
     settings = {"gamma": 0.95, "episodes": options.episodes, "workers": options.workers}
 
-    print("| environment | `evaluate`, s | times the bare loop | with actions drawn beforehand |")
-    print("|---" * 4 + "|")
+    columns = "environment", "`evaluate`, s", "times the bare loop", "with actions drawn beforehand"
+    heading(f"{options.episodes:,} episodes", *columns)
     for name in options.names:
         sides = [
             partial(marlpe.evaluate, name, progress=False, **settings),
-            partial(bare, name, options.episodes, samples=True),
-            partial(bare, name, options.episodes, samples=False),
+            partial(bare, name, options.episodes, draws_each_step=True),
+            partial(bare, name, options.episodes, draws_each_step=False),
         ]
         turns = [[timeit(side, "gc.enable()", number=1) for side in sides] for _ in range(3)]
         ours, sampled, drawn = np.min(turns, axis=0)
-        print(f"| {name} | {ours:.1f} | {ours / sampled:.2f} | {ours / drawn:.2f} |", flush=True)
+        row(name, f"{ours:.1f}", f"{ours / sampled:.2f}", f"{ours / drawn:.2f}")
