@@ -18,14 +18,14 @@ def run(name, *arguments, folder):
     return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def test_five_learners(tmp_path):
+def test_five_learners_prints_their_rounds_and_errors(tmp_path):
     rows = re.findall(r"([\d.]+)% +([\d,]+)", run("five_learners.py", folder=tmp_path))
     assert [rounds for _, rounds in rows] == ["10,000", "10,000", "200", "200", "10", "10"]
     *td, lstd = (float(error) for error, _ in rows)
     assert lstd < min(td) <= max(td) < 6
 
 
-def test_compare_policies(tmp_path):
+def test_compare_policies_covers_the_true_difference(tmp_path):
     output = run("compare_policies.py", "--episodes", "60", folder=tmp_path)
     low, high = map(float, re.search(r"scripted - random.*95%: (\S+) to (\S+)\)", output).groups())
     assert low < 15.0 - 8.3 < high

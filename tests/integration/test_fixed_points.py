@@ -45,25 +45,25 @@ def worst_error(name, batch, target, network=RING, **settings):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("lam", [0, 0.6])
-def test_discounted(name, lam):
+def test_discounted_fixed_point(name, lam):
     target = solve(task(), gamma=0.8).fixed_point(FEATURES, lam)
     assert worst_error(name, on_policy(), target, gamma=0.8, lam=lam) < 0.04
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_episodic_without_discount(name):
+def test_episodic_fixed_point_without_discount(name):
     target = solve(task(terminal=3), gamma=1).fixed_point(FEATURES, 0.3)
     assert worst_error(name, on_policy(terminal=3), target, gamma=1, lam=0.3) < 0.04
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "tdc"])
-def test_average_reward(name):
+def test_average_reward_fixed_point(name):
     target = solve(task(), average_reward=True).fixed_point(FEATURES, 0.3)
     assert worst_error(name, on_policy(), target, average_reward=True, lam=0.3) < 0.06
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_averaging_in_a_ball_or_forgetting(name):
+def test_fixed_point_with_averaging_in_a_ball_or_forgetting(name):
     target = solve(task(), gamma=0.8).fixed_point(FEATURES)
     ball = {"radius": 1.1 * np.linalg.norm(target), "average_from": T // 2}
     if name == "push-sum":
@@ -74,7 +74,7 @@ def test_averaging_in_a_ball_or_forgetting(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_own_view_with_copies(name):
+def test_fixed_point_in_the_own_view_with_copies(name):
     batch = on_policy()
 
     def folded(array, by_agent=True):
@@ -102,7 +102,7 @@ def off_policy():
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("lam", [0, 0.5])
-def test_off_policy(name, lam):
+def test_off_policy_fixed_point(name, lam):
     policy = TabularPolicy(np.tile([[0.8, 0.2], [1, 0], [1, 0], [1, 0]], (4, 1, 1)))
     behaviour = solve(task(), gamma=0.8)
     target = solve(task(), policy, gamma=0.8).fixed_point(FEATURES, lam, behaviour=behaviour)

@@ -12,7 +12,7 @@ from marlpe.critics import load
 FOLDER = Path(__file__).parents[1] / "support" / "format_1"
 
 
-def test_transitions():
+def test_stored_transitions_open_and_can_be_evaluated():
     log = Transitions.load(FOLDER / "transitions.npz")
     assert (len(log), log.agents, log.continuing) == (50, ("agent_0", "agent_1", "agent_2"), False)
     assert evaluate(log, gamma=0.9).value == pytest.approx(4.0951)
@@ -35,7 +35,7 @@ def test_critics_go_on_where_they_stood(answers, name):
         assert_allclose(critic.weights, expected[name], rtol=1e-8)
 
 
-def test_a_report():
+def test_a_stored_report_opens_and_predicts():
     report = Report.load(FOLDER / "report.npz")
     assert report.monte_carlo == pytest.approx([4.0951] * 3)
     assert report.agent_returns["agent_2"].mean == 15

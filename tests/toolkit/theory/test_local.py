@@ -90,7 +90,7 @@ def test_the_bounds_in_a_case_worked_by_hand():
     "network",
     [Network.from_weights([[0.8, 0.2], [0.2, 0.8]]), Network.path(3), Network.complete(3)],
 )
-def test_lemma_1(network):
+def test_lemma_1_bounds_the_simulated_consensus_error(network):
     env = two_states(network.n_agents)
     problem, start = Problem(env, gamma=GAMMA), np.array([[9, 0], [-9, 3], [0, -3]])
     start = start[: network.n_agents]
@@ -115,7 +115,7 @@ def test_the_consensus_error_grows_as_step_times_local_steps():
         assert apart == pytest.approx(0.6, rel=0.2)
 
 
-def test_lemma_2_and_theorem_1():
+def test_lemma_2_and_theorem_1_bound_the_simulated_errors():
     env, network = two_states(2), Network.path(2)
     problem, start = Problem(env, gamma=GAMMA), np.array([[30, -10], [10, 0]])
     first = np.sum((start - problem.fixed_point) ** 2)

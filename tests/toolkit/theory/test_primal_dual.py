@@ -95,7 +95,7 @@ def test_small_steps_follow_the_ode():
 
 @pytest.mark.parametrize("eta", [0.05, 1, 5])
 @pytest.mark.parametrize("graph", GRAPHS)
-def test_lemma_4_1(graph, eta):
+def test_the_certificate_of_lemma_4_1_decays_at_its_rate(graph, eta):
     ode = PrimalDualODE(PROBLEM, graph, eta)
     certificate = ode.certificate
     assert np.linalg.cond(certificate.matrix) < 4
@@ -108,7 +108,7 @@ def test_lemma_4_1(graph, eta):
 
 
 @pytest.mark.parametrize("graph", GRAPHS)
-def test_the_stability_limit(graph):
+def test_the_learner_diverges_just_past_the_stability_limit(graph):
     limit, samples = theory.stability_limit(Network.named(graph, 4)), stream().take(5000)
     calm, wild = (learner(graph, 0.02, share * limit / 0.02) for share in (0.97, 1.05))
     calm.update(samples)
@@ -175,6 +175,6 @@ def test_theorems_4_2_and_4_3_a_rate_of_one_over_k_with_a_diminishing_step(sampl
         ),
     ],
 )
-def test_bad_input(call, message):
+def test_what_breaks_an_assumption_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()

@@ -1,3 +1,5 @@
+"""Feature maps, against literal answers and plain NumPy."""
+
 from itertools import combinations_with_replacement
 
 import mpe2  # noqa: F401
@@ -44,7 +46,7 @@ def warm_up(states=STATES, gamma=0.5, horizon=3, space=None):
         (np.sqrt >> f.Scaled(2) >> np.negative, [4, 9], [-4, -6]),
     ],
 )
-def test_literal_cases(features, state, expected):
+def test_maps_give_the_features_worked_by_hand(features, state, expected):
     assert_allclose(features(state), expected)
 
 
@@ -146,7 +148,7 @@ def test_fitted_maps_come_back_from_their_trees():
         (lambda: f.Bias() + f.Clock, "is a class"),
     ],
 )
-def test_refusals(call, message):
+def test_states_and_sizes_that_a_map_cannot_take_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
 

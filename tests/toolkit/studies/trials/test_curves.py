@@ -9,13 +9,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from marlpe import FeatureStream, Network, Study
-from marlpe.critics import BatchTD, Critic, Harmonic, LocalTD
+from marlpe.critics import BatchTD, Critic, CustomTD, Harmonic, LocalTD
 from marlpe.critics.catalogue import CRITICS
 from marlpe.envs import SyntheticMDP, solve
 from marlpe.studies.trials import samples
 
 ENV = partial(SyntheticMDP, 4, 6, 3)
 RING = (np.eye(4) + np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)) / 3
+THREE_STATES = {"env": "marlpe/three_state", "gamma": 0.8, "samples": 200, "every": 50}
 LOCAL = {"critic": "local", "step_size": 0.1, "local_steps": 5}
 
 
@@ -271,3 +272,33 @@ def test_msbe_is_that_of_the_values_before_each_sample(name):
             errors.append(np.mean((critic.value(phi) - target) ** 2))
             critic.update(phi, rewards, after, ended, cut)
         assert result.curves["msbe"][0, -1] == pytest.approx(np.mean(errors), rel=1e-10)
+
+
+def test_learners_and_the_policy_do_not_share_the_global_generator(monkeypatch):
+    class Noisy(CustomTD):
+        sigma: float = 0.05
+
+        def send(self, kept, step):
+            return (kept[0] + self.sigma * np.random.randn(*kept[0].shape),)  # noqa: NPY002
+
+    def errors(*learners):
+        task = {"env": "marlpe/synthetic", "env_kwargs": {"n_agents": 3}, "samples": 60}
+        results = run(
+            **THREE_STATES | task, policy=lambda seen: np.random.randint(2), learners=list(learners)
+        )  # noqa: NPY002
+        return [each.curves["msbe"] for each in results.runs]
+
+    monkeypatch.setattr(samples, "_BLOCK_NUMBERS", 400)
+    together = errors("local", {"critic": Noisy, "sigma": 0.5}, Noisy)
+    assert_array_equal(together[::2], errors("local") + errors(Noisy))
+
+
+def test_msbe_is_charged_for_every_agreement_that_it_uses():
+    once, each = (
+        run(**THREE_STATES, learners="lstd", metrics=name) for name in ("relative_error", "msbe")
+    )
+    for cost in ("rounds", "floats"):
+        assert_array_equal(each.runs[0].curves[cost], once.runs[0].curves[cost].cumsum(1))
+    assert "counts them all" in each.notes[0]
+    with pytest.raises(ValueError, match="name it in metrics"):
+        run(**THREE_STATES, learners="lstd", plots={"y": "msbe"})

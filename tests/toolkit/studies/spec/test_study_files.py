@@ -12,6 +12,18 @@ from marlpe.cli import app
 
 TOP = 'env = "marlpe/three_state"\nsamples = 50\ntrials = 2\n'
 LOCAL = '[[learners]]\ncritic = "local"\n'
+WORLD = """
+import numpy as np
+from marlpe.envs import TabularMDP
+
+def double(x):
+    return 2 * x
+
+def make(files, shape, extra):
+    assert extra is None
+    rewards = shape(np.loadtxt(files["r"][0]))
+    return TabularMDP([[1, 0], [1, 0]], rewards, features=[[1], [1]], start=[1, 0])
+"""
 
 
 def table(path):
@@ -103,3 +115,25 @@ def test_a_terminal_without_the_titles_letters_still_gets_the_result(tmp_path):
     line = [sys.executable, "-m", "marlpe", "study", tmp_path / "s.toml", "--workers", "1"]
     shown = subprocess.check_output(line, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert shown.startswith(b"Gr\\xf6\\xdfe: 2 trials of 50 samples")
+
+
+def test_env_kwargs_name_files_and_objects_beside_the_study(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (home / "world.py").write_text(WORLD)
+    (home / "r.txt").write_text("1 1\n0 0\n")
+    (home / "s.toml").write_text(
+        'env = "world.py:make"\nlearners = "local"\nmetrics = "mean_squared_error"\nplots = []\n'
+        'env_kwargs = { files.r = ["r.txt"], shape = "world.py:double", extra = "none" }\n'
+        "gamma = 0.5\nsamples = 10\ntrials = 1"
+    )
+
+    def again(folder):
+        return Study.load(folder / "s.toml").run(folder / "out", workers=1)
+
+    table = again(home).table
+    assert table["mean_squared_error"][0] == pytest.approx(4**2)
+    assert table["env_files"][0] == "r=['r.txt']"
+    moved = home.rename(tmp_path / "moved")
+    assert again(moved).notes == []
+    (moved / "r.txt").write_text("1 1\n5 5\n")  # a state that is never visited
+    assert "has changed" in again(moved).notes[0]

@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -13,16 +12,14 @@ import time
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from marlpe import Study
 from marlpe.envs import SyntheticMDP
 from marlpe.studies import Results
-from marlpe.studies.trials.digest import digest
 
-STORED = Path(__file__).parents[2] / "support" / "format_1" / "study"
+STORED = Path(__file__).parents[3] / "support" / "format_1" / "study"
 FILES = {
     "s.toml": """
 env = "world.py:make"
@@ -172,29 +169,6 @@ def test_objects_that_cannot_be_copied_need_one_worker(tmp_path):
     assert study.run(tmp_path, workers=1).notes == []
 
 
-def test_digests_see_into_objects():
-    def scaled(factor):
-        return lambda x: factor * x
-
-    class Actor:
-        def __init__(self, weights):
-            self.weights, self.me, self.names = np.array(weights), self, {"a", "b"}
-
-    def things(k):
-        return [
-            scaled(k),
-            Actor([1, k]),
-            partial(max, key=k),
-            np.random.default_rng(k),
-            {k},
-            re.compile(str(k)),
-        ]
-
-    assert list(map(digest, things(2))) == list(map(digest, things(2)))
-    assert len({digest(each) for k in (2, 3) for each in things(k)}) == 12
-    assert digest([[1], 2]) != digest([[1, 2]])
-
-
 def test_a_folder_of_format_1_opens_whole():
     """Never write it again."""
     results = Results.load(STORED)
@@ -217,3 +191,13 @@ def test_a_newer_format_asks_for_an_upgrade(project):
     for attempt in (partial(Results.load, project / "out"), partial(run, project)):
         with pytest.raises(ValueError, match="upgrade marlpe"):
             attempt()
+
+
+def test_figures_that_are_no_longer_drawn_move_aside(tmp_path, monkeypatch):
+    monkeypatch.setattr("marlpe.studies.running._render", lambda *arguments: {"png": b""})
+    study = partial(Study, env="marlpe/three_state", learners="local", samples=200, trials=2)
+    study(plots={"name": "a"}).run(tmp_path, workers=1)
+    results = study(plots={"name": "b"}).run(tmp_path, workers=1)
+    assert [file.name for file in tmp_path.glob("*.png")] == ["b.png"]
+    (moved,) = tmp_path.glob("earlier/*/a.png")
+    assert str(moved.parent) in results.notes[0]
