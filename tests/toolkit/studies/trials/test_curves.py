@@ -281,11 +281,12 @@ def test_learners_and_the_policy_do_not_share_the_global_generator(monkeypatch):
         def send(self, kept, step):
             return (kept[0] + self.sigma * np.random.randn(*kept[0].shape),)  # noqa: NPY002
 
+    def policy(observation):
+        return np.random.randint(2)  # noqa: NPY002
+
     def errors(*learners):
         task = {"env": "marlpe/synthetic", "env_kwargs": {"n_agents": 3}, "samples": 60}
-        results = run(
-            **THREE_STATES | task, policy=lambda seen: np.random.randint(2), learners=list(learners)
-        )  # noqa: NPY002
+        results = run(**THREE_STATES | task, policy=policy, learners=list(learners))
         return [each.curves["msbe"] for each in results.runs]
 
     monkeypatch.setattr(samples, "_BLOCK_NUMBERS", 400)
