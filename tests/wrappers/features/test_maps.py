@@ -169,3 +169,28 @@ def test_random_fourier_features_are_numpys_cosines(shape):
 def test_pooling_needs_its_axes(states):
     with pytest.raises(ValueError, match="cannot pool states of shape"):
         f.Pooled(5, 2)(states)
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        {"map": "Joined", "left": {"map": "Absolute"}, "right": {"map": "Bias", "axes": 1}},
+        {"map": "Piped", "first": {"map": "UnitNorm"}, "second": {"map": "NavigationDistances"}},
+        {"map": "PerAgent", "features": {"map": "Flattened", "axes": 1}},
+        {"map": "Function", "axes": 1},
+        {"map": "Polynomial", "degree": 3},
+        {"map": "RandomFourier", "n": 1, "width": 2.0, "frequencies": [[3]], "phases": [4]},
+        {"map": "Tiles", "tiles": 2, "tilings": 3, "joint": True, "low": 0, "high": 1},
+        {"map": "PairLengths", "most": 5, "pairs": [[0], [0]]},
+        {"map": "TimeToGo", "gamma": 0.5, "horizon": 3},
+        {"map": "Clock", "gamma": 0.5, "axes": 1},
+        {"map": "OneHot", "n": 3, "start": 1, "fold": True},
+        {"map": "Table", "table": np.ones((1, 1)), "start": 1},
+        {"map": "Standardised", "mean": 1, "scale": 2, "clip": 3},
+        {"map": "Scaled", "factor": 2},
+        {"map": "Pooled", "size": 4, "axes": 2},
+    ],
+    ids=lambda tree: tree["map"],
+)
+def test_maps_keep_the_names_that_files_of_format_1_hold(tree):
+    assert files.to_tree(files.from_tree(tree)) == tree

@@ -303,3 +303,17 @@ def test_msbe_is_charged_for_every_agreement_that_it_uses():
     assert "counts them all" in each.notes[0]
     with pytest.raises(ValueError, match="name it in metrics"):
         run(**THREE_STATES, learners="lstd", plots={"y": "msbe"})
+
+
+def test_msbe_under_agree_is_that_of_the_weights_agreed_at_the_point_before():
+    results = run(learners=LOCAL | {"local_steps": "none"}, metrics="msbe", horizon=8)
+    data = samples_of(results, 0, horizon=8)
+    after = data.next_features * ~data.terminated[:, None]
+    history, _ = by_hand(data.features, data.rewards, after, mixing=np.eye(4))
+    agreed = history[np.arange(60) // 7 * 7].mean(1)
+    errors = np.vecdot(agreed, data.features - 0.9 * after) - data.rewards.mean(1)
+    assert results.runs[0].curves["msbe"][0, -1] == pytest.approx(np.mean(errors**2))
+
+
+def test_the_seeds_of_trials_never_change():
+    assert run(trials=3).runs[0].seeds == [1484405854, 1915600864, 1463396094]

@@ -201,3 +201,11 @@ def test_figures_that_are_no_longer_drawn_move_aside(tmp_path, monkeypatch):
     assert [file.name for file in tmp_path.glob("*.png")] == ["b.png"]
     (moved,) = tmp_path.glob("earlier/*/a.png")
     assert str(moved.parent) in results.notes[0]
+
+
+def test_rows_keep_their_seeds_where_a_trial_is_missing(project):
+    whole = run(project, trials=3)[0].table
+    (project / "out/trials/trial-0-1.npz").unlink()
+    table = Results.load(project / "out").table
+    for name in ("trial", "seed", "relative_error"):
+        assert table[name].tolist() == whole[name][whole["trial"] != 1].tolist()
