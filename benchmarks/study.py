@@ -42,7 +42,8 @@ def command(*arguments):
 def study(text, *options):
     """The seconds that a study takes from scratch, and its table."""
     with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "s.toml")).write_text(text)
+        file = Path(folder, "s.toml")
+        file.write_text(text)
         taken, _ = command("study", file, *options)
         return taken, Path(folder, "s-results", "table.csv").read_text()
 
@@ -57,8 +58,10 @@ def evaluate(episodes, *options):
 
 def row(name, run):
     pairs = [(run("--workers", 1), run("--workers", 2)) for _ in range(3)]
-    assert len({result for pair in pairs for _, result in pair}) == 1
-    one, two = (min(runs)[0] for runs in zip(*pairs, strict=True))
+    results = {result for pair in pairs for _, result in pair}
+    assert len(results) == 1, "the number of workers changed the result"
+    one = min(seconds for (seconds, _), _ in pairs)
+    two = min(seconds for _, (seconds, _) in pairs)
     print(f"| {name} | {one:.1f} s | {two:.1f} s | {one / two:.2f} |", flush=True)
 
 

@@ -39,6 +39,7 @@ def run_study(
     fingerprint = fingerprint_of(plan, settings, home)
     plots = _checked_plots(settings.plots, runs, plan.metrics) if folder else {}
     index = _index(settings, plan, runs, fingerprint, plots)
+
     tasks = range(len(plan.tasks))
     to_tune = plan.combinations_to_tune()
     tuning_numbers = range(settings.tuning.trials if to_tune else 0)

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers, as_array, as_finite, as_floats
 
+Array = NDArray[Any]  # states and steps come in any dtype
+
 MOST_FEATURES = 100_000
 
 
@@ -19,8 +21,8 @@ MOST_FEATURES = 100_000
 class WarmUp:
     """A stream's first states, and what else a map may learn its settings from."""
 
-    states: NDArray[Any]  # (T, *state)
-    times: NDArray[Any]  # (T,)
+    states: Array  # (T, *state)
+    times: Array  # (T,)
     gamma: float
     horizon: int | None
     space: Discrete | None  # set if the states are numbers from this space
@@ -58,7 +60,7 @@ class FeatureMap(ABC):
     __array_ufunc__ = None  # so that `table + map` reaches __radd__
 
     @abstractmethod
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         """The features. `step` broadcasts against the leading axes of `states`."""
 
     def fit(self, warm_up: WarmUp) -> "FeatureMap":
@@ -91,7 +93,7 @@ class Joined(FeatureMap):
     left: FeatureMap
     right: FeatureMap
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         return np.concatenate([term.apply(states, step) for term in _terms(self)], -1)
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
@@ -105,7 +107,7 @@ class Piped(FeatureMap):
     first: FeatureMap
     second: FeatureMap
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         return self.second.apply(self.first.apply(states, step), step)
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
@@ -120,7 +122,7 @@ class Flattened(FeatureMap):
 
     axes: int | None = None
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         batch_shape, state_shape = split_shape(states, self.axes)
         return as_floats("states", states).reshape(*batch_shape, math.prod(state_shape))
 
@@ -135,7 +137,7 @@ class Function(FeatureMap):
     function: Callable[[Any], Any] | None  # None after loading from a file
     axes: int | None = None  # of one state
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         if self.function is None:
             raise ValueError(
                 "the features include a function of yours, which files cannot hold: pass the same "
@@ -186,7 +188,7 @@ class Table(FeatureMap):
             raise ValueError(f"the table of features has shape {table.shape}: expected (S, d)")
         object.__setattr__(self, "table", table)
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         return self.table.take(state_indices(states, len(self.table), self.start), axis=0)
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
@@ -214,13 +216,13 @@ def as_map(features: Any) -> FeatureMap:
     )
 
 
-def split_shape(states: NDArray[Any], axes: int | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def split_shape(states: Array, axes: int | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The shape of the batch, and that of one state, which has `axes` axes: by default one."""
     first = states.ndim - (1 if axes is None else axes)
     return states.shape[:first], states.shape[first:]
 
 
-def state_indices(states: NDArray[Any], n: int, start: int) -> Integers:
+def state_indices(states: Array, n: int, start: int) -> Integers:
     """States that are numbered from `start`, as indices from 0 to n - 1."""
     is_whole = states.dtype.kind != "f" or states == states.round()
     last = start + n - 1

@@ -1,13 +1,11 @@
 """Maps that use the step in the episode. Without them no critic can follow a time limit."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats
-from marlpe.wrappers.features.base import FeatureMap, VectorMap, WarmUp
+from marlpe.wrappers.features.base import Array, FeatureMap, VectorMap, WarmUp
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +18,7 @@ class TimeToGo(VectorMap):
     gamma: float | None = None
     horizon: int | None = None
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         if self.gamma is None:
             raise self._unfitted("gamma and horizon")
         if self.horizon is None:
@@ -46,7 +44,7 @@ class Clock(FeatureMap):
     gamma: float | None = None
     axes: int = 1  # of one state
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         if self.gamma is None:
             raise self._unfitted("gamma")
         features = np.empty((*states.shape[: states.ndim - self.axes], 2))

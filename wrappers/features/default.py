@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats
-from marlpe.wrappers.features.base import FeatureMap, Flattened, WarmUp
+from marlpe.wrappers.features.base import Array, FeatureMap, Flattened, WarmUp
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.discrete import OneHot
 from marlpe.wrappers.features.expansions import Absolute, Bias, PairLengths, RandomFourier
@@ -37,7 +36,7 @@ class PerAgent(FeatureMap):
 
     features: FeatureMap
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         features = self.features.apply(states, step)
         *batch, n_agents, k = features.shape
         blocks = np.zeros((*batch, n_agents * n_agents, k))
@@ -88,7 +87,8 @@ def _with_clock(parts: list[FeatureMap], warm_up: WarmUp) -> Default:
     sizes = [part(warm_up.states[0]).size for part in parts]
     usual_squares = [np.ones(size) / size for size in sizes]
     features = ((reduce(add, parts) + Bias()) >> TimeToGo()) + Clock()
-    return Default(features.fit(warm_up), 0.8, np.concatenate([*usual_squares, np.zeros(_N_CLOCK)]))
+    penalised = np.concatenate([*usual_squares, np.zeros(_N_CLOCK)])
+    return Default(features.fit(warm_up), lam=0.8, penalised=penalised)
 
 
 def _of_length_one(part: FeatureMap, warm_up: WarmUp) -> FeatureMap:

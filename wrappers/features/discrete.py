@@ -1,15 +1,14 @@
 """Maps of states that are whole numbers, with shape (...)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, Integers
 from marlpe.wrappers.features.base import (
     MOST_FEATURES,
+    Array,
     FeatureMap,
     Table,
     WarmUp,
@@ -35,7 +34,7 @@ class OneHot(FeatureMap):
         if self.n is not None:
             checks.integer("the number of one-hot features", self.n, 1, MOST_FEATURES)
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         if self.n is None:
             raise self._unfitted("n")
         folded = states % self.n if self.fold else states

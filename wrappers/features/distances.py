@@ -2,14 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, as_floats
 from marlpe._core.compiling import kernel, rule
-from marlpe.wrappers.features.base import FeatureMap, Flattened, VectorMap
+from marlpe.wrappers.features.base import Array, FeatureMap, Flattened, VectorMap
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.expansions import Bias
 
@@ -26,7 +24,7 @@ class NavigationDistances(VectorMap):
     and landmarks, and two measures of crowding. Last comes the landmarks' own spread.
     """
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         n = math.isqrt(states.shape[-1] // 6)
         if n == 0 or states.shape[-1] != 6 * n * n:
             raise ValueError(

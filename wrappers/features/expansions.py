@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_floats
 from marlpe._core.compiling import kernel
-from marlpe.wrappers.features.base import MOST_FEATURES, FeatureMap, VectorMap, WarmUp
+from marlpe.wrappers.features.base import MOST_FEATURES, Array, FeatureMap, VectorMap, WarmUp
 from marlpe.wrappers.features.cosine import scaled_cosines
 from marlpe.wrappers.features.discrete import one_hot
 
@@ -22,7 +22,7 @@ class Bias(FeatureMap):
 
     axes: int = 1  # of one state
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         return np.ones((*states.shape[: states.ndim - self.axes], 1))
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
@@ -33,7 +33,7 @@ class Bias(FeatureMap):
 class Absolute(VectorMap):
     """The size of each number."""
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         return np.abs(states, dtype=float)
 
 
@@ -46,7 +46,7 @@ class Polynomial(VectorMap):
     def __post_init__(self) -> None:
         checks.integer("degree", self.degree, 1, 100)
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         size = states.shape[-1]
         count = math.comb(size + self.degree, self.degree) - 1
         checks.integer(f"the number of products of {size} numbers", count, 1, MOST_FEATURES)
@@ -73,7 +73,7 @@ class RandomFourier(VectorMap):
         if self.width is not None:
             checks.positive("width", self.width)
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         if self.frequencies is None:
             raise self._unfitted("frequencies")
         features = as_floats("states", states) @ as_floats("frequencies", self.frequencies)
@@ -108,7 +108,7 @@ class Tiles(VectorMap):
         checks.integer("tiles", self.tiles)
         checks.integer("tilings", self.tilings)
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         if self.low is None or self.high is None:
             raise self._unfitted("low and high")
         size = states.shape[-1]
@@ -145,7 +145,7 @@ class PairLengths(VectorMap):
     most: int = 160
     pairs: Any = None  # (2, d): for each feature, the two pairs of which it takes the shorter
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         if self.pairs is None:
             raise self._unfitted("pairs")
         lengths = _pair_lengths(states)
@@ -163,7 +163,7 @@ class PairLengths(VectorMap):
         return PairLengths(self.most, np.hstack([[kept, kept], minima[:, chosen]]))
 
 
-def _pair_lengths(states: NDArray[Any]) -> Floats:
+def _pair_lengths(states: Array) -> Floats:
     squares = np.square(states[..., : states.shape[-1] // 2 * 2], dtype=float)
     return np.sqrt(squares[..., ::2] + squares[..., 1::2])
 

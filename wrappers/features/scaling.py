@@ -6,11 +6,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats
-from marlpe.wrappers.features.base import FeatureMap, VectorMap, WarmUp
+from marlpe.wrappers.features.base import Array, FeatureMap, VectorMap, WarmUp
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +20,7 @@ class Standardised(VectorMap):
     scale: Any = None
     clip: float = 10.0
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         if self.mean is None or self.scale is None:
             raise self._unfitted("mean and scale")
         features = np.subtract(states, self.mean, dtype=float)
@@ -44,7 +43,7 @@ class Standardised(VectorMap):
 class UnitNorm(VectorMap):
     """The vector scaled to length 1. Zero stays zero."""
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         length = np.linalg.norm(states.astype(float), axis=-1, keepdims=True)
         return states / np.where(length > 0, length, 1)
 
@@ -55,7 +54,7 @@ class Scaled(VectorMap):
 
     factor: float
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         return np.multiply(states, self.factor, dtype=float)
 
 
@@ -69,7 +68,7 @@ class Pooled(FeatureMap):
     def __post_init__(self) -> None:
         checks.integer("size", self.size)
 
-    def apply(self, states: NDArray[Any], step: NDArray[Any]) -> Floats:
+    def apply(self, states: Array, step: Array) -> Floats:
         first = states.ndim - (1 if self.axes is None else self.axes)
         if first < 0 or 0 in states.shape[first:]:
             raise ValueError(f"{self!r} cannot pool states of shape {states.shape}")
@@ -82,10 +81,10 @@ class Pooled(FeatureMap):
         return Pooled(self.size, warm_up.axes)
 
 
-def _block_means(states: NDArray[Any], axis: int, count: int) -> Floats:
+def _block_means(states: Array, axis: int, count: int) -> Floats:
     """The means of `count` blocks along one axis. The first blocks may be one number longer."""
 
-    def means(part: NDArray[Any], n_blocks: int, length: int) -> Floats:
+    def means(part: Array, n_blocks: int, length: int) -> Floats:
         shape = (*part.shape[:axis], n_blocks, length, *part.shape[axis + 1 :])
         return part.reshape(shape).mean(axis + 1, dtype=float)
 

@@ -31,7 +31,8 @@ def summary_text(runs: list[StudyRun], metric: str, level: float | None) -> str:
     rows = summary_rows(runs, [metric], level)
     places = [name for name in column_names(runs) if name == "network" or name.startswith("env_")]
     names = [name for name in places if len({row[name] for row in rows}) > 1]
-    names += ["learner", *dict.fromkeys(name for run in runs for name in run.tuned)]
+    names.append("learner")
+    names += dict.fromkeys(name for run in runs for name in run.tuned if name in run.columns)
     lines = [[*names, f"{metric} (95%)", "rounds"]]
     if level:
         lines[0] += [f"{cost} to {level:g}" for cost in _PRINTED_COSTS]

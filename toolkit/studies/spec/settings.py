@@ -98,9 +98,11 @@ class LearnerEntry(Section):
     @classmethod
     def _check_critic_key(cls, given: Any) -> Any:
         if isinstance(given, Mapping) and "critic" not in given:
-            keys = list(map(str, given))
-            for key in difflib.get_close_matches("critic", keys, n=1):
-                raise ValueError(f"critic is missing, and there is {key!r}. Did you mean 'critic'?")
+            near = difflib.get_close_matches("critic", list(map(str, given)), n=1)
+            if near:
+                raise ValueError(
+                    f"critic is missing, and there is {near[0]!r}. Did you mean 'critic'?"
+                )
         return given
 
     @classmethod
