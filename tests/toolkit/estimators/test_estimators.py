@@ -75,7 +75,8 @@ def test_a_cut_episode_goes_on_earning_the_mean_of_its_second_half(chunk):
 @pytest.mark.parametrize(("timed_out", "limit"), [([4, 4, 2], 4), ([4, 3, 2], None), ([], None)])
 def test_a_time_limit_is_a_length_at_which_most_truncations_come(timed_out, limit, chunk):
     episodes = [episode([[0]] * length, end="timed out") for length in timed_out]
-    endings = estimated([*episodes, episode([[0]] * 4), episode([[0]])], chunk=chunk).endings
+    episodes += [episode([[0]] * length) for length in (4, 4, 4, 1)]
+    endings = estimated(episodes, chunk=chunk).endings
     assert (endings.time_limit, endings.longest, endings.n_cut) == (limit, 4, 0)
 
 
