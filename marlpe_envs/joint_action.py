@@ -18,12 +18,13 @@ class JointAction(gymnasium.Env[Any, Any]):
     def __init__(self, env: ParallelEnv) -> None:
         self.env = env
         self.observation_space = env.state_space
-        self.metadata, self.render_mode = dict(env.metadata), env.render_mode
-        each = [env.action_space(agent) for agent in env.possible_agents]
-        if isinstance(each[0], spaces.Discrete):
-            self.action_space = spaces.MultiDiscrete([space.n for space in each])
+        self.metadata = dict(env.metadata)
+        self.render_mode = env.render_mode
+        own_spaces = [env.action_space(agent) for agent in env.possible_agents]
+        if isinstance(own_spaces[0], spaces.Discrete):
+            self.action_space = spaces.MultiDiscrete([space.n for space in own_spaces])
         else:
-            self.action_space = batch_space(each[0], len(each))
+            self.action_space = batch_space(own_spaces[0], len(own_spaces))
 
     @property
     def continuing(self) -> bool:
@@ -36,13 +37,20 @@ class JointAction(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         self.env.np_random = self.np_random
         self.env.reset(options=options)
-        return self.env.state()[()], {}
+        return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         agents = self.env.possible_agents
-        if np.shape(action) != (shape := self.action_space.shape):
+        shape = self.action_space.shape
+        if np.shape(action) != shape:
             raise ValueError(f"action has shape {np.shape(action)}: expected {shape}")
-        _, paid, terminated, truncated, _ = self.env.step(dict(zip(agents, action, strict=True)))
+        by_agent = dict(zip(agents, action, strict=True))
+        _, paid, terminations, truncations, _ = self.env.step(by_agent)
         rewards = np.array([paid[agent] for agent in agents])
-        flags = all(terminated.values()), all(truncated.values())
-        return self.env.state()[()], float(rewards.mean()), *flags, {"rewards": rewards}
+        terminated = all(terminations.values())
+        truncated = all(truncations.values())
+        info = {"rewards": rewards}
+        return self._observation(), float(rewards.mean()), terminated, truncated, info
+
+    def _observation(self) -> Any:
+        return self.env.state()[()]  # an array with no axes becomes the number that Gymnasium wants

@@ -19,9 +19,10 @@ ENVIRONMENTS: dict[str, Any] = {
 
 
 def make_parallel(task: str, **arguments: Any) -> pettingzoo.ParallelEnv:
-    draws = ENVIRONMENTS[task].metadata["render_modes"]
-    if not draws and arguments.pop("render_mode", None) is not None:
-        raise ValueError(f"{task} has nothing to draw, so render_mode must be None")
+    if not ENVIRONMENTS[task].metadata["render_modes"]:
+        render_mode = arguments.pop("render_mode", None)
+        if render_mode is not None:
+            raise ValueError(f"{task} has nothing to draw, so render_mode must be None")
     return ENVIRONMENTS[task](**arguments)
 
 

@@ -60,11 +60,13 @@ class NavigationBatch:
         *,
         rewards: str = "shared",
     ) -> None:
-        self._world = world = World(N, local_ratio, continuous_actions, rewards)
-        self.n_copies = checks.integer("n_copies", n_copies, 1, _MOST_NUMBERS // (6 * world.n**2))
+        self._world = World(N, local_ratio, continuous_actions, rewards)
+        most_copies = _MOST_NUMBERS // self._world.state_size
+        self.n_copies = checks.integer("n_copies", n_copies, 1, most_copies)
         self.max_cycles = None if max_cycles is None else checks.integer("max_cycles", max_cycles)
-        self.agents = tuple(world.agents)
-        self.observation_space, self.action_space = world.observation_space(), world.action_space()
+        self.agents = tuple(self._world.agents)
+        self.observation_space = self._world.observation_space()
+        self.action_space = self._world.action_space()
         self._rng = np.random.default_rng()
         self.reset()
 
@@ -83,17 +85,23 @@ class NavigationBatch:
         if seed is not None:
             self._rng = np.random.default_rng(checks.integer("seed", seed, 0, 2**128))
         self._bodies = self._world.scatter(self._rng.random((self.n_copies, 4 * self._world.n)))
-        self._observations, self.time = self._world.observe(self._bodies), 0
+        self._observations = self._world.observe(self._bodies)
+        self.time = 0
         return self._observations
 
     def step(self, actions: Any) -> Outcome:
         """Take actions, (B, N) or if continuous (B, N, 5), as an array, a list or a tensor."""
-        shape = self.n_copies, self._world.n
-        chosen = self._world.checked("actions", actions, shape)
-        seen, paid = self._world.advance(self._bodies, chosen[:, None])
-        distances, collisions = np.empty(shape), np.empty(shape, np.int64)
+        shape = (self.n_copies, self._world.n)
+        encoded = self._world.checked("actions", actions, shape)
+        observations, rewards = self._world.step(self._bodies, encoded)
+        distances = np.empty(shape)
+        collisions = np.empty(shape, np.int64)
         particles.measure(self._bodies, distances, collisions)
-        self._observations, self.time = seen[:, 0], self.time + 1
-        if ends := self.time == self.max_cycles:
+        self._observations = observations
+        self.time += 1
+        truncated = self.time == self.max_cycles
+        if truncated:
             self.reset()
-        return Outcome(seen[:, 0], paid[:, 0], np.full(self.n_copies, ends), distances, collisions)
+        return Outcome(
+            observations, rewards, np.full(self.n_copies, truncated), distances, collisions
+        )

@@ -20,7 +20,7 @@ from marlpe.envs.navigation.rollout import NavigationRollout
 from marlpe.envs.navigation.world import World
 from marlpe.envs.subclasses import keeps_dynamics
 
-_NUMBERS = {action: action for action in range(N_ACTIONS)}
+_DISCRETE_ACTIONS = {action: action for action in range(N_ACTIONS)}
 
 
 class Navigation(ParallelEnv):
@@ -57,19 +57,21 @@ class Navigation(ParallelEnv):
         *,
         rewards: str = "shared",
     ) -> None:
-        self._world = world = World(N, local_ratio, continuous_actions, rewards)
+        world = World(N, local_ratio, continuous_actions, rewards)
         self.max_cycles = None if max_cycles is None else checks.integer("max_cycles", max_cycles)
         if render_mode is not None:
             checks.choice("render_mode", render_mode, self.metadata["render_modes"])
         self.render_mode = render_mode
         self.possible_agents = list(world.agents)
         self.agents: list[str] = []
-        self.state_space = spaces.Box(-np.inf, np.inf, (6 * world.n**2,), np.float32)
+        self.state_space = spaces.Box(-np.inf, np.inf, (world.state_size,), np.float32)
         self.observation_spaces = {agent: world.observation_space() for agent in world.agents}
         self.action_spaces = {agent: world.action_space() for agent in world.agents}
         self.np_random = np.random.default_rng()
-        self._bodies, self._time = np.zeros((1, 3, world.n, 2)), 0
-        self._numbers = np.zeros((1, 1, world.n, 1), np.int64)
+        self._world = world
+        self._bodies = np.zeros((1, 3, world.n, 2))
+        self._time = 0
+        self._encoded = np.zeros((1, 1, world.n, 1), np.int64)  # discrete actions, at every step
 
     @property
     def continuing(self) -> bool:
@@ -94,9 +96,10 @@ class Navigation(ParallelEnv):
         if seed is not None:
             self.np_random = np.random.default_rng(checks.integer("seed", seed, 0, 2**128))
         self._bodies = self._world.scatter(self.np_random.random((1, 4 * self._world.n)))
-        self.agents, self._time = list(self.possible_agents), 0
-        seen = self._world.observe(self._bodies)[0]
-        return dict(zip(self.agents, seen, strict=True)), {agent: {} for agent in self.agents}
+        self.agents = list(self.possible_agents)
+        self._time = 0
+        observations = dict(zip(self.agents, self._world.observe(self._bodies)[0], strict=True))
+        return observations, {agent: {} for agent in self.agents}
 
     def step(
         self, actions: Mapping[str, Any]
@@ -106,14 +109,14 @@ class Navigation(ParallelEnv):
             if actions:
                 raise ValueError("no episode is under way: call reset() before step()")
             return {}, {}, {}, {}, {}
-        seen, paid = self._world.advance(self._bodies, self._joint_action(actions))
+        observations, rewards = self._world.advance(self._bodies, self._encode(actions))
         self._time += 1
         truncated = self.max_cycles is not None and self._time >= self.max_cycles
         if truncated:
             self.agents = []
         return (
-            {agent: seen[0, 0, i] for i, agent in enumerate(agents)},
-            {agent: paid.item(i) for i, agent in enumerate(agents)},
+            {agent: observations[0, 0, i] for i, agent in enumerate(agents)},
+            {agent: rewards.item(i) for i, agent in enumerate(agents)},
             dict.fromkeys(agents, False),
             dict.fromkeys(agents, truncated),
             {agent: {} for agent in agents},
@@ -129,12 +132,13 @@ class Navigation(ParallelEnv):
         """Copies for streams of a policy that takes batches. This environment is left untouched."""
         return NavigationCopies(self._world, view) if keeps_dynamics(self, Navigation) else None
 
-    def _joint_action(self, actions: Mapping[str, Any]) -> NDArray[Any]:
+    def _encode(self, actions: Mapping[str, Any]) -> NDArray[Any]:
+        """Checked actions as the physics takes them, for one copy and step: (1, 1, N, 1 or 5)."""
         if not self._world.is_continuous:
             try:  # the look-up checks a plain number far faster than the general way below
                 for i, agent in enumerate(self.agents):
-                    self._numbers[0, 0, i, 0] = _NUMBERS[actions[agent]]
-                return self._numbers
+                    self._encoded[0, 0, i, 0] = _DISCRETE_ACTIONS[actions[agent]]
+                return self._encoded
             except (LookupError, TypeError):
                 pass
         if not isinstance(actions, Mapping):

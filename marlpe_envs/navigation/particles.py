@@ -19,10 +19,13 @@ POSITION, LANDMARK, VELOCITY = range(3)
 N_ACTIONS = 5  # none, -x, +x, -y, +y
 RADIUS = 0.15
 
-_TIME_STEP, _DAMPING, _THRUST = 0.1, 0.25, 5.0
-_STIFFNESS, _SOFTNESS = 100.0, 0.001
+_TIME_STEP = 0.1
+_DAMPING = 0.25  # the share of its velocity that an agent loses in a step
+_THRUST = 5.0
+_STIFFNESS = 100.0  # the contact force for each unit of overlap
+_SOFTNESS = 0.001  # the width over which that force sets in
 _REACH = 0.35  # beyond it, the contact force is below 1e-22
-_PUSHES = np.array([[0.0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
+_PUSHES = np.array([[0.0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])  # each action's direction
 
 # A crowd is chaotic: one sum that is rounded otherwise than in mpe2 grows to order 1 within 200
 # steps. So the compiler may not reorder or fuse the arithmetic of motion.
@@ -37,7 +40,7 @@ def _offset(bodies: Floats, kind: int, j: int, i: int) -> tuple[float, float]:
 
 @rule
 def _steer(action: NDArray[Any], force: Floats) -> None:
-    """An action is its number, (1,), or how hard each of the five is taken, (5,)."""
+    """Fill `force`, (2,), from an action: its number, (1,), or how hard each is taken, (5,)."""
     for axis in range(2):
         if len(action) == 1:
             force[axis] = _THRUST * _PUSHES[int(action[0]), axis]
@@ -47,6 +50,7 @@ def _steer(action: NDArray[Any], force: Floats) -> None:
 
 @_exact_rule
 def _move(bodies: Floats, actions: NDArray[Any], forces: Floats) -> None:
+    """One step of thrust, contact and motion. `forces`, (N, 2), is room to work in."""
     n = len(forces)
     for i in range(n):
         _steer(actions[i], forces[i])
@@ -54,10 +58,10 @@ def _move(bodies: Floats, actions: NDArray[Any], forces: Floats) -> None:
         for j in range(i + 1, n):
             x, y = _offset(bodies, POSITION, j, i)
             if 0 < x * x + y * y < _REACH**2:
-                apart = math.sqrt(x * x + y * y)
-                overlap = _SOFTNESS * np.logaddexp(0.0, -(apart - 2 * RADIUS) / _SOFTNESS)
+                distance = math.sqrt(x * x + y * y)
+                overlap = _SOFTNESS * np.logaddexp(0.0, -(distance - 2 * RADIUS) / _SOFTNESS)
                 for axis, offset in enumerate((x, y)):
-                    push = _STIFFNESS * offset / apart * overlap
+                    push = _STIFFNESS * offset / distance * overlap
                     forces[i, axis] -= push
                     forces[j, axis] += push
     for i in range(n):
@@ -76,22 +80,26 @@ def _distance(bodies: Floats, i: int) -> float:
 
 @rule
 def _collisions(bodies: Floats, i: int) -> int:
+    """How many other agents agent i touches."""
     count = -1  # it meets itself
     for j in range(bodies.shape[1]):
         x, y = _offset(bodies, POSITION, j, i)
-        count += x * x + y * y < (2 * RADIUS) ** 2
+        if x * x + y * y < (2 * RADIUS) ** 2:
+            count += 1
     return count
 
 
 @rule
 def _pay(bodies: Floats, local_ratio: float, is_private: bool, rewards: Floats) -> None:
-    n, uncovered = len(rewards), 0.0
+    """Fill the rewards, (N,), as `Navigation` describes them."""
+    n = len(rewards)
     if is_private:
         for i in range(n):
             rewards[i] = -_distance(bodies, i) - _collisions(bodies, i)
         return
+    uncovered = 0.0  # the sum of each landmark's distance to its nearest agent
     for landmark in range(n):
-        nearest = math.inf
+        nearest = math.inf  # squared
         for i in range(n):
             x, y = _offset(bodies, LANDMARK, landmark, i)
             nearest = min(nearest, x * x + y * y)
@@ -101,21 +109,26 @@ def _pay(bodies: Floats, local_ratio: float, is_private: bool, rewards: Floats) 
 
 
 @rule
-def _observe(bodies: Floats, seen: Singles) -> None:
-    n = len(seen)
+def _observe(bodies: Floats, observations: Singles) -> None:
+    """Fill the observations, (N, 6 N)."""
+    n = len(observations)
     for i in range(n):
         x, y = bodies[POSITION, i, 0], bodies[POSITION, i, 1]
-        own = seen[i]
-        own[0], own[1], own[2], own[3] = bodies[VELOCITY, i, 0], bodies[VELOCITY, i, 1], x, y
-        landmarks, others, silence = own[4:], own[4 + 2 * n :], own[2 + 4 * n :]
+        own = observations[i]
+        own[0], own[1] = bodies[VELOCITY, i, 0], bodies[VELOCITY, i, 1]
+        own[2], own[3] = x, y
+        landmarks = own[4:]
+        others = own[4 + 2 * n :]
+        messages = own[2 + 4 * n :]  # which mpe2 has room for, but nobody sends
         for j in range(n):
             landmarks[2 * j] = bodies[LANDMARK, j, 0] - x
             landmarks[2 * j + 1] = bodies[LANDMARK, j, 1] - y
         for k in range(n - 1):
-            j = k + (k >= i)
+            j = k if k < i else k + 1
             others[2 * k] = bodies[POSITION, j, 0] - x
             others[2 * k + 1] = bodies[POSITION, j, 1] - y
-            silence[2 * k] = silence[2 * k + 1] = 0  # mpe2 has messages here, which nobody sends
+            messages[2 * k] = 0
+            messages[2 * k + 1] = 0
 
 
 @kernel

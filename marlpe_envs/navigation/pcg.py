@@ -2,6 +2,9 @@
 
 With them a compiled episode starts where `reset(seed)` would. Building one of NumPy's generators
 takes several times as long as a whole episode of navigation.
+
+This follows NumPy's `SeedSequence` and `PCG64`, and has their constants. A number of 128 bits is
+the pair of its high and low 64 bits.
 """
 
 from typing import Any
@@ -12,16 +15,18 @@ from numpy import uint32, uint64
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.compiling import kernel, rule
 
-_MULTIPLIER = uint64(0x2360ED051FC65DA4), uint64(0x4385DF649FCCF645)  # high and low, as all pairs
-_ONE, _HALF, _LOW_HALF = uint64(1), uint64(32), uint64(2**32 - 1)
+_MULTIPLIER = (uint64(0x2360ED051FC65DA4), uint64(0x4385DF649FCCF645))
+_ONE = uint64(1)
+_HALF = uint64(32)  # of the bits
+_LOW_HALF = uint64(2**32 - 1)
 
 
 @rule
 def _hash(word: Any, key: Any, factor: int) -> tuple[Any, Any]:
     """A scrambled 32-bit word, and the next key."""
-    following = uint32(key * uint32(factor))
-    word = uint32((word ^ key) * following)
-    return uint32(word ^ (word >> uint32(16))), following
+    next_key = uint32(key * uint32(factor))
+    word = uint32((word ^ key) * next_key)
+    return uint32(word ^ (word >> uint32(16))), next_key
 
 
 @rule
@@ -29,7 +34,7 @@ def _expand(seed: int, pool: Any, words: Any) -> None:
     """Fill eight 32-bit words, as `SeedSequence` does from a seed below 2^32."""
     key = uint32(0x43B0D7E5)
     for i in range(4):
-        pool[i], key = _hash(uint32(seed * (i == 0)), key, 0x931E8875)
+        pool[i], key = _hash(uint32(seed if i == 0 else 0), key, 0x931E8875)
     for source in range(4):
         for target in range(4):
             if source != target:
@@ -43,33 +48,53 @@ def _expand(seed: int, pool: Any, words: Any) -> None:
 
 @rule
 def _add(a: Any, b: Any) -> Any:
+    """a + b, in 128 bits."""
     low = a[1] + b[1]
-    return a[0] + b[0] + uint64(low < a[1]), low
+    carry = _ONE if low < a[1] else uint64(0)
+    return a[0] + b[0] + carry, low
+
+
+@rule
+def _high_bits(a: Any, b: Any) -> Any:
+    """The high 64 bits of the product of two 64-bit numbers, by long multiplication of halves."""
+    a_high, a_low = a >> _HALF, a & _LOW_HALF
+    b_high, b_low = b >> _HALF, b & _LOW_HALF
+    first_cross = a_high * b_low + ((a_low * b_low) >> _HALF)
+    second_cross = a_low * b_high + (first_cross & _LOW_HALF)
+    return a_high * b_high + (first_cross >> _HALF) + (second_cross >> _HALF)
 
 
 @rule
 def _advance(state: Any, increment: Any) -> Any:
     """PCG64's step: state * multiplier + increment, in 128 bits."""
-    (high, low), (by_high, by_low) = state, _MULTIPLIER
-    a, b, c, d = low >> _HALF, low & _LOW_HALF, by_low >> _HALF, by_low & _LOW_HALF
-    middle = a * d + (b * d >> _HALF)
-    carry = a * c + (middle >> _HALF) + ((b * c + (middle & _LOW_HALF)) >> _HALF)
-    return _add((high * by_low + low * by_high + carry, low * by_low), increment)
+    high, low = state
+    by_high, by_low = _MULTIPLIER
+    product = (high * by_low + low * by_high + _high_bits(low, by_low), low * by_low)
+    return _add(product, increment)
+
+
+@rule
+def _output(state: Any) -> float:
+    """PCG64's number in [0, 1): the state's two halves, xored and rotated by its top six bits."""
+    bits = state[0] ^ state[1]
+    rotation = state[0] >> uint64(58)
+    rotated = (bits >> rotation) | (bits << (-rotation & uint64(63)))
+    return (rotated >> uint64(11)) * 2.0**-53
 
 
 @kernel
 def numpy_uniforms(seeds: Integers, count: int) -> Floats:
     """For each seed below 2^32, `numpy.random.default_rng(seed).random(count)`."""
     uniforms = np.empty((len(seeds), count))
-    pool, words = np.empty(4, uint32), np.empty(8, uint32)
-    wide = words.view(uint64)
+    pool = np.empty(4, uint32)
+    words = np.empty(8, uint32)
+    wide = words.view(uint64)  # two words for the first state, and two for the increment
     for row in range(len(seeds)):
         _expand(seeds[row], pool, words)
-        increment = wide[2] << _ONE | wide[3] >> uint64(63), wide[3] << _ONE | _ONE
+        # Twice its words and 1 more, since an increment must be odd.
+        increment = ((wide[2] << _ONE) | (wide[3] >> uint64(63)), (wide[3] << _ONE) | _ONE)
         state = _advance(_add(increment, (wide[0], wide[1])), increment)
         for k in range(count):
             state = _advance(state, increment)
-            bits, turn = state[0] ^ state[1], state[0] >> uint64(58)
-            bits = bits >> turn | bits << (-turn & uint64(63))
-            uniforms[row, k] = (bits >> uint64(11)) * 2.0**-53
+            uniforms[row, k] = _output(state)
     return uniforms

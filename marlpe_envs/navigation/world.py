@@ -27,6 +27,7 @@ class World:
         self.is_continuous = checks.flag("continuous_actions", continuous_actions)
         self._local_ratio = checks.number("local_ratio", local_ratio, 0, 1)
         self._is_private = checks.choice("rewards", rewards, ("shared", "private")) == "private"
+        self.state_size = 6 * self.n**2
         self.agents = [f"agent_{i}" for i in range(self.n)]
 
     def observation_space(self) -> spaces.Box:

@@ -9,7 +9,7 @@ from gymnasium.utils import seeding
 from pettingzoo import ParallelEnv
 
 from marlpe._core import checks
-from marlpe._core.arrays import ByAgent, Floats, Integers, as_distributions, as_finite
+from marlpe._core.arrays import ByAgent, Flags, Floats, Integers, as_distributions, as_finite
 from marlpe._core.policy_table import PolicyTable, as_table
 from marlpe._core.steps import RolloutSettings, Source
 from marlpe.envs.subclasses import keeps_dynamics
@@ -46,31 +46,24 @@ class TabularMDP(ParallelEnv):
         features: Any = None,
         max_cycles: int | None = None,
     ) -> None:
-        moves, means = as_distributions("transitions", transitions), as_finite("rewards", rewards)
-        n_actions = _count_actions(moves.shape, means.shape)
-        n_states, n_agents = len(moves), len(n_actions)
-        is_terminal = np.zeros(n_states, dtype=bool)
-        for state in terminal if np.iterable(terminal) else [] if terminal is None else [terminal]:
-            is_terminal[checks.integer("a terminal state", state, 0, n_states - 1)] = True
-        if is_terminal.all():
-            raise ValueError("every state is terminal, so no episode can start")
-        start = ~is_terminal / np.sum(~is_terminal) if start is None else start
-        self._start = as_distributions("start", start)
-        if self._start.shape != (n_states,):
-            raise ValueError(f"start has shape {self._start.shape}: expected ({n_states},)")
-        if self._start[is_terminal].any():
-            raise ValueError("start gives some probability to a terminal state")
+        transitions = as_distributions("transitions", transitions)
+        rewards = as_finite("rewards", rewards)
+        n_actions = _count_actions(transitions.shape, rewards.shape)
+        n_states = len(transitions)
+        n_agents = len(n_actions)
+        is_terminal = _terminal_flags(terminal, n_states)
+        self._start = _start_chances(start, is_terminal)
         self.features = None if features is None else as_finite("features", features).copy()
         if self.features is not None and self.features.shape[:-1] != (n_states,):
             raise ValueError(f"features has shape {self.features.shape}: expected ({n_states}, d)")
         self.max_cycles = None if max_cycles is None else checks.integer("max_cycles", max_cycles)
 
-        self._transitions = moves.reshape(n_states, -1, n_states)
+        self._transitions = transitions.reshape(n_states, -1, n_states)
         self._tables = dynamics.Tables(
             cumulative=dynamics.cumulate(self._transitions),
-            rewards=means.reshape(n_states, -1, n_agents).copy(),
-            reading=dynamics.BY_JOINT_ACTION if means.ndim > 3 else dynamics.BY_OWN_ACTION,
-            salt=0,
+            rewards=rewards.reshape(n_states, -1, n_agents).copy(),
+            reward_kind=dynamics.BY_JOINT_ACTION if rewards.ndim > 3 else dynamics.BY_OWN_ACTION,
+            hash_seed=0,
             noise=checks.number("reward_noise", reward_noise, 0),
             n_actions=np.array(n_actions),
             terminal=is_terminal,
@@ -81,11 +74,13 @@ class TabularMDP(ParallelEnv):
         self.observation_spaces = {
             agent: spaces.Discrete(n_states) for agent in self.possible_agents
         }
-        self.action_spaces = dict(
-            zip(self.possible_agents, map(spaces.Discrete, n_actions), strict=True)
-        )
+        self.action_spaces = {
+            agent: spaces.Discrete(n)
+            for agent, n in zip(self.possible_agents, n_actions, strict=True)
+        }
         self.np_random = np.random.default_rng()
-        self._state = self._time = 0
+        self._state = 0
+        self._time = 0
 
     @property
     def continuing(self) -> bool:
@@ -121,7 +116,8 @@ class TabularMDP(ParallelEnv):
         self._state = dynamics.draw(dynamics.cumulate(self._start), self.np_random.random())
         self._time = 0
         self.agents = list(self.possible_agents)
-        return dict.fromkeys(self.agents, np.int64(self._state)), {a: {} for a in self.agents}
+        observations = dict.fromkeys(self.agents, np.int64(self._state))
+        return observations, {agent: {} for agent in self.agents}
 
     def step(
         self, actions: Mapping[str, Any]
@@ -132,14 +128,16 @@ class TabularMDP(ParallelEnv):
                 raise ValueError("no episode is under way: call reset() before step()")
             return {}, {}, {}, {}, {}
         for agent in agents:
-            if not self.action_spaces[agent].contains(action := actions.get(agent)):
+            action = actions.get(agent)
+            if not self.action_spaces[agent].contains(action):
                 raise ValueError(
                     f"the action of {agent} is {action!r:.80}: expected one of "
                     f"{self.action_spaces[agent]}"
                 )
         chosen = np.array([actions[agent] for agent in agents], dtype=np.int64)
-        uniforms, paid = self.np_random.random(len(agents) + 1), np.empty(len(agents))
-        self._state = dynamics.move(self._tables, self._state, chosen, uniforms, paid)
+        uniforms = self.np_random.random(len(agents) + 1)
+        rewards = np.empty(len(agents))
+        self._state = dynamics.move(self._tables, self._state, chosen, uniforms, rewards)
         self._time += 1
         terminated = bool(self._tables.terminal[self._state])
         truncated = not terminated and self._time >= (self.max_cycles or np.inf)
@@ -147,7 +145,7 @@ class TabularMDP(ParallelEnv):
             self.agents = []
         return (
             dict.fromkeys(agents, np.int64(self._state)),
-            dict(zip(agents, paid.tolist(), strict=True)),
+            dict(zip(agents, rewards.tolist(), strict=True)),
             dict.fromkeys(agents, terminated),
             dict.fromkeys(agents, truncated),
             {agent: {} for agent in agents},
@@ -155,27 +153,33 @@ class TabularMDP(ParallelEnv):
 
     def chain(self, policy: Any) -> Chain:
         """The Markov chain of the random policy or a `TabularPolicy`."""
-        tables, transitions = self._tables, self._transitions[:, 0].copy()
-        if self._transitions.shape[1] > 1:
+        tables = self._tables
+        transitions = self._transitions[:, 0].copy()
+        if self._transitions.shape[1] > 1:  # actions move the state
             for state, chances in enumerate(self._probabilities(policy)):
                 joint = joint_policy(chances, tables.n_actions)
                 transitions[state] = joint @ self._transitions[state]
-        rewards, going = self.mean_rewards(policy).mean(1), ~tables.terminal
-        return Chain(transitions * going * going[:, None], rewards * going, self._start)
+        rewards = self.mean_rewards(policy).mean(1)
+        transitions[:, tables.terminal] = 0  # those steps end the episode
+        transitions[tables.terminal] = 0
+        rewards[tables.terminal] = 0
+        return Chain(transitions, rewards, self._start)
 
     def mean_rewards(self, policy: Any) -> Floats:
         """Each agent's expected reward for a step of that policy from each state, (S, N)."""
-        tables, table = self._tables, self._probabilities(policy)
-        rewards = np.empty(table.shape[:2])
-        for state, (chances, means) in enumerate(zip(table, tables.rewards, strict=True)):
-            if tables.reading == dynamics.BY_OWN_ACTION:
+        tables = self._tables
+        probabilities = self._probabilities(policy)
+        rewards = np.empty(probabilities.shape[:2])
+        for state, chances in enumerate(probabilities):
+            means = tables.rewards[state]
+            if tables.reward_kind == dynamics.BY_OWN_ACTION:
                 rewards[state] = np.sum(chances.T * means, axis=0)
                 continue
             joint = joint_policy(chances, tables.n_actions)
-            if tables.reading == dynamics.BY_JOINT_ACTION:
+            if tables.reward_kind == dynamics.BY_JOINT_ACTION:
                 rewards[state] = joint @ means
             else:
-                shares = dynamics.mean_hashed(tables.salt, state, joint, len(chances))
+                shares = dynamics.mean_hashed(tables.hash_seed, state, joint, len(chances))
                 rewards[state] = means[0] * shares
         return rewards
 
@@ -191,6 +195,29 @@ class TabularMDP(ParallelEnv):
         return as_table(policy).probabilities(len(self._start), self._tables.n_actions.tolist())
 
 
+def _terminal_flags(terminal: Any, n_states: int) -> Flags:
+    """(S,), from several states, one, or `None`."""
+    if not np.iterable(terminal):
+        terminal = [] if terminal is None else [terminal]
+    is_terminal = np.zeros(n_states, dtype=bool)
+    for state in terminal:
+        is_terminal[checks.integer("a terminal state", state, 0, n_states - 1)] = True
+    if is_terminal.all():
+        raise ValueError("every state is terminal, so no episode can start")
+    return is_terminal
+
+
+def _start_chances(start: Any, is_terminal: Flags) -> Floats:
+    if start is None:
+        start = np.where(is_terminal, 0, 1 / np.count_nonzero(~is_terminal))
+    chances = as_distributions("start", start)
+    if chances.shape != is_terminal.shape:
+        raise ValueError(f"start has shape {chances.shape}: expected {is_terminal.shape}")
+    if chances[is_terminal].any():
+        raise ValueError("start gives some probability to a terminal state")
+    return chances
+
+
 def _count_actions(transitions: tuple[int, ...], rewards: tuple[int, ...]) -> tuple[int, ...]:
     """Each agent's number of actions, from the shapes of the two tables."""
     n_states = transitions[0]
@@ -199,13 +226,16 @@ def _count_actions(transitions: tuple[int, ...], rewards: tuple[int, ...]) -> tu
             f"rewards has shape {rewards}, but transitions has {n_states} states: expected "
             f"({n_states}, N), ({n_states}, A, N) or ({n_states}, A_1, ..., A_N, N)"
         )
-    n_agents, moving, paying = rewards[-1], transitions[1:-1], rewards[1:-1]
+    n_agents = rewards[-1]
+    moving = transitions[1:-1]  # the numbers of actions by the transitions, if actions move them
+    paying = rewards[1:-1]  # and by the rewards
     if len(transitions) < 2 or transitions[-1] != n_states or len(moving) not in (0, n_agents):
         raise ValueError(
             f"transitions has shape {transitions}, but rewards has {n_agents} agents: expected "
             f"({n_states}, {n_states}), or an axis of actions for each agent between those two"
         )
-    paying = paying * n_agents if len(paying) == 1 else paying
+    if len(paying) == 1:  # by each agent's own action
+        paying *= n_agents
     if len(paying) not in (0, n_agents) or (moving and paying and moving != paying):
         raise ValueError(
             f"rewards has shape {rewards} and transitions {transitions}: their middle axes must "

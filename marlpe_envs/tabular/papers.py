@@ -44,7 +44,8 @@ class SyntheticMDP(TabularMDP):
         checks.integer("n_states", n_states, 1, _MOST_STATES)
         checks.integer("n_features", n_features, 1, _MOST_STATES)
         rng = np.random.default_rng(checks.integer("instance", instance, 0))
-        transitions, features = rng.random((n_states, n_states)), rng.random((n_states, n_features))
+        transitions = rng.random((n_states, n_states))
+        features = rng.random((n_states, n_features))
         shape = (n_states, 2, n_agents)
         super().__init__(
             transitions / transitions.sum(1, keepdims=True),
@@ -54,8 +55,8 @@ class SyntheticMDP(TabularMDP):
             max_cycles=max_cycles,
         )
         if is_joint:  # a table of these would take gigabytes
-            salt = int(rng.integers(2**63))
-            self._tables = self._tables._replace(reading=dynamics.HASHED, salt=salt)
+            hash_seed = int(rng.integers(2**63))
+            self._tables = self._tables._replace(reward_kind=dynamics.HASHED, hash_seed=hash_seed)
 
 
 class ThreeStateChain(TabularMDP):
