@@ -32,8 +32,9 @@ class Quantity:
             if continuing:
                 raise ValueError("continuing=True means no time limit, so leave horizon out")
             return cls(gamma, checks.integer("horizon", horizon, 1, MOST_HORIZON), False)
-        declared = getattr(getattr(env, "unwrapped", env), "continuing", False) is True
-        continuing = continuing or (declared and own_limit(env) is None)
+        innermost = getattr(env, "unwrapped", env)
+        if getattr(innermost, "continuing", False) is True and own_limit(env) is None:
+            continuing = True
         if continuing and gamma == 1:
             raise ValueError(
                 "a continuing task, one that never ends, has no finite value at gamma = 1: lower "
@@ -47,7 +48,8 @@ def layers(env: Any) -> list[Any]:
     found: list[Any] = []
     while hasattr(env, "__dict__") and not any(env is layer for layer in found):
         found.append(env)
-        env = vars(env).get("env", vars(env).get("aec_env"))
+        attributes = vars(env)  # a wrapper's getattr would answer for the layers inside it
+        env = attributes.get("env", attributes.get("aec_env"))
     return found
 
 
@@ -61,7 +63,7 @@ def limit_holders(env: Any) -> list[tuple[Any, str]]:
 
 def own_limit(env: Any) -> int | None:
     """The time limit that an environment states. Wrappers that skip steps can make it wrong."""
-    return min((int(getattr(*holder)) for holder in limit_holders(env)), default=None)
+    return min((int(getattr(layer, name)) for layer, name in limit_holders(env)), default=None)
 
 
 def _is_limit(value: Any) -> bool:

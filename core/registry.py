@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-_PROVIDERS = ("marlpe.envs", "mpe2")  # they register their ids when imported
 # With no render mode these two never redraw, so agents would observe a still picture.
 _MUST_RENDER = ("butterfly/cooperative_pong", "butterfly/pistonball")
 
@@ -20,8 +19,10 @@ def registered(wanted: str = "") -> dict[str, str]:
     import gymnasium
     import pettingzoo
 
-    for provider in _PROVIDERS[: 1 if wanted.startswith("marlpe/") else None]:
-        importlib.import_module(provider)
+    # These two register their ids when they are imported.
+    importlib.import_module("marlpe.envs")
+    if not wanted.startswith("marlpe/"):
+        importlib.import_module("mpe2")
     return (
         dict.fromkeys(gymnasium.registry, "gymnasium")
         | dict.fromkeys(pettingzoo.aec_registry, "aec")
@@ -32,16 +33,13 @@ def registered(wanted: str = "") -> dict[str, str]:
 def full_id(name: str) -> str:
     """The registered id that `name` means. Without a version it means the newest."""
     known = registered(name)
-    wanted = re.sub(r"_v(\d+)$", r"-v\1", name.strip())
+    wanted = re.sub(r"_v(\d+)$", r"-v\1", name.strip())  # PettingZoo's modules end in _v3
     if wanted in known:
         return wanted
-    versions = {
-        int(found[1]): id
-        for id in known
-        if (found := re.fullmatch(re.escape(wanted) + r"-v(\d+)", id))
-    }
+    versions = [id for id in known if re.fullmatch(re.escape(wanted) + r"-v\d+", id)]
     if versions:
-        return versions[max(versions)]
+        return max(versions, key=lambda id: int(id.rpartition("-v")[2]))
+    # Each stem keeps its last id in this order, in which later versions come later.
     by_stem = {_stem(id): id for id in sorted(known, key=lambda id: (len(id), id))}
     nearest = difflib.get_close_matches(_stem(wanted), by_stem, n=1)
     hint = f" Did you mean {by_stem[nearest[0]]!r}?" if nearest else ""
@@ -54,13 +52,15 @@ def maker(name: str) -> Callable[..., Any]:
     import pettingzoo
 
     id = full_id(name)
-    if (interface := registered(id)[id]) == "gymnasium":
+    interface = registered(id)[id]
+    if interface == "gymnasium":
         return partial(_make, id, partial(gymnasium.make, gymnasium.spec(id)))
     defaults = {"render_mode": "rgb_array"} if id.startswith(_MUST_RENDER) else {}
     return partial(_make, id, partial(pettingzoo.spec(interface, id).make, **defaults))
 
 
 def _make(id: str, make: Callable[..., Any], /, **arguments: Any) -> Any:
+    """`make(**arguments)`, with errors that say what is missing or does not fit."""
     from gymnasium.error import DependencyNotInstalled
 
     try:
@@ -74,4 +74,5 @@ def _make(id: str, make: Callable[..., Any], /, **arguments: Any) -> Any:
 
 
 def _stem(id: str) -> str:
+    """An id without its namespace and version."""
     return re.sub(r"^.*/|-v\d+$", "", id).lower()

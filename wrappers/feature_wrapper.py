@@ -41,10 +41,13 @@ class FeatureWrapper(BaseParallelWrapper):
         super().__init__(env)
         self.view = checks.choice("view", view, checks.VIEWS)
         stream = FeatureStream(env, gamma=gamma, features=features, view=view, seed=seed)
-        self.features, self.n_features = stream.features, stream.n_features
-        box = (-np.inf, np.inf, (self.n_features,), np.float64)
-        self.observation_spaces = {agent: spaces.Box(*box) for agent in env.possible_agents}
-        self._places = {agent: place for place, agent in enumerate(env.possible_agents)}
+        self.features = stream.features
+        self.n_features = stream.n_features
+        self.observation_spaces = {
+            agent: spaces.Box(-np.inf, np.inf, (self.n_features,), np.float64)
+            for agent in env.possible_agents
+        }
+        self._rows = {agent: row for row, agent in enumerate(env.possible_agents)}
         self._is_seeded = False
 
     def observation_space(self, agent: Hashable) -> spaces.Space[Any]:
@@ -54,7 +57,9 @@ class FeatureWrapper(BaseParallelWrapper):
         if seed is None and not self._is_seeded:  # or every run would follow on from the warm-up
             seed = int(np.random.default_rng().integers(2**31))
         observations, infos = self.env.reset(seed=seed, options=options)
-        self._reader, self._time, self._is_seeded = make_reader(self.env, self.view), 0, True
+        self._is_seeded = True
+        self._time = 0
+        self._reader = make_reader(self.env, self.view)
         self._state = self._reader(observations)
         return self._observe(observations, infos)
 
@@ -66,11 +71,18 @@ class FeatureWrapper(BaseParallelWrapper):
         return features, rewards, terminated, truncated, infos
 
     def _observe(self, observations: ByAgent, infos: ByAgent) -> tuple[ByAgent, ByAgent]:
-        rows: Floats = self.features(self._state, self._time)
-        features, infos = {}, dict(infos)
-        for agent in (agent for agent in observations if agent in self._places):
-            features[agent] = (rows[self._places[agent]] if self.view == "own" else rows).copy()
-            infos[agent] = {**infos.get(agent, {}), "observation": observations[agent]}
-            if (mask := find_mask(observations[agent], None)) is not None:
+        """The features by agent, and the infos with the environment's own observations added."""
+        features: Floats = self.features(self._state, self._time)  # ([N], d)
+        by_agent = {}
+        infos = dict(infos)
+        for agent, observation in observations.items():
+            if agent not in self._rows:
+                continue
+            by_agent[agent] = (
+                features[self._rows[agent]] if self.view == "own" else features
+            ).copy()
+            infos[agent] = {**infos.get(agent, {}), "observation": observation}
+            mask = find_mask(observation, None)
+            if mask is not None:
                 infos[agent]["action_mask"] = mask
-        return features, infos
+        return by_agent, infos

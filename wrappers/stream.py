@@ -12,14 +12,13 @@ from marlpe._core.quantity import Quantity
 from marlpe._core.steps import ALL, join
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers.environments.opening import env_maker, opened
-from marlpe.wrappers.features.base import FeatureMap, Function, as_map
-from marlpe.wrappers.features.discrete import Table
+from marlpe.wrappers.features.base import FeatureMap, Function, Table, as_map
 from marlpe.wrappers.policies.forms import as_policy
 from marlpe.wrappers.rollout.featurising import Featuriser, as_transitions, warm_up
 from marlpe.wrappers.rollout.task import Task
 
 _MOST_NUMBERS = 2**30  # in the features of one `take`: 8 GiB, and as much for the next features
-_PROBE_STEPS = 7
+_PROBE_STEPS = 7  # the warm-up of features that have nothing to fit
 
 
 class FeatureStream:
@@ -63,33 +62,39 @@ class FeatureStream:
         seed: int = 0,
     ) -> None:
         iid = checks.choice("sampling", sampling, ("trajectory", "iid")) == "iid"
-        is_ready = features is not None and isinstance(as_map(features), Function | Table)
-        with ExitStack() as stack:
+        needs_fitting = features is None or not isinstance(as_map(features), Function | Table)
+        with ExitStack() as stack:  # closes a new environment if the warm-up fails
             env = stack.enter_context(opened(env_maker(env, env_kwargs) or env))
             quantity = Quantity.of(env, gamma, horizon, continuing)
             self._task = Task(env, as_policy(policy), quantity, view, seed, iid=iid)
-            steps = warm_up(self._task, _PROBE_STEPS if is_ready else ALL)
+            steps = warm_up(self._task, ALL if needs_fitting else _PROBE_STEPS)
             self._featuriser = Featuriser.fit(features, self._task, steps)
-            self._none = self._featuriser(steps.rows(slice(1))).rows(slice(0))
+            self._no_steps = self._featuriser(steps.rows(slice(1))).rows(slice(0))
             self._closers = stack.pop_all()
         self._task.seek(0)
         self.agents = self._task.agents
-        self.n_features, self.features = self._featuriser.n_features, self._featuriser.features
+        self.n_features = self._featuriser.n_features
+        self.features = self._featuriser.features
 
     def take(self, steps: int) -> Transitions:
         """The next steps. The next call goes on where this one stopped."""
-        shape, chunk = self._none.states.shape[1:], self._featuriser.chunk
-        most = _MOST_NUMBERS // max(math.prod(shape), len(self.agents))
+        step_shape = self._no_steps.states.shape[1:]  # ([N], d)
+        most = _MOST_NUMBERS // max(math.prod(step_shape), len(self.agents))
         steps = checks.integer("steps", steps, 0, most)
-        out = np.empty((2, steps, *shape))
-        places = (out[:, start : start + chunk] for start in range(0, steps, chunk))
-        parts = [self._featuriser(self._task.take(place.shape[1]), place) for place in places]
+        features = np.empty((2, steps, *step_shape))  # of the states and of the next states
+        parts = []
+        for start in range(0, steps, self._featuriser.chunk):
+            out = features[:, start : start + self._featuriser.chunk]
+            parts.append(self._featuriser(self._task.take(out.shape[1]), out))
         if len(parts) == 1:
             return as_transitions(parts[0], self._task)
         # The features are in their places already, and would take long to join.
-        none = self._none.states
-        rest = join([self._none, *(part._replace(states=none, next_states=none) for part in parts)])
-        return as_transitions(rest._replace(states=out[0], next_states=out[1]), self._task)
+        empty = self._no_steps.states
+        featureless = [part._replace(states=empty, next_states=empty) for part in parts]
+        joined = join([self._no_steps, *featureless])
+        return as_transitions(
+            joined._replace(states=features[0], next_states=features[1]), self._task
+        )
 
     def close(self) -> None:
         """Close the environment, if the stream made it."""

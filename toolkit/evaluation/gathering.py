@@ -1,6 +1,7 @@
 """The featurised steps of an evaluation, from its warm-up until its budget is met.
 
-Episodes come in fixed blocks, and blocks in fixed chunks, so the number of workers changes nothing.
+A chunk is as many steps as the featuriser holds at a time. A block is a fixed number of episodes,
+which one process runs, and no chunk reaches across two. So the number of workers changes nothing.
 """
 
 import math
@@ -15,79 +16,101 @@ from marlpe.wrappers.rollout.featurising import Featuriser
 
 _BLOCK_STEPS = 1000
 _MOST_BLOCKS_A_WORKER = 8
+_NOT_REPEATABLE = (
+    "One process ran all episodes, because the seed alone does not decide them. Let the policy "
+    "draw its randomness from a method reset(seed), and the environment too."
+)
 
 
 class Gatherer:
+    """Takes steps in this process or from workers, and counts them against the budget."""
+
     def __init__(self, subject: Subject, featuriser: Featuriser, budget: Budget) -> None:
-        self._subject, self._featuriser, self._budget = subject, featuriser, budget
-        self._done, self._is_met = Count(), False
+        self._subject = subject
+        self._featuriser = featuriser
+        self._budget = budget
+        self._done = Count()
+        self._is_met = False
 
     def gather(self, warm_up: Steps, n_workers: int) -> Iterator[Steps]:
         """The chunks in order, starting with the steps that the warm-up has already taken."""
-        chunk, open_task = self._featuriser.chunk, self._subject.open_task
-        starts = range(0, len(warm_up.ends), chunk)
-        yield from self._within_budget(
-            self._featuriser(warm_up.rows(slice(k, k + chunk))) for k in starts
-        )
+        yield from self._within_budget(self._in_chunks(warm_up))
         if not warm_up.ends[-1]:
-            yield from self._within_budget(self._block(1))
+            yield from self._within_budget(self._run_here(1))
+        if self._is_met:
+            return
 
-        workers = Workers(n_workers, open_task) if n_workers > 1 and open_task else None
-        if workers and not self._is_met and not workers.can_repeat(warm_up):
-            workers = None
-            self._subject.notes.append(
-                "One process ran all episodes, because the seed alone does not decide them. Let "
-                "the policy draw its randomness from a method reset(seed), and the environment too."
-            )
-        length = self._done.steps / self._done.episodes
-        if open_task:
-            block = math.ceil(min(_BLOCK_STEPS, chunk) / length)
-        else:  # one chunk of whole episodes, which compiled code can run side by side
-            block = max(int(chunk / length), 1)
+        workers = self._start_workers(n_workers, warm_up)
+        block_size = self._block_size()
         while not self._is_met:
             if workers:
-                blocks = self._next_blocks(block, workers.count * _MOST_BLOCKS_A_WORKER)
-                yield from self._within_budget(
-                    workers.run(self._featuriser, self._done.episodes, blocks)
-                )
+                sizes = self._next_block_sizes(block_size, workers.count * _MOST_BLOCKS_A_WORKER)
+                chunks = workers.run(self._featuriser, self._done.episodes, sizes)
             else:
-                yield from self._within_budget(self._block(block))
+                chunks = self._run_here(block_size)
+            yield from self._within_budget(chunks)
 
     def _within_budget(self, chunks: Iterable[Steps]) -> Iterator[Steps]:
-        for steps in chunks:
-            rows = self._budget.rows_until_met(self._done, steps)
-            self._done.add(steps := steps.rows(slice(rows)))
-            self._is_met = rows is not None
-            yield steps
+        """These chunks, counted, up to the step that meets the budget."""
+        for chunk in chunks:
+            n_rows = self._budget.rows_until_met(self._done, chunk)
+            self._is_met = n_rows is not None
+            kept = chunk.rows(slice(n_rows))
+            self._done.add(kept)
+            yield kept
             if self._is_met:
                 return
 
-    def _block(self, episodes: int) -> Iterator[Steps]:
-        last = self._done.episodes + episodes
-        while self._done.episodes < last:
-            yield self._featuriser(self._chunk(last))
+    def _in_chunks(self, steps: Steps) -> Iterator[Steps]:
+        size = self._featuriser.chunk
+        for start in range(0, len(steps.ends), size):
+            yield self._featuriser(steps.rows(slice(start, start + size)))
 
-    def _chunk(self, last_episode: int) -> Steps:
+    def _start_workers(self, n_workers: int, warm_up: Steps) -> Workers | None:
+        """Workers, if they could save time and would give the same episodes."""
+        if n_workers == 1 or self._subject.open_task is None:
+            return None
+        workers = Workers(n_workers, self._subject.open_task)
+        if workers.can_repeat(warm_up):
+            return workers
+        self._subject.notes.append(_NOT_REPEATABLE)
+        return None
+
+    def _block_size(self) -> int:
+        """The episodes in a block, from the mean length of those so far."""
+        length = self._done.steps / self._done.episodes
+        if self._subject.open_task:
+            return math.ceil(min(_BLOCK_STEPS, self._featuriser.chunk) / length)
+        # One chunk of whole episodes, which compiled code can run side by side.
+        return max(int(self._featuriser.chunk / length), 1)
+
+    def _next_block_sizes(self, block_size: int, most_blocks: int) -> list[int]:
+        """Blocks that cover what seems to be left of the budget."""
+        done = self._done.episodes
+        if self._budget.steps == 0:  # a budget in episodes, so we know what is left
+            left = min(self._budget.episodes - done, block_size * most_blocks)
+            return [min(block_size, left - start) for start in range(0, left, block_size)]
+        likely_left = done / self._budget.share(self._done) - done
+        return [block_size] * min(int(likely_left / block_size) + 1, most_blocks)
+
+    def _run_here(self, episodes: int) -> Iterator[Steps]:
+        """The chunks of the next episodes. Each must be counted before the next is asked for."""
+        stop_episode = self._done.episodes + episodes
+        while self._done.episodes < stop_episode:
+            yield self._featuriser(self._take_chunk(stop_episode))
+
+    def _take_chunk(self, stop_episode: int) -> Steps:
         """A whole chunk, unless the block or the budget ends first."""
-        parts, done = [], replace(self._done)
-        last_step = done.steps + self._featuriser.chunk
-        while done.steps < last_step and done.episodes < last_episode:
+        parts = []
+        done = replace(self._done)
+        stop_step = done.steps + self._featuriser.chunk
+        while done.steps < stop_step and done.episodes < stop_episode:
             steps, episodes = self._budget.allowance(done)
-            steps, episodes = (
-                min(steps, last_step - done.steps),
-                min(episodes, last_episode - done.episodes),
-            )
-            parts.append(part := self._subject.task.take(steps, episodes))
+            steps = min(steps, stop_step - done.steps)
+            episodes = min(episodes, stop_episode - done.episodes)
+            part = self._subject.task.take(steps, episodes)
+            parts.append(part)
             done.add(part)
             if part.ends[-1] and self._budget.is_met(done.steps, done.episodes):
                 break
         return join(parts)
-
-    def _next_blocks(self, block: int, most: int) -> list[int]:
-        """The sizes of up to `most` blocks, to cover what seems to be left of the budget."""
-        done, budget = self._done, self._budget
-        if budget.steps == 0:
-            left = budget.episodes - done.episodes
-            return [min(block, left - k) for k in range(0, min(left, block * most), block)]
-        guess = done.episodes / budget.share(done) - done.episodes
-        return [block] * min(int(guess / block) + 1, most)

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from marlpe._core.steps import Steps
 from marlpe.parallel.pool import Pool
@@ -21,7 +21,8 @@ class Workers:
     """Processes that each make their own copy of a task."""
 
     def __init__(self, count: int, open_task: OpenTask) -> None:
-        self.count, self._open_task = count, open_task
+        self.count = count
+        self._open_task = open_task
         self._pool = Pool(count)
 
     def can_repeat(self, warm_up: Steps) -> bool:
@@ -29,9 +30,9 @@ class Workers:
 
         A policy with a private generator fails this. Its copies would all repeat the same draws.
         """
-        seen = self._pool.map(_repeat, self._open_task, [len(warm_up.ends)] * self.count)
+        digests = self._pool.map(_repeat, self._open_task, [len(warm_up.ends)] * self.count)
         try:
-            return set().union(*seen) == {_fingerprint(warm_up)}
+            return set().union(*digests) == {_digest(warm_up)}
         except (pickle.PicklingError, BrokenExecutor) as error:
             raise ValueError(
                 "workers need copies of the environment and the policy, but one of them cannot be "
@@ -39,38 +40,45 @@ class Workers:
                 "or an importable module"
             ) from error
 
-    def run(self, featuriser: Featuriser, first: int, blocks: list[int]) -> Iterator[Steps]:
-        """The chunks of blocks with these numbers of episodes, from episode `first` on."""
-        each, firsts = math.ceil(len(blocks) / self.count), list(accumulate(blocks, initial=first))
-        jobs = [(firsts[k], blocks[k : k + each]) for k in range(0, len(blocks), each)]
+    def run(self, featuriser: Featuriser, first_episode: int, sizes: list[int]) -> Iterator[Steps]:
+        """The chunks of consecutive blocks with these numbers of episodes."""
+        bounds = accumulate(sizes, initial=first_episode)
+        blocks = [range(start, stop) for start, stop in pairwise(bounds)]
+        per_worker = math.ceil(len(blocks) / self.count)
+        jobs = [blocks[k : k + per_worker] for k in range(0, len(blocks), per_worker)]
         # Leaving jobs unfinished would end the workers, which the next evaluation could have used.
-        for chunks in list(self._pool.map(_run, (self._open_task, featuriser), jobs)):
+        results = list(self._pool.map(_run_blocks, (self._open_task, featuriser), jobs))
+        for chunks in results:
             yield from chunks
 
 
-def _run(shared: tuple[OpenTask, Featuriser], job: tuple[int, list[int]]) -> list[Steps]:
-    (open_task, featuriser), (first, blocks) = shared, job
+def _run_blocks(shared: tuple[OpenTask, Featuriser], blocks: list[range]) -> list[Steps]:
+    """In a worker: the featurised chunks of consecutive blocks of episodes."""
+    open_task, featuriser = shared
     chunks = []
     with globals_restored(), open_task() as task:
-        task.seek(first)
-        for episodes in blocks:
-            while episodes:
-                chunks.append(featuriser(task.take(featuriser.chunk, episodes)))
-                episodes -= int(chunks[-1].ends.sum())
+        task.seek(blocks[0].start)
+        for block in blocks:
+            episodes_left = len(block)
+            while episodes_left:
+                steps = task.take(featuriser.chunk, episodes_left)
+                episodes_left -= int(steps.ends.sum())
+                chunks.append(featuriser(steps))
     return chunks
 
 
-def _repeat(open_task: OpenTask, count: int) -> set[bytes]:
-    fingerprints = set()
+def _repeat(open_task: OpenTask, n_steps: int) -> set[bytes]:
+    """In a worker: the digests of two runs of the first steps."""
+    digests = set()
     with globals_restored(), open_task() as task:
         for _ in range(2):  # a fresh process gets the first time right by chance
             task.seek(0)
-            fingerprints.add(_fingerprint(task.take(count)))
-    return fingerprints
+            digests.add(_digest(task.take(n_steps)))
+    return digests
 
 
-def _fingerprint(steps: Steps) -> bytes:
-    digest = hashlib.sha256()
+def _digest(steps: Steps) -> bytes:
+    hasher = hashlib.sha256()
     for array in (steps.states, steps.rewards, steps.ends):
-        digest.update(array.tobytes())
-    return digest.digest()
+        hasher.update(array.tobytes())
+    return hasher.digest()

@@ -10,6 +10,8 @@ from pettingzoo import ParallelEnv
 from marlpe._core import checks, registry
 from marlpe._core.arrays import ByAgent, as_floats
 
+_MOST_AGENTS = 10**6
+
 
 class GymnasiumTeam(ParallelEnv):
     """A Gymnasium environment as a PettingZoo parallel one, watched by N agents.
@@ -35,12 +37,14 @@ class GymnasiumTeam(ParallelEnv):
         if not isinstance(self.env, gymnasium.Env):
             raise ValueError(f"env must be a single Gymnasium environment, got {env!r:.80}")
         self.split = split
-        self.possible_agents = [
-            f"agent_{i}" for i in range(checks.integer("n_agents", n_agents, 1, 10**6))
-        ]
-        self.agents_to_act = self.possible_agents_to_act = self.possible_agents[:1]
+        n_agents = checks.integer("n_agents", n_agents, 1, _MOST_AGENTS)
+        self.possible_agents = [f"agent_{i}" for i in range(n_agents)]
+        # The only agent that a policy is asked about, now and ever.
+        self.agents_to_act = self.possible_agents[:1]
+        self.possible_agents_to_act = self.agents_to_act
         self.agents: list[str] = []
-        self.state_space, self.render_mode = self.env.observation_space, self.env.render_mode
+        self.state_space = self.env.observation_space
+        self.render_mode = self.env.render_mode
         self._no_choice: spaces.Space[Any] = spaces.Discrete(1)
 
     @property
@@ -71,7 +75,8 @@ class GymnasiumTeam(ParallelEnv):
         agents = self.agents
         if not agents:
             return {}, {}, {}, {}, {}
-        if len(result := self.env.step(actions[agents[0]])) != 5:
+        result = self.env.step(actions[agents[0]])
+        if len(result) != 5:
             raise ValueError(
                 "a Gymnasium environment's step() must return (observation, reward, terminated, "
                 f"truncated, info), got {len(result)} values"

@@ -25,7 +25,7 @@ def env_maker(env: Any, arguments: Mapping[str, Any] | None) -> Callable[[], Any
     if isinstance(env, str):
         env = registry.maker(env)
     if callable(env) and not isinstance(env, ENV_TYPES):
-        return partial(env, **arguments or {})
+        return partial(env, **(arguments or {}))
     if arguments:
         raise ValueError("env_kwargs is for an id or a function, but env is already made")
     return None
@@ -61,7 +61,7 @@ def steppable(env: Any) -> Any:
     if isinstance(env, gymnasium.Env):
         return GymnasiumTeam(env)
     if not isinstance(env, ParallelEnv | AECEnv):
-        advice = ". Pass one of the environments inside it" * hasattr(env, "num_envs")
+        advice = ". Pass one of the environments inside it" if hasattr(env, "num_envs") else ""
         raise ValueError(
             "env must be a PettingZoo or Gymnasium environment, a function that makes one, or an "
             f"id; got {env!r:.100}{advice}"
@@ -83,7 +83,7 @@ def steppable(env: Any) -> Any:
 def has_tables(env: Any) -> bool:
     """Whether tables lie underneath: then states are Markov, and no action is illegal."""
     if isinstance(env, VectorEnv):
-        call = getattr(env.unwrapped, "call", None)
+        call = getattr(env.unwrapped, "call", None)  # asks each copy, if there are separate ones
         return bool(call and all(call("has_wrapper_attr", "initial_state_distrib")))
     marks = ("initial_state_distrib", "follows_tables")  # Gymnasium's, and ours
     return any(hasattr(layers(env)[-1], mark) for mark in marks)

@@ -9,9 +9,10 @@ from marlpe._core.quantity import limit_holders
 
 
 def observed_limit(truncations: Counter[int], longest: int) -> int | None:
-    """The time limit, from the lengths of truncated episodes and that of the longest episode.
+    """The length of the longest episode, if most truncated episodes had that length.
 
-    Environments also truncate for other causes, such as leaving the bounds, but at no fixed step.
+    `truncations` counts those by length. Environments also truncate for causes other than a time
+    limit, such as leaving the bounds, but at no fixed step.
     """
     return longest if 2 * truncations[longest] > truncations.total() else None
 

@@ -43,7 +43,7 @@ class OneTurnAStep(ParallelEnv):
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         self.env.reset(seed=seed, options=options)
         self.agents = list(self.env.agents)
-        self._paid: ByAgent = defaultdict(float)  # in this episode
+        self._paid: ByAgent = defaultdict(float)  # in this episode so far
         self._collected: ByAgent = defaultdict(float)  # of that, by the agent's last turn
         return {agent: self.env.observe(agent) for agent in self.agents}, dict(self.env.infos)
 
@@ -51,26 +51,29 @@ class OneTurnAStep(ParallelEnv):
         env = self.env
         self._take_turn(actions[env.agent_selection])
         observations = {agent: env.observe(agent) for agent in env.agents}
-        rewards, infos = dict(env.rewards), dict(env.infos)
-        terminated, truncated = dict(env.terminations), dict(env.truncations)
+        rewards = dict(env.rewards)
+        terminated = dict(env.terminations)
+        truncated = dict(env.truncations)
+        infos = dict(env.infos)
         # Finished agents leave by a turn of their own, which is no move but may still pay.
-        while env.agents and (
-            env.terminations[env.agent_selection] or env.truncations[env.agent_selection]
-        ):
+        while env.agents and self._has_finished(env.agent_selection):
             self._take_turn(None)
             for agent in env.agents:
                 rewards[agent] = rewards.get(agent, 0) + env.rewards[agent]
-                terminated[agent], truncated[agent] = (
-                    env.terminations[agent],
-                    env.truncations[agent],
-                )
+                terminated[agent] = env.terminations[agent]
+                truncated[agent] = env.truncations[agent]
         self.agents = [agent for agent in env.agents if not (terminated[agent] or truncated[agent])]
         return observations, rewards, terminated, truncated, infos
 
+    def _has_finished(self, agent: Hashable) -> bool:
+        return self.env.terminations[agent] or self.env.truncations[agent]
+
     def _take_turn(self, action: Any) -> None:
         """Step, and check that `rewards` tells the same story as the `last()` of users' loops."""
-        agent, told = self.env.agent_selection, self.env.last(observe=False)[1]
-        total, due = self._paid[agent], self._paid[agent] - self._collected[agent]
+        agent = self.env.agent_selection
+        told = self.env.last(observe=False)[1]
+        total = self._paid[agent]
+        due = total - self._collected[agent]
         # Many environments never reset what `last()` tells, so it may be the episode's total.
         if np.abs(told - np.array([due, total])).min() > 1e-4 * (1 + np.abs(total)):
             raise ValueError(

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from numpy.typing import NDArray
 
-from marlpe._core.arrays import Floats, Integers
+from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import ALL, Steps, join
 from marlpe._core.transitions import Transitions
@@ -29,7 +30,7 @@ _PIECE_BYTES = 2**20  # so that a map's many passes over its arrays stay in the 
 
 
 class Experience(Protocol):
-    """What we need of a `Task`, or of a log that stands in for one."""
+    """What we need of a `Task`, or of a log that stands in for one. `Task` describes it."""
 
     agents: tuple[Hashable, ...]
     quantity: Quantity
@@ -46,17 +47,18 @@ class Experience(Protocol):
 
 def warm_up(task: Experience, most_steps: int = ALL, episodes: int = ALL) -> Steps:
     """A task's first steps: enough to size up its states, and if possible a whole episode."""
-    parts = [task.take(1, episodes)]
-    most = min(most_steps, max(2, _WARM_UP_BYTES // max(parts[0].states.nbytes, 1)))
-    goals = [(_WARM_UP_STEPS, episodes)]
-    if not task.quantity.continuing:
-        goals.append((_FIRST_EPISODE_STEPS, 1))
-    for wanted, ends in goals:
-        count = min(wanted, most) - sum(len(part.ends) for part in parts)
-        left = ends - sum(int(part.ends.sum()) for part in parts)
-        if count > 0 and left > 0:
-            parts.append(task.take(count, left))
-    return join(parts)
+
+    def extended(steps: Steps, to_steps: int, to_episodes: int) -> Steps:
+        steps_left = min(to_steps, most_steps) - len(steps.ends)
+        episodes_left = to_episodes - int(steps.ends.sum())
+        if steps_left <= 0 or episodes_left <= 0:
+            return steps
+        return join([steps, task.take(steps_left, episodes_left)])
+
+    first_step = task.take(1, episodes)
+    most_steps = min(most_steps, max(2, _WARM_UP_BYTES // max(first_step.states.nbytes, 1)))
+    steps = extended(first_step, _WARM_UP_STEPS, episodes)
+    return steps if task.quantity.continuing else extended(steps, _FIRST_EPISODE_STEPS, 1)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Featuriser:
     """A fitted feature map, as applied to steps.
 
     Attributes:
+        state_shape: that of one state, or in the own view of one agent's observation.
+        horizon: the time limit that the map was fitted to.
         default: what goes with the default features, if they are in use.
         chunk: how many steps to hold at a time.
     """
@@ -79,11 +83,7 @@ class Featuriser:
     def fit(cls, features: Any, task: Experience, steps: Steps) -> "Featuriser":
         """Fit the user's features, or the default ones, to the steps of a warm-up."""
         require_finite(steps.states, "number in the state", steps)
-        everyone = steps.present.all()  # spares a copy of states that may be huge
-        states = steps.states.reshape(steps.present.size, *steps.states.shape[steps.present.ndim :])
-        times = steps.times.repeat(steps.present[0].size)
-        if not everyone:
-            states, times = states[steps.present.ravel()], times[steps.present.ravel()]
+        states, times = _present_states(steps)
         rng = np.random.default_rng(seeds.derive(task.seed, seeds.Stream.FEATURES))
         seen = WarmUp(states, times, task.quantity.gamma, _horizon(task, steps), task.space, rng)
         default = default_features(seen, task.is_tabular) if features is None else None
@@ -91,55 +91,77 @@ class Featuriser:
             default = with_identity(default, seen, len(task.agents))
         fitted = default.features if default else as_map(features).fit(seen)
         n_features = fitted(steps.states[:1]).shape[-1]
-        row_bytes = max(
-            steps.states[0].nbytes, 8 * n_features * steps.present[0].size, steps.rewards[0].nbytes
-        )
-        chunk = min(max(_CHUNK_BYTES // row_bytes, 1), _CHUNK_STEPS)
+        feature_bytes = 8 * n_features * steps.present[0].size
+        step_bytes = max(steps.states[0].nbytes, feature_bytes, steps.rewards[0].nbytes)
+        chunk = min(max(_CHUNK_BYTES // step_bytes, 1), _CHUNK_STEPS)
         return cls(fitted, n_features, states.shape[1:], seen.horizon, default, chunk)
 
     def __call__(self, steps: Steps, out: Floats | None = None) -> Steps:
-        """The same steps, with features in place of states. Both kinds go in `out`, if given."""
-        is_own, n_steps = steps.present.ndim == 2, len(steps.times)
+        """The same steps, with features in place of states and next states.
+
+        Those are written to `out`, (2, T, [N], d), if it is given.
+        """
         if out is None:
             out = np.empty((2, *steps.present.shape, self.n_features))
         features, next_features = out
-        # Most next states are the following row's state, and need no work of their own.
-        fresh = steps.ends.copy()
-        fresh[-1] = True
-        if is_own:
-            fresh |= (steps.present & (steps.terminated | steps.truncated)).any(1)
+        has_own_next = _has_own_next_state(steps)
+        n_steps = len(steps.times)
         piece = max(_PIECE_BYTES // features[0].nbytes, 1)
         for start in range(0, n_steps, piece):
             stop = min(start + piece, n_steps)
-            last = start + fresh[start:stop].nonzero()[0]
-            before, after = self._apply(steps, slice(start, stop), last)
-            features[start:stop], next_features[start : stop - 1] = before, before[1:]
-            next_features[last] = after
-            if start and not fresh[start - 1]:
-                next_features[start - 1] = before[0]
-        if is_own and not steps.present.all():
+            next_rows = start + has_own_next[start:stop].nonzero()[0]
+            of_states, of_next_states = self._apply(steps, slice(start, stop), next_rows)
+            features[start:stop] = of_states
+            next_features[start : stop - 1] = of_states[1:]
+            next_features[next_rows] = of_next_states
+            if (
+                start and not has_own_next[start - 1]
+            ):  # the piece before this one led to its first state
+                next_features[start - 1] = of_states[0]
+        if not steps.present.all():
             features[~steps.present] = 0
             next_features[~steps.present & steps.terminated] = 0
         return steps._replace(states=features, next_states=next_features)
 
-    def _apply(self, steps: Steps, rows: slice, last: Integers) -> tuple[Floats, Floats]:
-        """The features of the states in `rows` and of the next states in `last`, in one call."""
+    def _apply(self, steps: Steps, rows: slice, next_rows: Integers) -> tuple[Floats, Floats]:
+        """The features of the states in `rows` and the next states in `next_rows`, in one call."""
 
-        def checked(array: Any, what: str) -> Any:
+        def finite(array: Any, what: str) -> Any:
             if array.dtype.kind == "f" and not np.isfinite(array).all():
-                require_finite(array, what, steps.rows(np.r_[rows, last]))
+                require_finite(array, what, steps.rows(np.r_[rows, next_rows]))
             return array
 
-        states = np.concatenate([steps.states[rows], steps.next_states[last]])
-        times = np.concatenate([steps.times[rows], steps.times[last] + 1])
-        times = times[:, None] if steps.present.ndim == 2 else times
-        both = self.features.apply(checked(states, "number in the state"), times)
+        states = np.concatenate([steps.states[rows], steps.next_states[next_rows]])
+        times = np.concatenate([steps.times[rows], steps.times[next_rows] + 1])
+        if steps.present.ndim == 2:
+            times = times[:, None]
+        both = self.features.apply(finite(states, "number in the state"), times)
         if both.shape[-1] != self.n_features:
             raise ValueError(
                 f"the feature map gave {both.shape[-1]} features, but {self.n_features} before"
             )
-        count = rows.stop - rows.start
-        return checked(both, "feature")[:count], both[count:]
+        n_rows = rows.stop - rows.start
+        return finite(both, "feature")[:n_rows], both[n_rows:]
+
+
+def _present_states(steps: Steps) -> tuple[NDArray[Any], Integers]:
+    """The states and their times. In the own view there is a row for each agent that is present."""
+    state_shape = steps.states.shape[steps.present.ndim :]
+    states = steps.states.reshape(steps.present.size, *state_shape)
+    times = steps.times.repeat(steps.present[0].size)
+    if steps.present.all():  # spares a copy of states that may be huge
+        return states, times
+    is_present = steps.present.ravel()
+    return states[is_present], times[is_present]
+
+
+def _has_own_next_state(steps: Steps) -> Flags:
+    """(T,): where the next state is not the following row's state, whose features would serve."""
+    has_own = steps.ends.copy()
+    has_own[-1] = True
+    if steps.present.ndim == 2:  # an agent that leaves is blank in the following row
+        has_own |= (steps.present & (steps.terminated | steps.truncated)).any(1)
+    return has_own
 
 
 def as_transitions(steps: Steps, task: Experience) -> Transitions:
@@ -161,5 +183,8 @@ def _horizon(task: Experience, steps: Steps) -> int | None:
     if task.quantity.continuing:
         return None
     longest = int(steps.times.max()) + 1
-    met = observed_limit(Counter((steps.times[steps.timed_out()] + 1).tolist()), longest)
-    return met or (task.stated_limit if (task.stated_limit or 0) >= longest else None)
+    truncated_lengths = Counter((steps.times[steps.timed_out()] + 1).tolist())
+    if observed := observed_limit(truncated_lengths, longest):
+        return observed
+    is_plausible = task.stated_limit is not None and task.stated_limit >= longest
+    return task.stated_limit if is_plausible else None

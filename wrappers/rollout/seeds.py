@@ -12,6 +12,8 @@ import numpy as np
 
 
 class Stream(IntEnum):
+    """What a seed is for."""
+
     ENVIRONMENT = 0
     POLICY = 1
     FEATURES = 2
@@ -42,9 +44,11 @@ def seed_globals(seed: int) -> None:
 
 @contextmanager
 def globals_restored() -> Iterator[None]:
-    """Put those generators back as they were."""
-    restorers: list[tuple[Any, Any]] = [(random.setstate, random.getstate())]
-    restorers.append((np.random.set_state, np.random.get_state()))  # noqa: NPY002
+    """Put the generators that `seed_globals` seeds back as they were, on leaving."""
+    restorers: list[tuple[Any, Any]] = [
+        (random.setstate, random.getstate()),
+        (np.random.set_state, np.random.get_state()),  # noqa: NPY002
+    ]
     if torch := sys.modules.get("torch"):
         restorers.append((torch.set_rng_state, torch.get_rng_state()))
         if torch.cuda.is_initialized():

@@ -52,6 +52,7 @@ class Task:
 
     Attributes:
         stated_limit: the time limit that counts, by the quantity or else the environment's word.
+        is_tabular: tables lie underneath, so states are Markov.
         is_compiled: compiled code stands in for the environment, which is never stepped.
         notes: what a report should warn of.
     """
