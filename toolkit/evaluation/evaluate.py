@@ -83,6 +83,7 @@ def evaluate(
         progress_bar(progress, subject.env_name) as show_progress,
     ):
         task = subject.task
+        gamma = task.quantity.gamma  # as checked
         if isinstance(task, Log):
             budget = Budget.of_log(task, episodes, steps)
             features = Flattened() + Clock() if features is None else features
@@ -91,9 +92,9 @@ def evaluate(
         first_steps = warm_up(task, *budget.allowance(Count()))
         subject.notes.extend(warm_up_warnings(task, first_steps))
         featuriser = Featuriser.fit(features, task, first_steps)
-        learner = defaults.make_critic(critic, network, task, featuriser, first_steps)
-        training = defaults.choose_training(critic, learner, featuriser)
-        estimators = Estimators(len(task.agents), task.quantity.gamma, defaults.is_linear(learner))
+        untrained = defaults.make_critic(critic, network, task, featuriser, first_steps)
+        training = defaults.choose_training(critic, untrained, featuriser)
+        estimators = Estimators(len(task.agents), gamma, defaults.is_linear(untrained))
         chunks = Gatherer(subject, featuriser, budget).gather(first_steps, workers)
         run = TrainingSplit(chunks, budget, show_progress)
 
@@ -101,14 +102,14 @@ def evaluate(
             training.update(as_transitions(chunk, task))
             estimators.add(chunk)
 
-        _require_a_value(task.quantity.gamma, estimators.endings, run.done.episodes)
-        learner = training.finish(run.done.episodes)
-        learner.agree()
+        _require_a_value(gamma, estimators.endings, run.done.episodes)
+        trained = training.finish(run.done.episodes)
+        trained.agree()
 
         for chunk in run.held_out():
-            estimators.add_held_out(chunk, learner)
+            estimators.add_held_out(chunk, trained)
 
-    return _report(subject, featuriser, learner, estimators, run.done.steps, asked)
+    return _report(subject, featuriser, trained, estimators, run.done.steps, asked)
 
 
 def _require_a_value(gamma: float, endings: Endings, n_episodes: int) -> None:

@@ -73,6 +73,7 @@ def _critic_warnings(report: Report, rounding: float) -> Iterator[str]:
 
 
 def _remedy(report: Report) -> str:
+    """What to do about a critic that is off. One with no step size solves its equations exactly."""
     if hasattr(report.critic, "step_size"):
         return "Give it more episodes or another step size, or use critic='lstd'."
     if report.settings["features"] is not None:
