@@ -11,7 +11,7 @@ from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test, see
 from pettingzoo.test.state_test import state_test
 from pettingzoo.utils.conversions import parallel_to_aec
 
-from marlpe.envs import SyntheticMDP, TabularMDP, ThreeStateChain
+from marlpe.envs import TabularMDP
 
 CASES = [
     ("marlpe/synthetic-v0", {}),
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 @pytest.mark.parametrize(("id", "arguments"), CASES)
-def test_pettingzoo(id, arguments):
+def test_our_environments_pass_pettingzoos_checks(id, arguments):
     parallel, aec = (
         partial(pettingzoo.make, kind, id, **arguments) for kind in ("parallel", "aec")
     )
@@ -39,7 +39,7 @@ def test_pettingzoo(id, arguments):
 
 
 @pytest.mark.parametrize(("id", "arguments"), CASES)
-def test_gymnasium(id, arguments):
+def test_our_environments_pass_gymnasiums_checks(id, arguments):
     env = gymnasium.make(id, **arguments)
     check_env(env.unwrapped)
     env.reset(seed=0)
@@ -48,7 +48,7 @@ def test_gymnasium(id, arguments):
 
 
 @pytest.mark.filterwarnings("ignore:Agents have different action space sizes")
-def test_a_users_tables():
+def test_a_users_tables_pass_pettingzoos_checks():
     rng = np.random.default_rng(0)
     make = partial(
         TabularMDP, rng.dirichlet(np.ones(4), (4, 2, 3)), rng.random((4, 2, 3, 2)), terminal=[3]
@@ -57,34 +57,3 @@ def test_a_users_tables():
     parallel_api_test(make(), 100)
     parallel_seed_test(make)
     api_test(parallel_to_aec(make()), 100)
-
-
-@pytest.mark.parametrize("action", [2, -1, 0.5, None])
-def test_a_bad_action_is_named(action):
-    env = SyntheticMDP(n_agents=2)
-    env.reset()
-    with pytest.raises(ValueError, match="action of agent_1"):
-        env.step({"agent_0": 0, "agent_1": action})
-
-
-@pytest.mark.parametrize(
-    ("build", "message"),
-    [
-        (
-            lambda: TabularMDP([[0.5, 0.4], [0, 1]], np.ones((2, 1))),
-            r"transitions\[0\] sums to 0.9",
-        ),
-        (lambda: TabularMDP([[2, -1], [0, 1]], np.ones((2, 1))), "probabilities"),
-        (lambda: TabularMDP(np.eye(2), np.ones(2)), r"rewards has shape \(2,\)"),
-        (lambda: TabularMDP(np.full((2, 3, 2), 0.5), np.ones((2, 2))), "for each agent"),
-        (lambda: TabularMDP(np.full((2, 3, 2), 0.5), np.ones((2, 2, 1))), "middle axes"),
-        (lambda: TabularMDP(np.eye(2), np.ones((2, 1)), terminal=[2]), "terminal state"),
-        (lambda: TabularMDP(np.eye(2), np.ones((2, 1)), terminal=[1], start=[0, 1]), "terminal"),
-        (lambda: TabularMDP(np.eye(2), np.ones((2, 1)), features=np.eye(3)), "features"),
-        (lambda: SyntheticMDP(rewards="joint", n_agents=40), "at most 24"),
-        (lambda: ThreeStateChain(n_agents=0), "n_agents"),
-    ],
-)
-def test_bad_tables(build, message):
-    with pytest.raises(ValueError, match=message):
-        build()

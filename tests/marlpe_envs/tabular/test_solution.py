@@ -126,6 +126,6 @@ def test_joint_rewards_are_fixed_uniform_and_make_agents_alike():
         ),
     ],
 )
-def test_refusals(call, message):
+def test_what_has_no_exact_answer_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()

@@ -1,0 +1,64 @@
+"""Actions and masks are checked, and a policy's faults say where they were."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from rollouts import played, with_space
+
+from marlpe.wrappers import BatchPolicy, JointPolicy, PolicyError
+
+
+def test_masks_bind_the_random_policy_and_are_checked_for_others():
+    env = with_space(spaces.Discrete(4), mask=[0, 1, 0, 1])
+    assert set(np.ravel(played("random", env, 30))) == {1, 3}
+    with pytest.raises(PolicyError, match=r"mask forbids: expected one of \[1, 3\]"):
+        played(lambda seen: 2, env)
+
+
+def test_actions_are_copied_into_the_spaces_own_form():
+    action = np.array([0.25, 0.5])
+    given = played(lambda seen: action, with_space(spaces.Box(0, 1, (2,))))[0][0]
+    assert (given.dtype, given.tolist()) == (np.float32, [0.25, 0.5])
+    assert type(played(lambda seen: np.array(1))[0][0]) is int
+    nested = spaces.Dict(move=spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (2,))]))
+    assert nested.contains(played(lambda seen: {"move": [1, action]}, with_space(nested))[0][0])
+
+
+def test_flat_masks_of_multidiscrete_actions():
+    env = with_space(spaces.MultiDiscrete([2, 3]), mask=[0, 1, 1, 0, 1])
+    assert {tuple(step[0]) for step in played("random", env, 30)} == {(1, 0), (1, 2)}
+    with pytest.raises(PolicyError, match=r"mask forbids: expected one of \[0, 2\]"):
+        played(lambda seen: [1, 1], env)
+
+
+def fails_late(seen):
+    return 1 // (2 - int(seen[0]))
+
+
+@pytest.mark.parametrize(
+    ("policy", "space", "message"),
+    [
+        (
+            {"agent_0": "random", "agent_1": fails_late},
+            None,
+            "agent 'agent_1' at step 2 of episode 0: ZeroDivisionError",
+        ),
+        (
+            lambda seen: int(seen[0]),
+            None,
+            r"agent 'agent_0' the action 3 at step 3 .* Discrete\(3\)",
+        ),
+        (lambda seen: 0.5, None, "action 0.5"),
+        (lambda seen: np.nan, None, "action nan"),
+        (lambda seen: None, None, "action None"),
+        (lambda seen: [0, 1], None, r"action \[0, 1\]"),
+        (lambda seen: [0.5, 1.5], spaces.Box(0, 1, (2,)), "outside its action space"),
+        (lambda seen: [0.5, np.nan], spaces.Box(0, 1, (2,)), "outside its action space"),
+        (lambda seen: [0.5, 1], spaces.MultiDiscrete([2, 2]), "outside its action space"),
+        (JointPolicy(lambda seen: {"agent_0": 0}), None, "agent 'agent_1' no action at step 0"),
+        (BatchPolicy(lambda seen: [0]), None, r"at step 0.*shape \(1,\)"),
+    ],
+)
+def test_a_policys_faults_name_the_agent_and_the_step(policy, space, message):
+    with pytest.raises(PolicyError, match=message):
+        played(policy, space and with_space(space))
