@@ -62,3 +62,14 @@ def fails_late(seen):
 def test_a_policys_faults_name_the_agent_and_the_step(policy, space, message):
     with pytest.raises(PolicyError, match=message):
         played(policy, space and with_space(space))
+
+
+@pytest.mark.parametrize("kind", [int, np.int64, np.uint8, float, np.array])
+def test_a_discrete_space_has_both_its_ends_and_nothing_beyond(kind):
+    env = with_space(spaces.Discrete(3, start=5))
+    for action in (5, 7):
+        [[given, _]] = played(lambda seen, action=action: kind(action), env, count=1)
+        assert (given, type(given)) == (action, int)
+    for action in (4, 8):
+        with pytest.raises(PolicyError, match="outside its action space"):
+            played(lambda seen, action=action: kind(action), env)

@@ -7,9 +7,12 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from rollouts import played, with_space
-from toys import Counter, PaidForAction, Payer
+from toys import Counter, PaidForAction, Payer, coin
 
 from marlpe.wrappers import BatchPolicy, FeatureStream, JointPolicy, TabularPolicy
+from marlpe.wrappers.policies import forms
+from marlpe.wrappers.policies.by_agent import AgentForm
+from marlpe.wrappers.policies.function import FunctionChooser
 
 
 class Predictor:
@@ -122,3 +125,55 @@ def test_a_model_acts_greedily_as_in_its_own_library():
 def test_what_is_no_policy_is_refused(policy, message):
     with pytest.raises(ValueError, match=message):
         FeatureStream(PaidForAction(), policy)
+
+
+@pytest.mark.parametrize(
+    ("given", "name", "has_table", "takes_batches"),
+    [
+        ("random", "random", True, False),
+        (None, "random", True, False),
+        (TabularPolicy([[1]]), "TabularPolicy", True, False),
+        (partial(coin), "coin", False, False),
+        (Predictor(), "Predictor", False, False),
+        (Recurrent().predict, "predict (deterministic)", False, False),
+        ({"agent_0": "random"}, "dict", False, False),
+        (JointPolicy(coin), "JointPolicy", False, False),
+        (BatchPolicy(coin), "BatchPolicy", False, True),
+    ],
+)
+def test_a_policy_tells_what_later_code_needs_to_know(given, name, has_table, takes_batches):
+    policy = forms.as_policy(given)
+    assert policy.name == name
+    assert (policy.table is not None) == has_table
+    assert policy.takes_batches == takes_batches
+
+
+def test_a_joint_policy_cannot_be_one_agents_part():
+    with pytest.raises(ValueError, match="policy must be"):
+        forms.as_policy({"agent_0": JointPolicy(coin)})
+
+
+def test_a_new_form_needs_only_its_place_in_the_list(monkeypatch):
+    class ConstantForm(AgentForm):
+        @staticmethod
+        def accepts(given):
+            return isinstance(given, int)
+
+        def chooser(self, agent, copies, rng):
+            return FunctionChooser(lambda observation: self.given)
+
+    monkeypatch.setattr(forms, "_FORMS", (ConstantForm, *forms._FORMS))
+    assert played(2, count=1) == [[2, 2]]
+    assert played({"agent_0": 1, "agent_1": Predictor()}) == [[1, 0], [1, 1], [1, 2]]
+
+
+def test_each_copy_draws_its_own_random_actions():
+    class ShowsAction(Counter):
+        action_space = spaces.Discrete(10**6)
+
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, action, *rest
+
+    actions = FeatureStream(SyncVectorEnv([ShowsAction] * 4)).take(24).rewards
+    assert len(np.unique(actions)) == 24
