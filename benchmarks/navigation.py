@@ -18,6 +18,8 @@ import time
 
 import numpy as np
 
+OURS = "marlpe/navigation"
+MPE2 = "mpe/simple_spread"
 HORIZON = 25
 BATCHES = (16, 64, 256, 1024, 4096, 16384)
 
@@ -30,7 +32,8 @@ def rate(run, steps):
     run()
     rates = []
     for _ in range(3):
-        start, done = time.process_time(), 0
+        start = time.process_time()
+        done = 0
         while (seconds := time.process_time() - start) < 0.2:
             run()
             done += steps
@@ -86,7 +89,8 @@ PEERS = {"JaxMARL": jaxmarl, "VMAS": vmas}
 def batched(n, batch):
     from marlpe.envs import NavigationBatch
 
-    envs, actions = NavigationBatch(batch, n), random_actions(HORIZON, batch, n)
+    envs = NavigationBatch(batch, n)
+    actions = random_actions(HORIZON, batch, n)
 
     def episode():
         for joint in actions:
@@ -163,11 +167,11 @@ def main():
         print(best(PEERS[options.only], *options.agents))
         return
 
-    ids = "marlpe/navigation", "mpe/simple_spread"
     pythons = {"JaxMARL": options.jaxmarl, "VMAS": options.vmas}
     print("| task | our steps/s | peer | its steps/s | ratio |\n|---|---|---|---|---|")
     for n in options.agents:
-        (ours, our_rewards), (theirs, rewards) = (stepped(id, n) for id in ids)
+        ours, our_rewards = stepped(OURS, n)
+        theirs, rewards = stepped(MPE2, n)
         np.testing.assert_allclose(our_rewards, rewards, rtol=0, atol=1e-9)
         row(f"dict `step`, N = {n}", ours, "mpe2", theirs)
         peers = {name: peer(python, name, n) for name, python in pythons.items() if python}
@@ -176,10 +180,11 @@ def main():
             for name, rival in (peers or {"mpe2": theirs}).items():
                 row(f"{task}, N = {n}", ours, name, rival)
     if episodes := options.episodes:
-        for id in ids:
+        for id in (OURS, MPE2):
             command(id, 100)  # compiles
-        (ours, a), (theirs, b) = (command(id, episodes) for id in ids)
-        assert max(a["low"], b["low"]) < min(a["high"], b["high"]), (a, b)
+        ours, a = command(OURS, episodes)
+        theirs, b = command(MPE2, episodes)
+        assert max(a["low"], b["low"]) < min(a["high"], b["high"]), f"{a} and {b} do not overlap"
         steps = HORIZON * episodes
         row(f"`marlpe evaluate --episodes {episodes}`", steps / ours, "mpe2", steps / theirs)
 
