@@ -5,7 +5,7 @@ A learner is one short file, such as `local.py`, and has three independent parts
 - The direction, in `direction.py`: what a sample says about the weights.
 - The scheme, in the learner's file: what an agent keeps, sends and does with what it hears.
 - The network: `network.py` builds it, `topology.py` knows its properties, `rounds.py` draws each
-  round, and `channel.py` moves and counts a critic's messages, by the plans of `averaging.py`.
+  round, and `channel.py` moves and counts a critic's messages, by the plans of `plans.py`.
 
 `td.py` joins them, through `driver.py`, `sweep.py` and `visit.py` in compiled code, or `plain.py`
 for users' rules. `adapter.py` is the door for all input. `ranks.py` and `lockstep.py` add MPI.

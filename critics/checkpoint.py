@@ -11,7 +11,7 @@ from marlpe._core.labels import as_labels
 from marlpe.critics.base.critic import Critic, settings_of
 from marlpe.critics.catalogue import CRITICS
 from marlpe.critics.graphs.mixing import checked_weights
-from marlpe.critics.graphs.rounds import Chance
+from marlpe.critics.graphs.rounds import Conditions
 from marlpe.critics.messaging.lockstep import gathered, scattered
 from marlpe.critics.network import Network
 from marlpe.critics.rules import schedules
@@ -70,7 +70,7 @@ def _revive_network(tree: dict[str, Any], agents: list[Any], comm: Any) -> Netwo
         weights = sparse.csr_array(parts, shape=(len(agents), len(agents)))
         weights.check_format()
         matrices.append(checked_weights(weights))
-    return Network._of(matrices, as_labels(agents), Chance(**tree.get("chance", {})), comm)
+    return Network._of(matrices, as_labels(agents), Conditions(**tree.get("chance", {})), comm)
 
 
 def _is_ours(kind: type) -> bool:

@@ -12,20 +12,19 @@ from scipy import sparse
 from marlpe._core import checks
 from marlpe._core.labels import Agents, as_labels, columns
 from marlpe._core.storage import FilePath
-from marlpe.critics.graphs import generators as graphs
-from marlpe.critics.graphs import mixing
+from marlpe.critics.graphs import generators, mixing
 from marlpe.critics.graphs.files import read_graph
-from marlpe.critics.graphs.rounds import Chance
+from marlpe.critics.graphs.rounds import Conditions
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging.channel import Traffic
-from marlpe.critics.messaging.placement import Home
+from marlpe.critics.messaging.placement import Placement
 
 _RANDOM = ("k-regular", "erdos-renyi", "gnm", "geometric")
 NAMES = ("ring", "path", "star", "grid", "complete", *_RANDOM)
 
 _MOST_COMPLETE = 3000
 _MOST_FAULTS = 0.99
-_NO_CHANCE = Chance()
+_RELIABLE = Conditions()
 
 
 class Network:
@@ -55,7 +54,7 @@ class Network:
                 "Network.from_weights, and for a name Network.named"
             )
         agents = _in_order(graph.nodes)
-        self._set_up(Topology([mixing.graph_weights(graph, agents)], _NO_CHANCE), agents, comm)
+        self._set_up(Topology([mixing.graph_weights(graph, agents)], _RELIABLE), agents, comm)
 
     @classmethod
     def from_weights(cls, weights: Any, agents: Iterable[Hashable] | None = None) -> Self:
@@ -90,9 +89,9 @@ class Network:
         agents = _in_order(dict.fromkeys(agent for part in parts for agent in part.agents))
         for place, part in enumerate(parts):
             require_fixed(part, f"graph {place} of a changing network")
-        chance = Chance(shuffle_seed=None if seed is None else _checked_seed(seed))
+        chance = Conditions(shuffle_seed=None if seed is None else _checked_seed(seed))
         return cls._of(
-            [part._placed(agents)[0] for part in parts], agents, chance, parts[0]._home.comm
+            [part._placed(agents)[0] for part in parts], agents, chance, parts[0]._placement.comm
         )
 
     def gossip(self, *, seed: int = 0) -> Self:
@@ -100,9 +99,11 @@ class Network:
         require_fixed(self, "a network that gossips")
         if not mixing.is_symmetric(self.laplacian):
             raise ValueError("pairs can gossip only on links that work both ways")
-        chance = Chance(gossip_seed=_checked_seed(seed)) if self._topology.n_links else _NO_CHANCE
+        chance = (
+            Conditions(gossip_seed=_checked_seed(seed)) if self._topology.n_links else _RELIABLE
+        )
         matrix = mixing.graph_weights(nx.Graph(self.laplacian), range(self.n_agents))
-        return self._of([matrix], self.agents, chance, self._home.comm)
+        return self._of([matrix], self.agents, chance, self._placement.comm)
 
     def unreliable(
         self, *, link_failure: float = 0.0, message_loss: float = 0.0, seed: int = 0
@@ -121,7 +122,7 @@ class Network:
             message_loss=checks.number("message_loss", message_loss, 0, _MOST_FAULTS),
             fault_seed=_checked_seed(seed),
         )
-        return self._of(self._matrices, self.agents, chance, self._home.comm)
+        return self._of(self._matrices, self.agents, chance, self._placement.comm)
 
     def over(self, comm: Any) -> Self:
         """This network with its agents spread over the ranks of an MPI communicator."""
@@ -149,7 +150,7 @@ class Network:
     @classmethod
     def grid(cls, agents: Agents, rows: int | None = None) -> Self:
         """Agents fill the rows in order. By default the grid is as square as N allows."""
-        return cls._build(agents, graphs.grid, rows)
+        return cls._build(agents, generators.grid, rows)
 
     @classmethod
     def complete(cls, agents: Agents) -> Self:
@@ -162,22 +163,22 @@ class Network:
     @classmethod
     def k_regular(cls, agents: Agents, degree: int | None = None, *, seed: int = 0) -> Self:
         """A random connected graph in which everyone has `degree` neighbours, by default 4."""
-        return cls._build(agents, graphs.k_regular, degree, seed)
+        return cls._build(agents, generators.k_regular, degree, seed)
 
     @classmethod
     def erdos_renyi(cls, agents: Agents, p: float | None = None, *, seed: int = 0) -> Self:
         """A connected draw of G(N, p), by default with p = 2 ln(N) / N."""
-        return cls._build(agents, graphs.erdos_renyi, p, seed)
+        return cls._build(agents, generators.erdos_renyi, p, seed)
 
     @classmethod
     def gnm(cls, agents: Agents, edges: int | None = None, *, seed: int = 0) -> Self:
         """A connected draw of G(N, m), by default with (N - 1) ln(N) edges."""
-        return cls._build(agents, graphs.gnm, edges, seed)
+        return cls._build(agents, generators.gnm, edges, seed)
 
     @classmethod
     def geometric(cls, agents: Agents, radius: float | None = None, *, seed: int = 0) -> Self:
         """A connected draw of points in the unit square, linked when within `radius`."""
-        return cls._build(agents, graphs.geometric, radius, seed)
+        return cls._build(agents, generators.geometric, radius, seed)
 
     @property
     def n_agents(self) -> int:
@@ -186,7 +187,7 @@ class Network:
     @property
     def local_agents(self) -> tuple[Hashable, ...]:
         """The agents of this MPI rank: a block of `agents`. Without MPI, all of them."""
-        return self.agents[self._home.agents]
+        return self.agents[self._placement.agents]
 
     @property
     def traffic(self) -> Traffic:
@@ -242,7 +243,7 @@ class Network:
         cls,
         matrices: Sequence[sparse.csr_array],
         agents: tuple[Hashable, ...],
-        chance: Chance = _NO_CHANCE,
+        chance: Conditions = _RELIABLE,
         comm: Any = None,
     ) -> Self:
         network = cls.__new__(cls)
@@ -251,14 +252,14 @@ class Network:
 
     def _set_up(self, topology: Topology, agents: tuple[Hashable, ...], comm: Any) -> None:
         self.agents, self.weights = agents, topology.weights
-        self._topology, self._home, self._sent = topology, Home(), [0, 0, 0]
+        self._topology, self._placement, self._sent = topology, Placement(), [0, 0, 0]
         self._matrices, self._chance = topology.matrices, topology.chance
         if comm is not None:
             if not hasattr(comm, "Dup"):
                 raise ValueError(f"comm must be mpi4py's, such as MPI.COMM_WORLD, got {comm!r:.80}")
             from marlpe.critics.messaging.mpi import Ranks  # importing mpi4py starts MPI
 
-            self._home = Ranks(comm, topology, agents)
+            self._placement = Ranks(comm, topology, agents)
 
     def _placed(self, agents: Sequence[Hashable]) -> list[sparse.csr_array]:
         """The matrices for `agents`, among whom any that this network lacks are alone."""
@@ -277,14 +278,14 @@ class Network:
 
 def require_fixed(network: Network, what: str) -> None:
     """Refuse a network that differs from round to round, as the start of `what`."""
-    if len(network._matrices) > 1 or network._chance != _NO_CHANCE:
+    if len(network._matrices) > 1 or network._chance != _RELIABLE:
         raise ValueError(f"{what} must be made from a fixed, reliable one, got {network!r}")
     network._require_shares(what)
 
 
 def for_agents(network: Network, agents: tuple[Hashable, ...]) -> Network:
     """The network with its agents in the order of an environment's, all in this process."""
-    if network._home.comm is not None:
+    if network._placement.comm is not None:
         raise ValueError("this runs all agents in one process: leave comm out of the network")
     order = np.argsort(columns(network.agents, agents))
     if np.array_equal(order, np.arange(len(agents))):

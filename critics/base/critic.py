@@ -188,7 +188,7 @@ class Critic(ABC):
 
         with on_all_ranks(self, "save"):
             tree = to_tree(self)
-            if self._channel.home.is_first:
+            if self._channel.placement.is_first:
                 storage.write(path, "critic", tree)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -280,7 +280,7 @@ class Critic(ABC):
 
     @cached_property
     def _is_spread(self) -> bool:
-        return self.network._home.comm is not None
+        return self.network._placement.comm is not None
 
     @cached_property
     def _topology(self) -> Topology:
@@ -288,7 +288,7 @@ class Critic(ABC):
 
     @cached_property
     def _channel(self) -> Channel:
-        return Channel(self._topology, self.network._home, self.network._sent)
+        return Channel(self._topology, self.network._placement, self.network._sent)
 
 
 def settings_of(critic: Critic) -> dict[str, Any]:

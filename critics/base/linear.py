@@ -93,7 +93,7 @@ class LinearCritic(Critic):
         if self.initial_weights is not None:
             given = self._own_copy("initial_weights")
             if given.shape == (self.network.n_agents, self.n_features):
-                given = given[self._channel.home.agents]
+                given = given[self._channel.placement.agents]
             if given.shape not in (weights.shape, weights.shape[1:]):
                 raise ValueError(
                     f"initial_weights has shape {given.shape}: "

@@ -14,7 +14,7 @@ from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
 from marlpe.critics.base.critic import settings_of
 from marlpe.critics.base.linear import LinearCritic
-from marlpe.critics.graphs.rounds import Rounds, Use
+from marlpe.critics.graphs.rounds import Rounds, Weighting
 from marlpe.critics.kernels.loop import Job, Loop, compiled_loop
 from marlpe.critics.kernels.programmes import NO_ERRORS, Foresight, Programme
 from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded
@@ -78,9 +78,9 @@ class TDCritic(LinearCritic):
         """What the scheme's rules get as `step.constant`."""
         return 0.0
 
-    def _use(self) -> Use:
+    def _weighting(self) -> Weighting:
         """How agents weigh what they hear."""
-        return self._topology.pushing_use if self.scheme.pushes else "mix"
+        return self._topology.push_weighting if self.scheme.pushes else "mix"
 
     def _automatic_step(self) -> float:
         """The step size when none is given. Directions are then divided by the largest |phi|^2."""
@@ -136,8 +136,8 @@ class TDCritic(LinearCritic):
                 now, length = first + start, len(part.rewards)
                 due = rounds_due(self._options.period, now, length)
                 links, messages = self._rounds.draw(channel.sent[0] + n_rounds, due)
-                channel.home.begin(due, self.scheme.n_sent, self._memory.kept.shape[2])
-                sizes, links = self._step_sizes(now, length), channel.home.local(links)
+                channel.placement.begin(due, self.scheme.n_sent, self._memory.kept.shape[2])
+                sizes, links = self._step_sizes(now, length), channel.placement.local(links)
                 programme = Programme(now, sizes, links, errors[start:])
                 if (outcome := self._loop(part.box, boxed(programme))) < 0:
                     raise self._failure(samples, ~outcome)
@@ -156,7 +156,7 @@ class TDCritic(LinearCritic):
             self._adapter.require_finite(samples)
         scale = n_errors * largest
         initial = np.sum(memory.kept[0] ** 2) if memory.running[STEPS] == 0 else 0.0
-        scales, initials = zip(*self._channel.home.share((scale, initial)), strict=True)
+        scales, initials = zip(*self._channel.placement.share((scale, initial)), strict=True)
         memory.running[ERROR_SCALE] = max(memory.running[ERROR_SCALE], *scales)
         memory.running[INITIAL_SIZE] = max(memory.running[INITIAL_SIZE], sum(initials))
 
@@ -218,13 +218,13 @@ class TDCritic(LinearCritic):
 
     @cached_property
     def _loop(self) -> Loop:
-        n_ghosts = self._channel.home.n_ghosts if self._is_spread else None
+        n_ghosts = self._channel.placement.n_ghosts if self._is_spread else None
         settings = self._options, self._flat, self._shapes, int(self.n_features), n_ghosts
         return type(self)._make_loop(Job(self.scheme, *settings))
 
     @cached_property
     def _rounds(self) -> Rounds:
-        return self._topology.rounds(self._use())
+        return self._topology.rounds(self._weighting())
 
     @cached_property
     def _foresight(self) -> Foresight | None:
@@ -245,7 +245,7 @@ class TDCritic(LinearCritic):
         n_agents, width = self._n_rows, padded(self._n_entries)
         n_copies, n_viewers, d = self._adapter.trace_shape
         has_pending = self.scheme.pushes and self._topology.has_pending
-        n_lossy = len(self._rounds.speakers[self._channel.home.links]) if has_pending else 0
+        n_lossy = len(self._rounds.senders[self._channel.placement.links]) if has_pending else 0
         kept, mean = len(self.scheme.keeps), int(self.average_from is not None)
         stacks = (kept, n_agents), (mean, n_agents), (self.scheme.n_sent, n_lossy)
         return np.array([*((*stack, width) for stack in stacks), (n_copies, n_viewers, padded(d))])

@@ -15,7 +15,7 @@ from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe._core.compiling import kernel
 from marlpe.critics.graphs.mixing import ROWS, laplacian_of, links_of, wrong_sum
 
-Use = Literal["mix", "push", "laplacian"]
+Weighting = Literal["mix", "push", "laplacian"]
 """How agents weigh what they hear: rows that sum to 1, columns that do, or rows that sum to 0."""
 
 Bytes = NDArray[np.uint8]
@@ -23,7 +23,7 @@ Bytes = NDArray[np.uint8]
 _AT_ONCE = 2**17  # link weights, over all the rounds of one draw
 
 
-class Chance(NamedTuple):
+class Conditions(NamedTuple):
     """All that is random about a network."""
 
     shuffle_seed: int | None = None  # each round takes one of the matrices at random
@@ -36,14 +36,14 @@ class Chance(NamedTuple):
 class Links(NamedTuple):
     """R rounds as kernels take them. Unsigned indices spare the test for negative ones.
 
-    Agent i hears `speakers[starts[i] : starts[i + 1]]`, itself included.
+    Agent i hears `senders[starts[i] : starts[i + 1]]`, itself included.
     """
 
     starts: NDArray[np.uint64]
-    speakers: NDArray[np.uint32]
+    senders: NDArray[np.uint32]
     weights: Floats  # (R, links). R is 1 if all rounds are alike.
     lost: Flags  # (R, links), or empty if nothing is
-    n_ghosts: int = 0  # speakers on other MPI ranks, whose rows follow those of the agents here
+    n_ghosts: int = 0  # senders on other MPI ranks, whose rows follow those of the agents here
     fetch: int = 0  # the address of a function that fills those rows, or 0
 
 
@@ -60,15 +60,17 @@ class Rounds:
         most: how many rounds to draw at a time.
     """
 
-    def __init__(self, matrices: Sequence[sparse.csr_array], chance: Chance, use: Use) -> None:
+    def __init__(
+        self, matrices: Sequence[sparse.csr_array], chance: Conditions, use: Weighting
+    ) -> None:
         n = matrices[0].shape[0]
         pattern = sparse.csr_array(sum(map(links_of, matrices)) + sparse.eye_array(n))
         pattern.sort_indices()
         self.chance, self.use = chance, use
         self.starts = pattern.indptr.astype(np.uint64)
-        self.speakers = pattern.indices.astype(np.uint32)
-        self.hearers = np.repeat(np.arange(n), np.diff(pattern.indptr))
-        self.is_own = self.hearers == self.speakers
+        self.senders = pattern.indices.astype(np.uint32)
+        self.receivers = np.repeat(np.arange(n), np.diff(pattern.indptr))
+        self.is_own = self.receivers == self.senders
         self.are_alike = len(matrices) == 1 and not (
             chance.gossip_seed is not None or chance.link_failure or chance.message_loss
         )
@@ -76,10 +78,10 @@ class Rounds:
         self._few = max(1, self.most // 8)  # fewer are not worth starting the generators for
 
         between = np.flatnonzero(~self.is_own)
-        ends = np.sort([self.hearers, self.speakers], axis=0)[:, between]
+        ends = np.sort([self.receivers, self.senders], axis=0)[:, between]
         pairs, pair = np.unique(ends[0] * n + ends[1], return_inverse=True)
         self._n_pairs = len(pairs)
-        entries = (_for_use(matrix, use)[self.hearers, pattern.indices] for matrix in matrices)
+        entries = (_for_use(matrix, use)[self.receivers, pattern.indices] for matrix in matrices)
         if chance.gossip_seed is None:
             tables = sparse.vstack([sparse.csr_array(row[None, between]) for row in entries], "csr")
         else:  # as if each pair had a matrix
@@ -87,12 +89,12 @@ class Rounds:
             tables = share * sparse.eye_array(len(pairs), format="csr")[pair].T.tocsr()
         self._tables = tables
         # What a silent link would have carried stays with the sender, or the hearer fills the gap.
-        keepers = np.flatnonzero(self.is_own)[self.speakers if use == "push" else self.hearers]
+        keepers = np.flatnonzero(self.is_own)[self.senders if use == "push" else self.receivers]
         places = np.column_stack([between, keepers[between], pair, np.arange(len(between))])
         self._places = places[tables.indices].astype(np.uint32)
         self._ahead = 0, NO_LINKS, np.zeros(0, np.int64)
         if self.are_alike:
-            weights = _for_use(matrices[0], use)[self.hearers, pattern.indices][None]
+            weights = _for_use(matrices[0], use)[self.receivers, pattern.indices][None]
             self._alike = self._links(weights, NO_LINKS.lost), np.array([tables.nnz])
 
     def draw(self, first: int, count: int) -> tuple[Links, Integers]:
@@ -124,11 +126,11 @@ class Rounds:
     def least_activity(self) -> float:
         """The fewest messages that any agent can expect to hear in a round."""
         arrival = (1 - self.chance.link_failure) * (1 - self.chance.message_loss)
-        expected = np.bincount(self.hearers[~self.is_own], self.presence)
+        expected = np.bincount(self.receivers[~self.is_own], self.presence)
         return float(arrival * expected[expected > 0].min(initial=1 / arrival))
 
     def _links(self, weights: Floats, lost: Flags) -> Links:
-        return Links(self.starts, self.speakers, weights, lost)
+        return Links(self.starts, self.senders, weights, lost)
 
     def _draw(self, first: int, count: int) -> tuple[Links, Integers]:
         chance, (n_tables, n_between) = self.chance, self._tables.shape
@@ -138,7 +140,7 @@ class Rounds:
                 turns = (n_tables * _uniform(seed, stream, first, count, 1)[:, 0]).astype(np.int64)
         up = _spared(chance.link_failure, chance.fault_seed, 2, first, count, self._n_pairs)
         kept = _spared(chance.message_loss, chance.fault_seed, 3, first, count, n_between)
-        weights, lost = np.empty((count, len(self.speakers))), NO_LINKS.lost
+        weights, lost = np.empty((count, len(self.senders))), NO_LINKS.lost
         weights[:] = self.is_own * (self.use != "laplacian")
         if chance.message_loss and self.use == "push":
             lost = np.tile(~self.is_own, (count, 1))
@@ -176,7 +178,7 @@ def _weigh(
     return messages
 
 
-def _for_use(matrix: sparse.csr_array, use: Use) -> sparse.csr_array:
+def _for_use(matrix: sparse.csr_array, use: Weighting) -> sparse.csr_array:
     if use == "laplacian":
         return laplacian_of(matrix)
     if use == "mix" and wrong_sum(matrix, ROWS):

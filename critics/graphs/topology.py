@@ -9,9 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigs
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe.critics.graphs import mixing
-from marlpe.critics.graphs import plans as averaging
-from marlpe.critics.graphs.rounds import Chance, Rounds, Use
+from marlpe.critics.graphs import mixing, plans
+from marlpe.critics.graphs.rounds import Conditions, Rounds, Weighting
 from marlpe.critics.graphs.spectrum import Spectrum
 
 
@@ -23,32 +22,32 @@ class Topology:
         n_links: the messages in a round in which every link is up.
     """
 
-    def __init__(self, matrices: Sequence[sparse.csr_array], chance: Chance) -> None:
+    def __init__(self, matrices: Sequence[sparse.csr_array], chance: Conditions) -> None:
         self.matrices, self.chance = tuple(matrices), chance
         self.weights = sum(matrices[1:], matrices[0]) / len(matrices)
         self.n_agents, self.n_links = self.weights.shape[0], int(mixing.links_of(self.weights).nnz)
         self._plans: dict[float, Floats] = {}
-        self._rounds: dict[Use, Rounds] = {}
+        self._rounds: dict[Weighting, Rounds] = {}
 
-    def rounds(self, use: Use) -> Rounds:
+    def rounds(self, use: Weighting) -> Rounds:
         if use not in self._rounds:
             self._rounds[use] = Rounds(self.matrices, self.chance, use)
         return self._rounds[use]
 
     @cached_property
-    def sound_rounds(self) -> Rounds:
+    def reliable_rounds(self) -> Rounds:
         """Those of the mean matrix, without faults."""
-        return Rounds([self.weights], Chance(), "mix")
+        return Rounds([self.weights], Conditions(), "mix")
 
     def plan(self, tol: float) -> Floats:
         """The sound rounds that average to within `tol`, as rows of a pull and a momentum."""
         if tol not in self._plans:
             if self.n_links == 0:
-                plan: averaging.Plan = []
+                plan: plans.Plan = []
             elif self.is_symmetric and not self.parts.any() and self.spectrum.smallest > 0:
-                plan = averaging.fast_plan(self.weights, self.spectrum, tol)
+                plan = plans.fast_plan(self.weights, self.spectrum, tol)
             else:
-                plan = averaging.gossip_plan(self.weights, tol)
+                plan = plans.gossip_plan(self.weights, tol)
             self._plans[tol] = np.array(plan, dtype=float).reshape(-1, 2)
         return self._plans[tol]
 
@@ -77,7 +76,7 @@ class Topology:
         return not self.wrong_sum(mixing.COLUMNS)
 
     @property
-    def pushing_use(self) -> Use:
+    def push_weighting(self) -> Weighting:
         """Weights whose columns are off cannot be pushed with. They mix, and the masses stay 1."""
         return "push" if self.can_push else "mix"
 
@@ -96,7 +95,7 @@ class Topology:
     def least_mass(self) -> float:
         """The least that any agent comes to hold, when each pushes a mass of 1 over sound links."""
         mass, least = np.ones(self.n_agents), 1.0
-        for _ in range(averaging.MOST_GOSSIP_ROUNDS if self.can_push else 0):
+        for _ in range(plans.MOST_GOSSIP_ROUNDS if self.can_push else 0):
             previous, mass = mass, (mass + self.weights @ mass) / 2
             least = min(least, mass.min())
             if least < 1e-12 or np.all(np.abs(mass - previous) <= 1e-6 * mass):

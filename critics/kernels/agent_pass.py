@@ -12,8 +12,8 @@ from numpy import uint64
 from marlpe._core.arrays import Floats
 from marlpe._core.compiling import rule
 from marlpe.critics.graphs.rounds import Links
-from marlpe.critics.kernels.layout import MOST_LANES, Layout, Work
-from marlpe.critics.kernels.simd import REGISTER, Lanes, dot, onward, several, total, totals, zeros
+from marlpe.critics.kernels.layout import MOST_IN_REGISTERS, Layout, Work
+from marlpe.critics.kernels.simd import REGISTER, Simd, dot, onward, several, total, totals, zeros
 from marlpe.critics.kernels.simd_arrays import load, load_each, load_fixed, store, store_each
 from marlpe.critics.kernels.weighted_sum import hear, hear_running_sums
 from marlpe.critics.rules.direction import Errors, Terms, rewarded_copy, summed
@@ -75,16 +75,18 @@ def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
     return visit_all
 
 
-def _visiting_one(scheme: Scheme, layout: Layout) -> Callable[..., Lanes]:
+def _visiting_one(scheme: Scheme, layout: Layout) -> Callable[..., Simd]:
     """The rule that finds change . w for agent i and term m. For term 0 it first acts."""
     learn, merge, n_kept, n_sent = scheme.learn, scheme.merge, len(scheme.keeps), scheme.n_sent
     span, is_own, has_one_term = layout.span, layout.is_own, layout.has_one_term
     listen, has_outbox = hear_running_sums if layout.is_lossy else hear, layout.has_outbox(scheme)
-    length = max(k for k in range(REGISTER, MOST_LANES // n_sent + 1, REGISTER) if span % k == 0)
+    length = max(
+        k for k in range(REGISTER, MOST_IN_REGISTERS // n_sent + 1, REGISTER) if span % k == 0
+    )
     piece = REGISTER if has_one_term else length  # only sums gain from long lanes
 
     @rule
-    def visit(action: int, finds_errors: bool, now: Moment, work: Work, m: int, i: int) -> Lanes:
+    def visit(action: int, finds_errors: bool, now: Moment, work: Work, m: int, i: int) -> Simd:
         terms, _, links, turn, step, t, _ = now
         kept, pending, before, outbox, delta = work
         lanes, products, viewer = zeros(length), zeros(REGISTER), i * is_own

@@ -8,7 +8,7 @@ from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded
 from marlpe.critics.rules.direction import Terms
 from marlpe.critics.rules.scheme import Scheme
 
-MOST_LANES = 40  # entries that fit in the registers, with a few to spare
+MOST_IN_REGISTERS = 40  # entries that fit in the registers, with a few to spare
 
 
 class Work(NamedTuple):
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, n_entries: int, terms: Terms, is_lossy: bool, is_spread: bool) -> Self:
         _, n_terms, n_viewers, width = terms.z.shape
-        span = -(-n_entries // REGISTER) * REGISTER if width <= MOST_LANES else width
+        span = -(-n_entries // REGISTER) * REGISTER if width <= MOST_IN_REGISTERS else width
         return cls(width, span, n_viewers > 1, n_terms == 1, is_lossy, is_spread)
 
     def has_outbox(self, scheme: Scheme) -> bool:

@@ -17,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-Lanes = Any  # exists only in compiled code
+Simd = Any  # exists only in compiled code
 Instruction = Callable[[Any, Any, Any], Any]  # takes LLVM's builder and two registers
 
 REGISTER = 4  # the length of lanes is a multiple of this
@@ -28,21 +28,21 @@ parts, whole = cgutils.unpack_tuple, cgutils.pack_array  # of a tuple, or the re
 binding.initialize_native_asmparser()  # for `onward`
 
 
-class LanesType(types.Type):
+class SimdType(types.Type):
     def __init__(self, length: int) -> None:
         self.n_registers = length // REGISTER
         super().__init__(f"lanes{length}")
 
 
-@register_model(LanesType)
-class _LanesModel(models.PrimitiveModel):
+@register_model(SimdType)
+class _SimdModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, ir.ArrayType(FOUR_FLOATS, kind.n_registers))
 
 
-def lanes_of(length: Any) -> LanesType:
+def simd_type(length: Any) -> SimdType:
     """The type for an argument that gives a length: a constant, or other lanes that have it."""
-    return length if isinstance(length, LanesType) else LanesType(length.literal_value)
+    return length if isinstance(length, SimdType) else SimdType(length.literal_value)
 
 
 @intrinsic
@@ -58,8 +58,8 @@ def onward(typing: Any, index: Any, stride: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def zeros(typing: Any, length: Any) -> Any:
-    """Lanes of -0.0, to which the compiler adds at no cost."""
-    kind, register = lanes_of(length), FOUR_FLOATS([-0.0] * REGISTER)
+    """Simd of -0.0, to which the compiler adds at no cost."""
+    kind, register = simd_type(length), FOUR_FLOATS([-0.0] * REGISTER)
     return kind(length), lambda *_: ir.Constant.literal_array([register] * kind.n_registers)
 
 
@@ -97,7 +97,7 @@ def dot(typing: Any, a: Any, b: Any) -> Any:
             result = _fused(builder, x, y, result)
         return whole(builder, [result])
 
-    return LanesType(REGISTER)(a, b), emit
+    return SimdType(REGISTER)(a, b), emit
 
 
 @intrinsic
@@ -112,7 +112,7 @@ def totals(typing: Any, four: Any) -> Any:
         ab, cd = (added(*pair, (0, 5, 2, 7), (1, 4, 3, 6)) for pair in ((a, b), (c, d)))
         return whole(builder, [added(ab, cd, (0, 1, 6, 7), (2, 3, 4, 5))])
 
-    return LanesType(REGISTER)(four), emit
+    return SimdType(REGISTER)(four), emit
 
 
 @intrinsic
@@ -127,7 +127,7 @@ def greatest(typing: Any, lanes: Any) -> Any:
     return types.float64(lanes), partial(_reduced, _larger)
 
 
-def registers(context: Any, builder: Any, value: Any, kind: Any, like: LanesType) -> list[Any]:
+def registers(context: Any, builder: Any, value: Any, kind: Any, like: SimdType) -> list[Any]:
     """Those of some lanes, or of lanes that hold a number throughout."""
     if kind == like:
         return parts(builder, value)
@@ -187,11 +187,11 @@ def _teach(operation: Callable[..., Any], instruction: Instruction) -> None:
 
     @type_callable(operation)
     def typing(context: Any) -> Any:
-        return lambda a, b: next((each for each in (a, b) if isinstance(each, LanesType)), None)
+        return lambda a, b: next((each for each in (a, b) if isinstance(each, SimdType)), None)
 
-    @lower_builtin(operation, LanesType, LanesType)
-    @lower_builtin(operation, LanesType, types.Number)
-    @lower_builtin(operation, types.Number, LanesType)
+    @lower_builtin(operation, SimdType, SimdType)
+    @lower_builtin(operation, SimdType, types.Number)
+    @lower_builtin(operation, types.Number, SimdType)
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         given, like = zip(values, signature.args, strict=True), signature.return_type
         left, right = (registers(context, builder, *each, like) for each in given)

@@ -18,15 +18,15 @@ from marlpe._core.compiling import rule
 from marlpe.critics.kernels.simd import (
     FOUR_FLOATS,
     REGISTER,
-    LanesType,
+    SimdType,
     call,
     dot,
     greatest,
-    lanes_of,
     onward,
     parts,
     registers,
     repeated,
+    simd_type,
     total,
     whole,
     zeros,
@@ -51,21 +51,21 @@ def aligned_zeros(shape: tuple[int, ...]) -> Floats:
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, index: Any, length: Any) -> Any:
     """The entries from `array[index]` on."""
-    kind = lanes_of(length)
+    kind = simd_type(length)
     return kind(array, index, length), lambda *place: _loaded(place, kind)
 
 
 @intrinsic(prefer_literal=True)
 def load_fixed(typing: Any, array: Any, index: Any, length: Any) -> Any:
     """As `load`, from an array that the whole callback only reads, and so may keep in registers."""
-    kind = lanes_of(length)
+    kind = simd_type(length)
     return kind(array, index, length), lambda *place: _loaded(place, kind, is_fixed=True)
 
 
 @intrinsic(prefer_literal=True)
 def load_some(typing: Any, array: Any, index: Any, length: Any, count: Any) -> Any:
     """As `load`, but with zeros after the first `count`. The array need not be padded."""
-    kind, places = lanes_of(length), ir.VectorType(cgutils.intp_t, REGISTER)
+    kind, places = simd_type(length), ir.VectorType(cgutils.intp_t, REGISTER)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def masked_load(k: int, pointer: Any) -> Any:
@@ -146,7 +146,7 @@ def copy_into(target: Any, source: Any) -> None:
 Place = tuple[Any, ...]  # what an intrinsic emits code from. Its arguments start: array, index.
 
 
-def _loaded(place: Place, kind: LanesType, *first: int, is_fixed: bool = False) -> Any:
+def _loaded(place: Place, kind: SimdType, *first: int, is_fixed: bool = False) -> Any:
     builder = place[1]
     loads = [builder.load(pointer, align=8) for pointer in _pointers(place, kind, *first)]
     for each in loads if is_fixed else ():
@@ -154,12 +154,12 @@ def _loaded(place: Place, kind: LanesType, *first: int, is_fixed: bool = False) 
     return whole(builder, loads)
 
 
-def _store(place: Place, kind: LanesType, values: list[Any], *first: int) -> None:
+def _store(place: Place, kind: SimdType, values: list[Any], *first: int) -> None:
     for register, pointer in zip(values, _pointers(place, kind, *first), strict=True):
         place[1].store(register, pointer, align=8)
 
 
-def _pointers(place: Place, lanes: LanesType, *first: int) -> list[Any]:
+def _pointers(place: Place, lanes: SimdType, *first: int) -> list[Any]:
     """To each register from `array[(*first, *index)]` on."""
     context, builder, signature, values = place
     kind, index_kinds = signature.args[:2]

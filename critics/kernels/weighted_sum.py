@@ -9,10 +9,10 @@ from marlpe._core.arrays import Floats
 from marlpe._core.compiling import call_back, kernel, rule, unchecked
 from marlpe.critics.graphs.plans import advance
 from marlpe.critics.graphs.rounds import Links
-from marlpe.critics.kernels.simd import Lanes, add_scaled, onward, zeros
+from marlpe.critics.kernels.simd import Simd, add_scaled, onward, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, load_each, padded, store, store_each
 
-Message = tuple[Lanes, ...]
+Message = tuple[Simd, ...]
 
 _INTERRUPTED = "an exchange between MPI ranks was interrupted"
 
@@ -25,7 +25,7 @@ def hear(
     link, end = links.starts[np.uint64(i)], links.starts[np.uint64(i + 1)]
 
     def with_link(heard: Any, link: int) -> Any:
-        message = load_each(sent, (links.speakers[link], j), nothing)
+        message = load_each(sent, (links.senders[link], j), nothing)
         return add_scaled(heard, links.weights[np.uint64(turn), link], message)
 
     heard, link = with_link(nothing, link), onward(link, 1)  # an agent always hears itself
@@ -45,7 +45,7 @@ def hear_running_sums(
     """
     heard = nothing
     for link in range(links.starts[i], links.starts[i + 1]):
-        message = load_each(sent, (links.speakers[link], j), nothing)
+        message = load_each(sent, (links.senders[link], j), nothing)
         owed = add_scaled(
             load_each(pending, (link, j), nothing), links.weights[turn, link], message
         )

@@ -76,7 +76,7 @@ class ConsensusLSTD(LinearCritic):
         if self._is_agreed() and state["agreed_within"] <= tol:
             return
         needs_ends = self.gamma == 1 and not self.average_reward
-        n_ended = self._channel.home.share(state["terminations"])
+        n_ended = self._channel.placement.share(state["terminations"])
         if needs_ends and state["samples"] and not any(n_ended):
             raise ValueError(
                 "at gamma = 1 only episodes that end have a value, and no sample has been "

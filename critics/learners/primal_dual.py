@@ -8,7 +8,7 @@ from marlpe._core.arrays import Floats
 from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.graphs.guarantees import Needs
-from marlpe.critics.graphs.rounds import Use
+from marlpe.critics.graphs.rounds import Weighting
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 
 
@@ -41,7 +41,7 @@ class PrimalDualTD(TDCritic):
         super().__post_init__()
         checks.positive("eta", self._eta)
 
-    def _use(self) -> Use:
+    def _weighting(self) -> Weighting:
         return "laplacian"
 
     def _constant(self) -> float:

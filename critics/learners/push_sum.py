@@ -82,11 +82,11 @@ class PushSumTD(TDCritic):
             return
         # Go on pushing: the sums, with what is pending, hold all that was learned.
         means = memory.mean[..., :width]  # the averaged iterate rides along, on the same masses
-        (owed_x, owed_y), rounds, home = pending, self._rounds, self._channel.home
-        hearers = rounds.hearers[home.links][: len(owed_x)] - (home.agents.start or 0)
+        (owed_x, owed_y), rounds, home = pending, self._rounds, self._channel.placement
+        receivers = rounds.receivers[home.links][: len(owed_x)] - (home.agents.start or 0)
         held, owed = self._channel.push(
             np.hstack([x, *(means * y), y[:, :1]]),
-            np.hstack([owed_x, *(means[:, hearers] * owed_y), owed_y[:, :1]]),
+            np.hstack([owed_x, *(means[:, receivers] * owed_y), owed_y[:, :1]]),
             tol,
             floats_a_message=(1 + len(means)) * width + 1,
         )

@@ -7,7 +7,7 @@ stopping test, and leave the number of rounds free of any agent's rewards.
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe.critics.graphs import plans as averaging
+from marlpe.critics.graphs import plans
 from marlpe.critics.graphs.mixing import ROWS
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.kernels.weighted_sum import exchange, stacked
@@ -39,14 +39,14 @@ def resending(topology: Topology, first: int, n_stages: int) -> tuple[int, int]:
     what the plan gives on sound links.
     """
     rounds = topology.rounds("mix")
-    stage, heard = np.zeros(topology.n_agents, int), np.full(len(rounds.speakers), -1)
+    stage, heard = np.zeros(topology.n_agents, int), np.full(len(rounds.senders), -1)
     starts, n_rounds, n_messages = rounds.starts[:-1].astype(int), 0, 0
     for links, turn, messages in rounds.each(first):
         if stage.min() == n_stages:
             break
-        if n_rounds == averaging.MOST_ROUNDS:
-            raise averaging.too_slow(n_rounds)
-        heard = np.where(rounds.is_own | (links.weights[turn] != 0), stage[rounds.speakers], heard)
+        if n_rounds == plans.MOST_ROUNDS:
+            raise plans.too_slow(n_rounds)
+        heard = np.where(rounds.is_own | (links.weights[turn] != 0), stage[rounds.senders], heard)
         stage += (np.minimum.reduceat(heard, starts) == stage) & (stage < n_stages)
         n_rounds, n_messages = n_rounds + 1, n_messages + messages
     return n_rounds, n_messages
@@ -54,7 +54,7 @@ def resending(topology: Topology, first: int, n_stages: int) -> tuple[int, int]:
 
 def pushing(topology: Topology, first: int, mass: Floats, pending: Floats, tol: float) -> int:
     """The rounds after which random sums, over these (N,) masses, are within `tol` for all."""
-    probes = averaging.probes(topology.n_agents)
+    probes = plans.probes(topology.n_agents)
     stack = stacked(np.column_stack([probes, mass]))
     owed, width = np.zeros((1, len(pending), stack.shape[2])), probes.shape[1]
     owed[0, :, width] = pending
@@ -63,12 +63,12 @@ def pushing(topology: Topology, first: int, mass: Floats, pending: Floats, tol: 
     is_exact = topology.can_push and not topology.parts.any()
     goal = probes.sum(0) / (mass.sum() + pending.sum())
     leaders = np.unique(topology.parts, return_index=True)[1][topology.parts]
-    for count, (links, turn, _) in enumerate(topology.rounds(topology.pushing_use).each(first)):
+    for count, (links, turn, _) in enumerate(topology.rounds(topology.push_weighting).each(first)):
         if (masses := stack[0, :, width, None]).min() > 0:
             ratios = stack[0, :, :width] / masses
-            if averaging.size(ratios - (goal if is_exact else ratios[leaders])) <= tol:
+            if plans.size(ratios - (goal if is_exact else ratios[leaders])) <= tol:
                 return count
-        if count == averaging.MOST_GOSSIP_ROUNDS:
+        if count == plans.MOST_GOSSIP_ROUNDS:
             break
         stack = exchange(links, turn, stack, owed)
-    raise averaging.too_slow(averaging.MOST_GOSSIP_ROUNDS)
+    raise plans.too_slow(plans.MOST_GOSSIP_ROUNDS)

@@ -11,7 +11,7 @@ from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.kernels.simd_arrays import padded
 from marlpe.critics.kernels.weighted_sum import averaged, exchange, stacked
 from marlpe.critics.messaging import agreement as rehearsal
-from marlpe.critics.messaging.placement import Home
+from marlpe.critics.messaging.placement import Placement
 
 _NOTHING_PENDING = np.zeros((0, 0, 0))
 _WIDE = 512  # columns from which it pays to average the identity in their place
@@ -40,8 +40,8 @@ class Channel:
     Arrays have a row for each agent in this process. Counts are those of the whole network.
     """
 
-    def __init__(self, topology: Topology, home: Home, networks_tally: list[int]) -> None:
-        self.topology, self.home, self._networks_tally = topology, home, networks_tally
+    def __init__(self, topology: Topology, home: Placement, networks_tally: list[int]) -> None:
+        self.topology, self.placement, self._networks_tally = topology, home, networks_tally
         self.sent = [0, 0, 0]
         self._effect = 0.0, np.eye(0)  # a tolerance, and its plan as one matrix
 
@@ -55,8 +55,8 @@ class Channel:
     def mix(self, values: Floats) -> Floats:
         """One round: W times the (N, k) `values`."""
         links, (messages,) = self.topology.rounds("mix").draw(self.sent[0], 1)
-        self.home.begin(1, 1, padded(values.shape[1]))
-        heard = self._heard(self.home.local(links), 0, values)
+        self.placement.begin(1, 1, padded(values.shape[1]))
+        heard = self._heard(self.placement.local(links), 0, values)
         self.count(1, int(messages), int(messages) * values.shape[1])
         return heard
 
@@ -65,7 +65,7 @@ class Channel:
         topology, (n, width) = self.topology, values.shape
         # Rounds treat all columns alike. So where there are many, it is quicker to find what they
         # do to the identity, and to multiply by that.
-        is_wide = self.home.comm is None and width >= max(n, _WIDE)
+        is_wide = self.placement.comm is None and width >= max(n, _WIDE)
         if rehearsal.follows_plan(topology, tol):
             return self._by_plan(values, tol, is_wide)
         by_identity = is_wide and n <= _FEW_PUSHERS
@@ -82,10 +82,10 @@ class Channel:
         It ends when sums over mass are within `tol` for all, and returns what the agents then
         hold and what is pending on each link.
         """
-        topology, home, width = self.topology, self.home, held.shape[1]
-        rounds, first = topology.rounds(topology.pushing_use), self.sent[0]
+        topology, home, width = self.topology, self.placement, held.shape[1]
+        rounds, first = topology.rounds(topology.push_weighting), self.sent[0]
         if pending is None:
-            pending = np.zeros((len(rounds.speakers[home.links]) * topology.has_pending, width))
+            pending = np.zeros((len(rounds.senders[home.links]) * topology.has_pending, width))
         masses = home.gather(held[:, -1]), home.gather(pending[:, -1])
         n_rounds, n_messages = rehearsal.pushing(topology, first, *masses, tol), 0
         owed = stacked(pending)
@@ -115,8 +115,11 @@ class Channel:
         return result
 
     def _follow(self, plan: Floats, values: Floats) -> Floats:
-        links, (n, width) = self.home.local(self.topology.sound_rounds.draw(0, 1)[0]), values.shape
-        self.home.begin(len(plan), 1, padded(width))
+        links, (n, width) = (
+            self.placement.local(self.topology.reliable_rounds.draw(0, 1)[0]),
+            values.shape,
+        )
+        self.placement.begin(len(plan), 1, padded(width))
         return averaged(links, plan, stacked(values, links.n_ghosts))[0, :n, :width]
 
     @staticmethod

@@ -23,7 +23,7 @@ def on_all_ranks(critic: "Critic", call: str) -> Iterator[None]:
         return
     from marlpe.critics.base.critic import settings_of
 
-    state, home = critic.state_dict(), critic._channel.home
+    state, home = critic.state_dict(), critic._channel.placement
     with critic._undone_on_error(state), home.together():
         settings = {name: _comparable(value) for name, value in settings_of(critic).items()}
         del settings["initial_weights"]  # each rank has its own rows
@@ -38,13 +38,13 @@ def in_common(critic: "Critic", samples: Samples) -> Samples:
         shared = samples._asdict() if critic.view == "shared" else {}
         shared |= {"ratios": np.ascontiguousarray(samples.ratios[..., 0])}
         sums = {k: zlib.crc32(v) if v.any() else 0 for k, v in shared.items() if k != "rewards"}
-        critic._channel.home.require_same(numbers_of_steps=len(samples.rewards), **sums)
+        critic._channel.placement.require_same(numbers_of_steps=len(samples.rewards), **sums)
     return samples
 
 
 def gathered(critic: "Critic", settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings and the state, with every rank's agents."""
-    state, home = critic.state_dict(), critic._channel.home
+    state, home = critic.state_dict(), critic._channel.placement
     if not critic._is_spread:
         return settings, state
     for name, value in state.items():
@@ -59,7 +59,7 @@ def gathered(critic: "Critic", settings: dict[str, Any]) -> tuple[dict[str, Any]
 
 def scattered(critic: "Critic", whole: dict[str, Any]) -> dict[str, Any]:
     """This rank's part of a state that has every agent."""
-    state, home = whole | {"agents": critic._labels}, critic._channel.home
+    state, home = whole | {"agents": critic._labels}, critic._channel.placement
     for name, axis in critic._agent_axes().items():
         if name in state and critic._is_spread:
             part = home.links if name == "pending" else home.agents

@@ -26,13 +26,13 @@ from marlpe._core.errors import DivergenceError
 from marlpe._core.storage import storable_label
 from marlpe.critics.graphs.rounds import Links, Rounds
 from marlpe.critics.graphs.topology import Topology
-from marlpe.critics.messaging.placement import Home
+from marlpe.critics.messaging.placement import Placement
 
 _FETCH = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_size_t)
 _PRIVATE = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, private: private.Free())
 
 
-class Ranks(Home):
+class Ranks(Placement):
     """One rank's part of a network. Its stacks of messages end with rows for its ghosts."""
 
     def __init__(self, comm: Any, topology: Topology, labels: tuple[Hashable, ...]) -> None:
@@ -52,10 +52,10 @@ class Ranks(Home):
         self._fetch = _FETCH(self._fetch_into)
         self._interruption: BaseException | None = None
         self._is_settled = False  # whether all ranks know of the error that is being raised
-        rounds = topology.sound_rounds
+        rounds = topology.reliable_rounds
         self.require_same(
             agents=zlib.crc32(repr(list(map(storable_label, labels))).encode()),
-            links=zlib.crc32(rounds.starts.tobytes() + rounds.speakers.tobytes()),
+            links=zlib.crc32(rounds.starts.tobytes() + rounds.senders.tobytes()),
             weights=[zlib.crc32(each.data.tobytes()) for each in topology.matrices],
             faults=topology.chance,
         )
@@ -69,15 +69,15 @@ class Ranks(Home):
         starts = rounds.starts[first : self.agents.stop + 1]
         self._starts, self.links = starts - starts[0], slice(int(starts[0]), int(starts[-1]))
 
-        speakers = rounds.speakers[self.links].astype(int)
-        is_here = rank_of[speakers] == here
-        ghosts = np.unique(speakers[~is_here])
-        rows = np.where(is_here, speakers - first, self._n_here + np.searchsorted(ghosts, speakers))
-        self._speakers, self.n_ghosts = rows.astype(np.uint32), len(ghosts)
+        senders = rounds.senders[self.links].astype(int)
+        is_here = rank_of[senders] == here
+        ghosts = np.unique(senders[~is_here])
+        rows = np.where(is_here, senders - first, self._n_here + np.searchsorted(ghosts, senders))
+        self._senders, self.n_ghosts = rows.astype(np.uint32), len(ghosts)
         ends = self._n_here + np.searchsorted(rank_of[ghosts], np.arange(n_ranks + 1))
         self._sources = {int(r): slice(ends[r], ends[r + 1]) for r in np.unique(rank_of[ghosts])}
-        leaves = (rank_of[rounds.speakers] == here) & (rank_of[rounds.hearers] != here)
-        told, teller = rank_of[rounds.hearers[leaves]], rounds.speakers[leaves].astype(int) - first
+        leaves = (rank_of[rounds.senders] == here) & (rank_of[rounds.receivers] != here)
+        told, teller = rank_of[rounds.receivers[leaves]], rounds.senders[leaves].astype(int) - first
         self._targets = {int(rank): np.unique(teller[told == rank]) for rank in np.unique(told)}
 
     @contextmanager
@@ -129,7 +129,7 @@ class Ranks(Home):
     def local(self, links: Links) -> Links:
         weights, lost = links.weights[:, self.links].copy(), links.lost[:, self.links].copy()
         address = ctypes.cast(self._fetch, ctypes.c_void_p).value or 0
-        return Links(self._starts, self._speakers, weights, lost, self.n_ghosts, address)
+        return Links(self._starts, self._senders, weights, lost, self.n_ghosts, address)
 
     def __deepcopy__(self, memo: Any) -> "Ranks":
         return self

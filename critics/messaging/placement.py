@@ -7,7 +7,7 @@ from marlpe._core.arrays import Floats
 from marlpe.critics.graphs.rounds import Links
 
 
-class Home:
+class Placement:
     """A process that holds every agent.
 
     Attributes:

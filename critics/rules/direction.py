@@ -15,7 +15,7 @@ import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe._core.compiling import rule
-from marlpe.critics.kernels.simd import Lanes, add_scaled, dot, onward, total
+from marlpe.critics.kernels.simd import Simd, add_scaled, dot, onward, total
 from marlpe.critics.kernels.simd_arrays import (
     WIDTH,
     aligned_zeros,
@@ -153,7 +153,7 @@ def rewarded_copy(m: int, terms: Terms, rewards: Floats) -> int:
 
 
 @rule
-def summed(terms: Terms, place: tuple[int, int, int], errors: Errors, like: Lanes) -> Lanes:
+def summed(terms: Terms, place: tuple[int, int, int], errors: Errors, like: Simd) -> Simd:
     """Some entries of an agent's g, at a (time step, viewer, entry)."""
     (t, viewer, j), (first, delta, n_terms) = place, errors
     g = (first * load_fixed(terms.z, (t, 0, viewer, j), like),)

@@ -38,7 +38,7 @@ def arrivals(network, use, count):
     """Whether each message of each round arrives, as (round, hearer, sender)."""
     links, _ = network._topology.rounds(use).draw(0, count)
     rows = ~links.lost if links.lost.size else links.weights != 0
-    return np.array([sparse.csr_array((r, links.speakers, links.starts)).toarray() for r in rows])
+    return np.array([sparse.csr_array((r, links.senders, links.starts)).toarray() for r in rows])
 
 
 def test_directed_graphs_get_weights_from_their_degrees():

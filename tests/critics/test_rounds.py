@@ -30,7 +30,7 @@ def test_a_seed_gives_the_rounds_that_stored_critics_rely_on(gossips):
             expected[i, j] = expected[j, i] = 0
         assert count == np.count_nonzero(expected)
         expected[between] *= uniforms(2**70, 3, k, between.sum()) >= 0.3
-        found = sparse.csr_array((weights, links.speakers, links.starts)).toarray()
+        found = sparse.csr_array((weights, links.senders, links.starts)).toarray()
         assert_allclose(found, expected + np.diag(1 - expected.sum(1)), atol=1e-15)
 
 

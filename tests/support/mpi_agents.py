@@ -94,7 +94,9 @@ def only_neighbours_hear():
     network = Network(nx.path_graph(8), comm=COMM)
     assert network.local_agents == (2 * COMM.rank, 2 * COMM.rank + 1)
     expected = {0: {1: [1]}, 1: {0: [0], 2: [1]}, 2: {1: [0], 3: [1]}, 3: {2: [0]}}
-    assert {r: rows.tolist() for r, rows in network._home._targets.items()} == expected[COMM.rank]
+    assert {r: rows.tolist() for r, rows in network._placement._targets.items()} == expected[
+        COMM.rank
+    ]
 
 
 def errors():
