@@ -1,15 +1,4 @@
-"""Networks and decentralized critics. They know arrays, and nothing of environments.
-
-A learner is one short file, such as `local.py`, and has three independent parts:
-
-- The direction, in `direction.py`: what a sample says about the weights.
-- The scheme, in the learner's file: what an agent keeps, sends and does with what it hears.
-- The network: `network.py` builds it, `topology.py` knows its properties, `rounds.py` draws each
-  round, and `channel.py` moves and counts a critic's messages, by the plans of `plans.py`.
-
-`td.py` joins them, through `driver.py`, `sweep.py` and `visit.py` in compiled code, or `plain.py`
-for users' rules. `adapter.py` is the door for all input. `ranks.py` and `lockstep.py` add MPI.
-"""
+"""Networks and decentralized critics. They know arrays, and nothing of environments."""
 
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
@@ -27,7 +16,7 @@ from marlpe.critics.learners.primal_dual import PrimalDualTD
 from marlpe.critics.learners.push_sum import PushSumTD
 from marlpe.critics.learners.tdc import ConsensusTDC
 from marlpe.critics.learners.tracking import TrackingTD
-from marlpe.critics.messaging.channel import Traffic
+from marlpe.critics.messaging.messages import Traffic
 from marlpe.critics.network import Network
 from marlpe.critics.rules.schedules import Harmonic, InverseSqrt
 

@@ -15,7 +15,8 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
-from marlpe.critics.base.critic import Critic, settings_of
+from marlpe.critics.base.critic import Critic
+from marlpe.critics.base.saving import is_ours, settings_of
 from marlpe.critics.checkpoint import load
 from marlpe.critics.network import Network
 
@@ -232,7 +233,7 @@ def _hard_networks(trial: _Trial) -> None:
 
 
 def _is_users(setting: Any) -> bool:
-    return callable(setting) and not type(setting).__module__.startswith("marlpe.")
+    return callable(setting) and not is_ours(type(setting))
 
 
 def _is_unchanged(critic: Critic, before: dict[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """Who hears whom, and with what weight."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
@@ -16,7 +16,9 @@ from marlpe.critics.graphs import generators, mixing
 from marlpe.critics.graphs.files import read_graph
 from marlpe.critics.graphs.rounds import Conditions
 from marlpe.critics.graphs.topology import Topology
-from marlpe.critics.messaging.channel import Traffic
+from marlpe.critics.messaging import opening
+from marlpe.critics.messaging.channel import Channel
+from marlpe.critics.messaging.messages import MessageForm, Tally, Traffic
 from marlpe.critics.messaging.placement import Placement
 
 _RANDOM = ("k-regular", "erdos-renyi", "gnm", "geometric")
@@ -36,7 +38,7 @@ class Network:
     In a directed graph, u -> v lets v hear u. Unless everyone hears as many agents as it tells,
     each splits its message evenly, and only the columns of W sum to 1.
 
-    With `comm`, an MPI communicator, each rank's critics hold only its `local_agents`.
+    With `comm`, a communicator of mpi4py, each process's critics hold only its `local_agents`.
 
     Attributes:
         agents: the N labels, in the order of every agent axis.
@@ -71,9 +73,9 @@ class Network:
 
         By default an edge list is undirected, and GraphML is as it says. Agents are sorted.
         """
-        return cls(
-            read_graph(path, None if directed is None else checks.flag("directed", directed))
-        )
+        if directed is not None:
+            directed = checks.flag("directed", directed)
+        return cls(read_graph(path, directed))
 
     @classmethod
     def changing(cls, graphs: Iterable[Any], *, seed: int | None = None) -> Self:
@@ -82,28 +84,28 @@ class Network:
         With a `seed`, each round takes one at random. Only their union must be connected, and an
         agent that a graph lacks is alone in that round.
         """
-        is_list = isinstance(graphs, Iterable) and not isinstance(graphs, nx.Graph | str)
-        parts = [g if isinstance(g, Network) else cls(g) for g in graphs] if is_list else []
+        parts: list[Network] = []
+        if isinstance(graphs, Iterable) and not isinstance(graphs, nx.Graph | str):
+            parts = [each if isinstance(each, Network) else cls(each) for each in graphs]
         if not parts:
             raise ValueError(f"graphs must be a list of graphs or networks, got {graphs!r:.80}")
         agents = _in_order(dict.fromkeys(agent for part in parts for agent in part.agents))
         for place, part in enumerate(parts):
             require_fixed(part, f"graph {place} of a changing network")
-        chance = Conditions(shuffle_seed=None if seed is None else _checked_seed(seed))
-        return cls._of(
-            [part._placed(agents)[0] for part in parts], agents, chance, parts[0]._placement.comm
-        )
+        matrices = [_matrices_for(part, agents)[0] for part in parts]
+        conditions = Conditions(shuffle_seed=None if seed is None else _checked_seed(seed))
+        return cls._of(matrices, agents, conditions, parts[0]._placement.comm)
 
     def gossip(self, *, seed: int = 0) -> Self:
         """These links, but in each round only one random pair talks, and takes its mean."""
         require_fixed(self, "a network that gossips")
         if not mixing.is_symmetric(self.laplacian):
             raise ValueError("pairs can gossip only on links that work both ways")
-        chance = (
-            Conditions(gossip_seed=_checked_seed(seed)) if self._topology.n_links else _RELIABLE
-        )
+        conditions = _RELIABLE
+        if self._topology.n_edges:
+            conditions = Conditions(gossip_seed=_checked_seed(seed))
         matrix = mixing.graph_weights(nx.Graph(self.laplacian), range(self.n_agents))
-        return self._of([matrix], self.agents, chance, self._placement.comm)
+        return self._of([matrix], self.agents, conditions, self._placement.comm)
 
     def unreliable(
         self, *, link_failure: float = 0.0, message_loss: float = 0.0, seed: int = 0
@@ -114,19 +116,20 @@ class Network:
             link_failure: the chance that a link is down, both ways. Its ends know.
             message_loss: the chance that one message is lost. Its sender does not know.
         """
-        if self._chance.link_failure or self._chance.message_loss:
+        topology = self._topology
+        if topology.conditions.link_failure or topology.conditions.message_loss:
             raise ValueError("this network is already unreliable: give both chances in one call")
-        self._require_shares("an unreliable network")
-        chance = self._chance._replace(
+        _require_shares(topology, "an unreliable network")
+        conditions = topology.conditions._replace(
             link_failure=checks.number("link_failure", link_failure, 0, _MOST_FAULTS),
             message_loss=checks.number("message_loss", message_loss, 0, _MOST_FAULTS),
             fault_seed=_checked_seed(seed),
         )
-        return self._of(self._matrices, self.agents, chance, self._placement.comm)
+        return self._of(topology.matrices, self.agents, conditions, self._placement.comm)
 
     def over(self, comm: Any) -> Self:
-        """This network with its agents spread over the ranks of an MPI communicator."""
-        return self._of(self._matrices, self.agents, self._chance, comm)
+        """This network with its agents spread over the processes of a communicator."""
+        return self._of(self._topology.matrices, self.agents, self._topology.conditions, comm)
 
     @classmethod
     def named(cls, name: str, agents: Agents, *, seed: int = 0) -> Self:
@@ -155,9 +158,8 @@ class Network:
     @classmethod
     def complete(cls, agents: Agents) -> Self:
         labels = as_labels(agents)
-        n = checks.integer(
-            "the number of agents in a complete graph", len(labels), 1, _MOST_COMPLETE
-        )
+        n = len(labels)
+        checks.integer("the number of agents in a complete graph", n, 1, _MOST_COMPLETE)
         return cls.from_weights(np.full((n, n), 1 / n), labels)
 
     @classmethod
@@ -186,13 +188,13 @@ class Network:
 
     @property
     def local_agents(self) -> tuple[Hashable, ...]:
-        """The agents of this MPI rank: a block of `agents`. Without MPI, all of them."""
+        """The agents of this process: a block of `agents`, or without `comm` all of them."""
         return self.agents[self._placement.agents]
 
     @property
     def traffic(self) -> Traffic:
         """All that has been sent here, by any critic. `critic.traffic` is one critic's part."""
-        return Traffic(*self._sent)
+        return Traffic(*self._tally.counts)
 
     @cached_property
     def laplacian(self) -> sparse.csr_array:
@@ -213,26 +215,23 @@ class Network:
                 "are not real numbers"
             )
         spectrum = self._topology.laplacian_spectrum
-        return 0.0 if self._topology.parts.any() else spectrum.smallest, spectrum.largest
+        return spectrum.smallest if self._topology.is_connected else 0.0, spectrum.largest
 
     def __repr__(self) -> str:
-        chance, n_graphs = self._chance, len(self._matrices)
-        words = [f"{self.n_agents} agents", f"{self._topology.n_links} messages a round"]
-        if n_graphs > 1:
-            words[1] = (
-                f"{n_graphs} graphs {'in turn' if chance.shuffle_seed is None else 'at random'}"
-            )
-        if chance.gossip_seed is not None:
-            words[1] = "one pair a round"
-        words += [
-            f"{name}={value:g}"
-            for name in ("link_failure", "message_loss")
-            if (value := getattr(chance, name))
-        ]
-        return f"Network({', '.join(words)})"
+        conditions = self._topology.conditions
+        if conditions.gossip_seed is not None:
+            rounds = "one pair a round"
+        elif len(self._topology.matrices) > 1:
+            order = "in turn" if conditions.shuffle_seed is None else "at random"
+            rounds = f"{len(self._topology.matrices)} graphs {order}"
+        else:
+            rounds = f"{self._topology.n_edges} messages a round"
+        risks = {"link_failure": conditions.link_failure, "message_loss": conditions.message_loss}
+        faults = "".join(f", {name}={risk:g}" for name, risk in risks.items() if risk)
+        return f"Network({self.n_agents} agents, {rounds}{faults})"
 
     @classmethod
-    def _build(cls, agents: Agents, make: Any, *arguments: Any) -> Self:
+    def _build(cls, agents: Agents, make: Callable[..., nx.Graph], *arguments: Any) -> Self:
         labels = as_labels(agents)
         network = cls(make(len(labels), *arguments))
         network.agents = labels
@@ -243,55 +242,87 @@ class Network:
         cls,
         matrices: Sequence[sparse.csr_array],
         agents: tuple[Hashable, ...],
-        chance: Conditions = _RELIABLE,
+        conditions: Conditions = _RELIABLE,
         comm: Any = None,
     ) -> Self:
         network = cls.__new__(cls)
-        network._set_up(Topology(matrices, chance), agents, comm)
+        network._set_up(Topology(matrices, conditions), agents, comm)
         return network
 
     def _set_up(self, topology: Topology, agents: tuple[Hashable, ...], comm: Any) -> None:
-        self.agents, self.weights = agents, topology.weights
-        self._topology, self._placement, self._sent = topology, Placement(), [0, 0, 0]
-        self._matrices, self._chance = topology.matrices, topology.chance
-        if comm is not None:
-            if not hasattr(comm, "Dup"):
-                raise ValueError(f"comm must be mpi4py's, such as MPI.COMM_WORLD, got {comm!r:.80}")
-            from marlpe.critics.messaging.mpi import Ranks  # importing mpi4py starts MPI
+        self.agents = agents
+        self.weights = topology.weights
+        self._topology = topology
+        self._placement = opening.place(comm, topology, agents)
+        self._tally = Tally()
 
-            self._placement = Ranks(comm, topology, agents)
 
-    def _placed(self, agents: Sequence[Hashable]) -> list[sparse.csr_array]:
-        """The matrices for `agents`, among whom any that this network lacks are alone."""
-        places = {agent: place for place, agent in enumerate(agents)}
-        move = sparse.eye_array(len(agents), format="csr")[[places[a] for a in self.agents]]
-        alone = sparse.diags_array(1 - move.sum(axis=0))
-        return [mixing.checked_weights(move.T @ each @ move + alone) for each in self._matrices]
+# What the rest of marlpe asks of a network. These are functions, so that users do not meet them.
 
-    def _require_shares(self, what: str) -> None:
-        if any(each.data.min() < 0 or each.diagonal().min() <= 0 for each in self._matrices):
-            raise ValueError(
-                f"{what} needs weights of at least 0, with some on each agent itself, or it may "
-                "never settle: use those of Network(graph)"
-            )
+
+def topology_of(network: Network) -> Topology:
+    return network._topology
+
+
+def placement_of(network: Network) -> Placement:
+    return network._placement
+
+
+def open_channel(network: Network, form: MessageForm) -> Channel:
+    """A channel for one critic, whose traffic also counts as the network's."""
+    return opening.open_channel(network._topology, network._placement, Tally(network._tally), form)
 
 
 def require_fixed(network: Network, what: str) -> None:
     """Refuse a network that differs from round to round, as the start of `what`."""
-    if len(network._matrices) > 1 or network._chance != _RELIABLE:
+    topology = network._topology
+    if len(topology.matrices) > 1 or topology.conditions != _RELIABLE:
         raise ValueError(f"{what} must be made from a fixed, reliable one, got {network!r}")
-    network._require_shares(what)
+    _require_shares(topology, what)
 
 
 def for_agents(network: Network, agents: tuple[Hashable, ...]) -> Network:
     """The network with its agents in the order of an environment's, all in this process."""
-    if network._placement.comm is not None:
-        raise ValueError("this runs all agents in one process: leave comm out of the network")
+    network._placement.require_one_process("this")
     order = np.argsort(columns(network.agents, agents))
     if np.array_equal(order, np.arange(len(agents))):
         return network
-    matrices = network._placed([network.agents[place] for place in order])
-    return Network._of(matrices, agents, network._chance)
+    matrices = _matrices_for(network, [network.agents[place] for place in order])
+    return Network._of(matrices, agents, network._topology.conditions)
+
+
+def network_to_tree(network: Network) -> dict[str, Any]:
+    """The links and faults, as plain values and arrays."""
+    topology = network._topology
+    first, *later = ((each.data, each.indices, each.indptr) for each in topology.matrices)
+    return {"weights": first, "later_weights": later, "chance": topology.conditions._asdict()}
+
+
+def network_from_tree(tree: dict[str, Any], agents: list[Any], comm: Any) -> Network:
+    """The inverse of `network_to_tree`."""
+    matrices = []
+    for parts in (tree["weights"], *tree.get("later_weights", ())):
+        weights = sparse.csr_array(parts, shape=(len(agents), len(agents)))
+        weights.check_format()
+        matrices.append(mixing.checked_weights(weights))
+    return Network._of(matrices, as_labels(agents), Conditions(**tree.get("chance", {})), comm)
+
+
+def _matrices_for(network: Network, agents: Sequence[Hashable]) -> list[sparse.csr_array]:
+    """The network's matrices for `agents`, among whom any that it lacks are alone."""
+    places = {agent: place for place, agent in enumerate(agents)}
+    move = sparse.eye_array(len(agents), format="csr")[[places[each] for each in network.agents]]
+    alone = sparse.diags_array(1 - move.sum(axis=0))
+    moved = (move.T @ matrix @ move for matrix in network._topology.matrices)
+    return [mixing.checked_weights(matrix + alone) for matrix in moved]
+
+
+def _require_shares(topology: Topology, what: str) -> None:
+    if any(each.data.min() < 0 or each.diagonal().min() <= 0 for each in topology.matrices):
+        raise ValueError(
+            f"{what} needs weights of at least 0, with some on each agent itself, or it may "
+            "never settle: use those of Network(graph)"
+        )
 
 
 def _in_order(labels: Iterable[Hashable]) -> tuple[Hashable, ...]:

@@ -1,32 +1,31 @@
 """The interface of every critic."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, fields
+import math
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from marlpe._core import checks, storage
-from marlpe._core.arrays import Floats, Reals, as_finite, as_floats, as_reals
-from marlpe.critics.base.advantages import as_given, estimate, presence
-from marlpe.critics.base.saving import checked_arrays
-from marlpe.critics.graphs.guarantees import Needs, unfitness
+from marlpe._core import checks
+from marlpe._core.arrays import Flags, Floats, Reals, as_finite, as_reals
+from marlpe.critics.base.advantages import active_next, gae
+from marlpe.critics.base.saving import Saved, settings_of
+from marlpe.critics.graphs.guarantees import Guarantee, why_biased
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.inputs.adapter import Adapter
-from marlpe.critics.messaging.channel import Channel, Traffic
-from marlpe.critics.messaging.lockstep import in_common, on_all_ranks
-from marlpe.critics.network import Network
+from marlpe.critics.inputs.results import as_given, presence
+from marlpe.critics.messaging.agreement import TOLERANCE, average
+from marlpe.critics.messaging.messages import Traffic
+from marlpe.critics.network import Network, topology_of
 from marlpe.critics.rules.samples import Samples
 
 MOST_NUMBERS = 2**29  # in one of a critic's arrays: 4 GiB
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Critic(ABC):
+class Critic(Saved):
     """N agents that each learn the team's value function from their own rewards.
 
     Only `update`, `agree` and `advantages` communicate. A call that raises leaves the critic as
@@ -41,15 +40,13 @@ class Critic(ABC):
         allow_bias: admit a network on which the agents would not learn the team's value.
     """
 
-    network: Network
     n_features: int
     _: KW_ONLY
     gamma: float = 0.99
     view: str = "shared"
     n_copies: int | None = None
     allow_bias: bool = False
-    _needs: ClassVar[Needs] = Needs.BALANCE
-    _can_spread: ClassVar[bool] = False  # over MPI ranks
+    _needs: ClassVar[Guarantee] = Guarantee.MEAN
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, Network):
@@ -62,11 +59,8 @@ class Critic(ABC):
         checks.choice("view", self.view, checks.VIEWS)
         if self.n_copies is not None:
             checks.integer("n_copies", self.n_copies)
-        if self._is_spread and not self._can_spread:
-            raise ValueError(f"{type(self).__name__} runs in one process: leave out comm")
-        is_strict = not checks.flag("allow_bias", self.allow_bias)
-        if is_strict and (bias := unfitness(self._topology, self.network.agents, self._needs)):
-            raise ValueError(f"{bias}, or build the critic with allow_bias=True to study this")
+        if not checks.flag("allow_bias", self.allow_bias):
+            self._require_unbiased()
 
     def update(
         self,
@@ -90,21 +84,19 @@ class Critic(ABC):
 
         Lists, tensors and dicts by agent label serve as well as arrays.
         """
-        adapt = self._adapter.samples
-        if not self._is_spread:
-            return self._learn(
-                adapt(features, rewards, next_features, terminated, truncated, ratios)
+        with self._call("update"):
+            samples = self._adapter.samples(
+                features, rewards, next_features, terminated, truncated, ratios
             )
-        with on_all_ranks(self, "update"):
-            samples = adapt(features, rewards, next_features, terminated, truncated, ratios)
-            # Name a NaN before ranks find it as a difference. They do not compare rewards.
-            self._adapter.require_finite(samples._replace(rewards=samples.rewards[:0]))
-            return self._learn(in_common(self, samples))
+            self._require_same_in_all_processes(samples)
+            self._learn(samples)
 
-    def agree(self, tol: float = 1e-8) -> None:
+    def agree(self, tol: float = TOLERANCE) -> None:
         """Talk, without learning, until every agent holds the average to a relative `tol`."""
-        with on_all_ranks(self, f"agree({tol})"):
-            self._agree(checks.number("tol", tol, 1e-15, 0.9))
+        with self._call(f"agree({tol})"):
+            tol = checks.number("tol", tol, 1e-15, 0.9)
+            self._transaction.save(*self._arrays().values())
+            self._agree(tol)
 
     def value(self, features: Any) -> Floats:
         """Each agent's value, (..., N), for features (..., d), or (..., N, d) in the own view."""
@@ -137,117 +129,103 @@ class Critic(ABC):
 
         Returns are the advantages plus the values. In the own view they stay each agent's own.
         """
-        adapter, given = self._adapter, features if rewards is None else rewards
-        with on_all_ranks(self, f"advantages({share}, {gae_lambda})"):
-            share, lam = checks.flag("share", share), checks.number("gae_lambda", gae_lambda, 0, 1)
-            arguments = features, rewards, next_features, terminated, truncated, None
-            # Ranks compare their features' bytes, and so need them in one dtype.
-            samples = adapter.samples(*arguments, as_floats if self._is_spread else as_reals)
+        adapter = self._adapter
+        given = features if rewards is None else rewards
+        with self._call(f"advantages({share}, {gae_lambda})"):
+            share = checks.flag("share", share)
+            lam = checks.number("gae_lambda", gae_lambda, 0, 1)
+            samples = adapter.samples(
+                features, rewards, next_features, terminated, truncated, None, as_reals
+            )
             if samples.ratios.size:
                 raise ValueError(
                     "advantages are those of the policy that acted, but the Transitions has "
                     "ratios: pass dataclasses.replace(transitions, ratios=None)"
                 )
             adapter.require_finite(samples)
-            active = presence(adapter, active, given, in_common(self, samples))
-            is_agreed = self._is_agreed()
-            with self._undone_on_error(None if is_agreed else self.state_dict()):
-                if not is_agreed:
-                    self.agree()
-                results = estimate(self, samples, active, share, lam)
-                return as_given(adapter, results, given, features)
+            self._require_same_in_all_processes(samples)
+            active = presence(adapter, active, given, samples)
+            if not self._is_agreed():
+                self._transaction.save(*self._arrays().values())
+                self._agree(TOLERANCE)
+            results = self._advantages_and_returns(samples, active, share, lam)
+            return as_given(adapter, results, given, features)
 
     @property
     def traffic(self) -> Traffic:
         """What this critic has sent."""
-        return Traffic(*self._channel.sent)
-
-    def state_dict(self) -> dict[str, Any]:
-        """A copy of all that has been learned and counted, as arrays and plain values."""
-        arrays = {name: np.array(array, order="C") for name, array in self._arrays().items()}
-        return (
-            self._identity()
-            | arrays
-            | {"traffic": np.array(self._channel.sent), "agents": list(self._labels)}
-        )
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from the `state_dict` of a critic of this kind. Its step size may differ."""
-        arrays = self._arrays() | {"traffic": np.array(self._channel.sent)}
-        loaded = checked_arrays(state, self._identity(), self._labels, arrays)
-        for name, array in arrays.items():
-            array[...] = loaded[name]
-        self._channel.sent = arrays["traffic"].tolist()
-
-    def save(self, path: storage.FilePath) -> None:
-        """Write the critic and its network to one file, which `marlpe.critics.load` reads.
-
-        Under MPI all ranks call it, and the first writes every agent.
-        """
-        from marlpe.critics.checkpoint import to_tree  # it needs every critic, so it comes last
-
-        with on_all_ranks(self, "save"):
-            tree = to_tree(self)
-            if self._channel.placement.is_first:
-                storage.write(path, "critic", tree)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what is derived, such as the address of compiled code in this process."""
-        own = {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(type(self), name, None), cached_property)
-        }
-        return own | {"traffic": list(self._channel.sent)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """With arrays of its own, since kernels write to them: joblib's may be read-only."""
-        vars(self).update({name: value for name, value in state.items() if name != "traffic"})
-        if "_state" in state:
-            vars(self)["_state"] = deepcopy(state["_state"])
-        self._channel.sent = list(state["traffic"])
+        return Traffic(*self._channel.tally.counts)
 
     def __repr__(self) -> str:
-        shown = {k: v for k, v in settings_of(self).items() if np.ndim(v) == 0}
-        listed = ", ".join(f"{name}={value!r}" for name, value in shown.items())
+        settings = settings_of(self).items()
+        listed = ", ".join(f"{name}={value!r}" for name, value in settings if np.ndim(value) == 0)
         return f"{type(self).__name__}({self.network!r}, {listed})"
 
     @abstractmethod
-    def _learn(self, samples: Samples) -> None: ...
+    def _learn(self, samples: Samples) -> None:
+        """Learn from the samples. Pass each array to `_transaction.save` before changing it."""
 
     @abstractmethod
-    def _agree(self, tol: float) -> None: ...
+    def _agree(self, tol: float) -> None:
+        """Bring the agents to their average, by changing `_arrays` in place."""
 
     @abstractmethod
-    def _value(self, features: Reals) -> Floats: ...
-
-    @abstractmethod
-    def _arrays(self) -> dict[str, Floats]:
-        """Views of all that the critic has learned, by the names that files use."""
+    def _value(self, features: Reals) -> Floats:
+        """`value`, for features that have been checked."""
 
     def _is_agreed(self) -> bool:
         """False if the critic cannot give values until the next `agree`."""
         return True
 
-    def _agent_axes(self) -> dict[str, int]:
-        """The arrays of which an MPI rank has only a part, with the axis that is split."""
-        return {}
-
-    @contextmanager
-    def _undone_on_error(self, state: Mapping[str, Any] | None = None) -> Iterator[None]:
-        """If the block raises, take back the traffic that it counted, and return to `state`."""
-        before = list(self._channel.sent)
-        try:
-            yield
-        except BaseException:
-            self._channel.count(*np.subtract(before, self._channel.sent).tolist())
-            if state is not None:
-                self.load_state_dict(state)
-            raise
+    def _centred(self, rewards: Floats) -> Floats:
+        """The rewards whose sums the values predict."""
+        return rewards
 
     def _identity(self) -> dict[str, Any]:
-        """The settings without which the arrays would mean something else."""
         return {"critic": type(self).__name__, "gamma": float(self.gamma), "view": self.view}
+
+    def _advantages_and_returns(
+        self, samples: Samples, active: Flags | None, share: bool, lam: float
+    ) -> tuple[Floats, Floats]:
+        """Both (T, B, N). `active` says who is there at each step, unless all are."""
+        shape = samples.rewards.shape
+        values, next_values = (
+            self._value(features.reshape(-1, *self._adapter.state_shape)).reshape(shape)
+            for features in (samples.features, samples.next_features)
+        )
+        rewards = self._centred(samples.rewards if active is None else samples.rewards * active)
+        # In the shared view an absent agent still holds a part of the team's value, and so counts.
+        if active is not None and self.view == "own":
+            values = values * active
+            next_values = next_values * active_next(active, samples.truncated)
+
+        flags = samples.terminated, samples.truncated
+        own = advantages = gae(rewards, values, next_values, *flags, float(self.gamma), lam)
+        if share and own.size:
+            by_agent = own.reshape(-1, shape[2]).T
+            advantages = average(self._channel, by_agent, TOLERANCE).T.reshape(shape)
+        returns = values + (own if self.view == "own" else advantages)
+        if active is None:
+            return advantages, returns
+        return advantages * active, returns * active
+
+    def _require_unbiased(self) -> None:
+        if cause := why_biased(self._topology, self.network.agents, self._needs):
+            raise ValueError(f"{cause}, or build the critic with allow_bias=True to study this")
+
+    def _require_same_in_all_processes(self, samples: Samples) -> None:
+        if not self._placement.has_all_agents:
+            # Name a NaN before it is found as a difference. Rewards are not compared.
+            self._adapter.require_finite(samples._replace(rewards=samples.rewards[:0]))
+            self._placement.require_same_samples(samples, self.view)
+
+    def _require_room(self, *shape: int) -> None:
+        """Refuse an array that is too large to hold."""
+        if math.prod(map(int, shape)) > MOST_NUMBERS:
+            raise ValueError(
+                f"{type(self).__name__} would hold an array of shape {shape}, and the limit is "
+                f"{MOST_NUMBERS:,} numbers: use fewer features"
+            )
 
     def _own_copy(self, setting: str) -> Floats:
         """A setting as an array. The critic keeps a copy, out of reach of the caller's changes."""
@@ -255,42 +233,17 @@ class Critic(ABC):
         object.__setattr__(self, setting, array if array.ndim else array.item())
         return array
 
-    def _zeros(self, *shape: int) -> Floats:
-        if np.prod(shape, dtype=float) > MOST_NUMBERS:
-            raise ValueError(
-                f"{type(self).__name__} would hold an array of shape {shape}, and the limit is "
-                f"{MOST_NUMBERS:,} numbers: use fewer features"
-            )
-        return np.zeros(shape)
-
-    @cached_property
-    def _labels(self) -> list[Any]:
-        return [storage.storable_label(agent) for agent in self.network.local_agents]
-
     @cached_property
     def _adapter(self) -> Adapter:
-        copies = None if self.n_copies is None else int(self.n_copies)
-        holder = "this rank" if self._is_spread else "the network"
-        return Adapter(self.network.local_agents, int(self.n_features), self.view, copies, holder)
+        n_copies = None if self.n_copies is None else int(self.n_copies)
+        agents, holder = self.network.local_agents, self._placement.name
+        return Adapter(agents, int(self.n_features), self.view, n_copies, holder)
 
     @property
     def _n_rows(self) -> int:
         """The number of agents in this process."""
         return len(self._adapter.agents)
 
-    @cached_property
-    def _is_spread(self) -> bool:
-        return self.network._placement.comm is not None
-
-    @cached_property
+    @property
     def _topology(self) -> Topology:
-        return self.network._topology
-
-    @cached_property
-    def _channel(self) -> Channel:
-        return Channel(self._topology, self.network._placement, self.network._sent)
-
-
-def settings_of(critic: Critic) -> dict[str, Any]:
-    """The arguments that would build this critic again, but for the network."""
-    return {field.name: getattr(critic, field.name) for field in fields(critic)[1:] if field.init}
+        return topology_of(self.network)

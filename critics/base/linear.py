@@ -1,7 +1,7 @@
 """What the critics with values `features @ weights` have in common."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,7 @@ import numpy as np
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, Reals
 from marlpe.critics.base.critic import Critic
-from marlpe.critics.kernels.products import values_of
-from marlpe.critics.rules.direction import Direction, n_entries
+from marlpe.critics.rules.direction import Direction
 from marlpe.critics.rules.samples import Samples
 
 
@@ -30,20 +29,18 @@ class LinearCritic(Critic):
     lam: float = 0.0
     average_reward: bool = False
     initial_weights: Any = None
-    _can_spread = True
-    _state: dict[str, Any] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        centres = checks.flag("average_reward", self.average_reward)
+        has_reward_rate = checks.flag("average_reward", self.average_reward)
         if self.gamma is None:
-            object.__setattr__(self, "gamma", 1.0 if centres else Critic.gamma)
+            object.__setattr__(self, "gamma", 1.0 if has_reward_rate else Critic.gamma)
         super().__post_init__()
         checks.number("lam", self.lam, 0, 1)
-        if centres and self.gamma != 1:
+        if has_reward_rate and self.gamma != 1:
             raise ValueError(
                 f"average_reward has no discount, but gamma is {self.gamma}: leave gamma out"
             )
-        if centres and self.lam == 1:
+        if has_reward_rate and self.lam == 1:
             raise ValueError("with average_reward, lam must be below 1, or traces never fade")
 
     @property
@@ -65,18 +62,21 @@ class LinearCritic(Critic):
     def _weights(self) -> Floats:
         return self._entries()[:, : self.n_features]
 
-    def _refuse_ratios(self, samples: Samples) -> None:
-        if len(samples.ratios):
+    def _centred(self, rewards: Floats) -> Floats:
+        return rewards - self.reward_rate if self.average_reward else rewards
+
+    def _check_ratios(self, samples: Samples) -> None:
+        if self.average_reward and len(samples.ratios):
             raise ValueError(
                 "ratios cannot be used with average_reward: they correct the actions, but not how "
                 "often each state is visited. Use samples of the policy itself, or a discount"
             )
 
     def _value(self, features: Reals) -> Floats:
-        weights = np.ascontiguousarray(self._weights())
+        weights = self._weights()
         if self.view == "own":
             return np.einsum("...id,id->...i", features, weights)
-        values = values_of(features.reshape(-1, self.n_features), weights)
+        values = features.reshape(-1, self.n_features) @ weights.T
         return values.reshape(*features.shape[:-1], len(weights))
 
     def _agent_axes(self) -> dict[str, int]:
@@ -88,12 +88,29 @@ class LinearCritic(Critic):
             "average_reward": bool(self.average_reward),
         }
 
+    @abstractmethod
+    def _progress(self) -> float:
+        """How much the critic has learned from, in any unit."""
+
+    def _common_facts(self) -> dict[str, Any]:
+        facts = super()._common_facts()
+        del facts["settings"]["initial_weights"]  # each process may be given its own rows
+        return facts | {"histories": str((self.traffic, self._progress()))}
+
+    def _settings_for_all_agents(self) -> dict[str, Any]:
+        settings = super()._settings_for_all_agents()
+        if not self._placement.has_all_agents:
+            settings["initial_weights"] = self._placement.gather(self._starting_weights())
+        return settings
+
     def _starting_weights(self) -> Floats:
-        weights = self._zeros(self._n_rows, self.n_features)
+        """Those of the agents in this process, (N, d)."""
+        self._require_room(self._n_rows, self.n_features)
+        weights = np.zeros((self._n_rows, self.n_features))
         if self.initial_weights is not None:
             given = self._own_copy("initial_weights")
             if given.shape == (self.network.n_agents, self.n_features):
-                given = given[self._channel.placement.agents]
+                given = given[self._placement.agents]
             if given.shape not in (weights.shape, weights.shape[1:]):
                 raise ValueError(
                     f"initial_weights has shape {given.shape}: "
@@ -104,8 +121,9 @@ class LinearCritic(Critic):
 
     @cached_property
     def _direction(self) -> Direction:
-        return Direction(float(self.gamma), float(self.lam), bool(self.average_reward), False)
+        return Direction(float(self.gamma), float(self.lam), bool(self.average_reward))
 
     @cached_property
     def _n_entries(self) -> int:
-        return n_entries(self._direction, int(self.n_features))
+        """The length of w: the weights, and whatever the direction adds to them."""
+        return self._direction.n_entries(int(self.n_features))

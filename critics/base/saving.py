@@ -1,23 +1,199 @@
-"""The checks on a state that is about to be loaded."""
+"""The half of a critic that is saved, restored and rolled back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from marlpe._core.arrays import as_array
+from marlpe._core import storage
+from marlpe._core.arrays import Floats, as_array
+from marlpe.critics.base.transaction import Transaction
+from marlpe.critics.messaging.channel import Channel
+from marlpe.critics.messaging.messages import MessageForm
+from marlpe.critics.messaging.placement import Placement
+from marlpe.critics.messaging.stages import PENDING
+from marlpe.critics.network import Network, network_to_tree, open_channel, placement_of
+from marlpe.critics.rules import schedules
 
 _UNSTATED = {"average_reward": False, "forget": 1.0}  # what lacking a setting means, if not None
 
 
-def checked_arrays(
-    state: Any, identity: dict[str, Any], labels: list[Any], arrays: dict[str, Any]
-) -> dict[str, Any]:
-    """The state's values for `arrays`, if it comes from a critic like this one."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Saved(ABC):
+    """Fixed settings, the arrays that have been learned, and a channel with its traffic.
+
+    A subclass keeps all that changes in `_state`, and all that is derived in cached properties.
+    """
+
+    network: Network
+    _state: dict[str, Any] = field(init=False, default_factory=dict)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that has been learned and counted, as arrays and plain values."""
+        arrays = {name: np.array(array, order="C") for name, array in self._all_arrays().items()}
+        return self._identity() | arrays | {"agents": list(self._labels)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from the `state_dict` of a critic of this kind. Its step size may differ."""
+        arrays = self._all_arrays()
+        _require_alike(state, self._identity(), self._labels)
+        loaded = {name: _checked_array(state, name, array.shape) for name, array in arrays.items()}
+        if PENDING in state and PENDING not in arrays:
+            raise ValueError("state has messages on their way: load it on the same lossy network")
+        for name, array in arrays.items():
+            array[...] = loaded[name]
+        self._channel.tally.counts = tuple(arrays["traffic"].tolist())
+
+    def save(self, path: storage.FilePath) -> None:
+        """Write the critic and its network to one file, which `marlpe.critics.load` reads.
+
+        Where agents are in several processes, all call it, and the first writes every agent.
+        """
+        with self._call("save"):
+            tree = to_tree(self)
+            if self._placement.is_first:
+                storage.write(path, "critic", tree)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Without what is derived, such as the address of compiled code in this process."""
+        own = {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+        return own, self._channel.tally.counts, self._channel.held
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        """With arrays of its own, since kernels write to them: joblib's may be read-only."""
+        own, traffic, held = state
+        vars(self).update(own, _state=deepcopy(own["_state"]))
+        self._channel.tally.counts = traffic
+        for name, array in held.items():
+            self._channel.held[name][...] = array
+
+    @abstractmethod
+    def _arrays(self) -> dict[str, Floats]:
+        """Views of all that the critic has learned, by the names that files use."""
+
+    @abstractmethod
+    def _identity(self) -> dict[str, Any]:
+        """The settings without which the arrays would mean something else."""
+
+    def _message_form(self) -> MessageForm:
+        """What the agents send while they learn. By default nothing."""
+        return MessageForm("mix", 0)
+
+    def _agent_axes(self) -> dict[str, int]:
+        """The arrays that have an axis over the agents in this process, with that axis."""
+        return {}
+
+    def _common_facts(self) -> dict[str, Any]:
+        """What must be the same in all processes that hold agents."""
+        return {"critics": type(self).__name__, "settings": settings_of(self)}
+
+    def _settings_for_all_agents(self) -> dict[str, Any]:
+        """The settings that would build this critic in a single process."""
+        return settings_of(self)
+
+    def _call(self, name: str) -> Transaction:
+        """The `with` block for a call that takes effect whole, in every process, or not at all."""
+        if not self._placement.has_all_agents:
+            self._placement.begin_call(calls=name, **self._common_facts())
+        return self._transaction
+
+    def _all_arrays(self) -> dict[str, Any]:
+        traffic = np.array(self._channel.tally.counts)
+        return self._arrays() | self._channel.held_vectors() | {"traffic": traffic}
+
+    @cached_property
+    def _labels(self) -> list[Any]:
+        return [storage.storable_label(agent) for agent in self.network.local_agents]
+
+    @cached_property
+    def _placement(self) -> Placement:
+        return placement_of(self.network)
+
+    @cached_property
+    def _channel(self) -> Channel:
+        return open_channel(self.network, self._message_form())
+
+    @cached_property
+    def _transaction(self) -> Transaction:
+        return Transaction(self._channel)
+
+
+def settings_of(critic: Saved) -> dict[str, Any]:
+    """The arguments that would build this critic again, but for the network."""
+    names = (each.name for each in fields(critic) if each.init and each.name != "network")
+    return {name: getattr(critic, name) for name in names}
+
+
+def is_ours(kind: type) -> bool:
+    """Whether a class is marlpe's. A user's may have the name of one of ours."""
+    return kind.__module__.startswith("marlpe.")
+
+
+def to_tree(critic: Saved) -> dict[str, Any]:
+    """All that makes up a critic, with the agents of every process, as plain values and arrays."""
+    placement, state = critic._placement, critic.state_dict()
+    axes = critic._agent_axes() | dict.fromkeys(critic._channel.held, 1)
+    for name, value in state.items():
+        if name in axes:
+            state[name] = placement.gather(value, axes[name])
+        elif isinstance(value, np.ndarray) and value.ndim == 0:
+            state[name] = max(placement.share(value))  # each has seen other ends and features
+    state["agents"] = [label for labels in placement.share(state["agents"]) for label in labels]
+    settings = critic._settings_for_all_agents()
+    return {
+        "is_ours": is_ours(type(critic)),
+        "network": network_to_tree(critic.network),
+        "settings": {name: _setting_to_tree(value) for name, value in settings.items()},
+        "state": state,
+    }
+
+
+def resume(critic: Saved, state: dict[str, Any]) -> None:
+    """Give a new critic, on a new network, its part of the state in a tree."""
+    placement = critic._placement
+    own = state | {"agents": critic._labels}
+    for name, axis in critic._agent_axes().items():
+        own[name] = np.asarray(state[name])[(slice(None),) * axis + (placement.agents,)]
+    for name in critic._channel.held:
+        own[name] = np.asarray(state[name])[:, placement.links]
+    # Loading alone would leave the network's traffic at zero.
+    critic._channel.tally.move_to(tuple(_checked_array(state, "traffic", (3,)).tolist()))
+    critic.load_state_dict(own)
+
+
+def setting_from_tree(name: str, value: Any, callables: dict[str, Any]) -> Any:
+    """A setting as `to_tree` stored it. A user's functions come from `callables`."""
+    match value:
+        case {"function": None}:
+            if name not in callables:
+                raise ValueError(f"{name} was a function of yours: pass it again, as {name}=...")
+            return callables[name]
+        case {"function": schedule, "arguments": arguments}:
+            return schedules.BUILT_IN[schedule](**arguments)
+    return value
+
+
+def _setting_to_tree(value: Any) -> Any:
+    for name, schedule in schedules.BUILT_IN.items():
+        if type(value) is schedule:
+            return {"function": name, "arguments": asdict(value)}
+    return {"function": None} if callable(value) else value
+
+
+def _require_alike(state: Any, identity: dict[str, Any], labels: list[Any]) -> None:
     if not isinstance(state, Mapping):
         raise ValueError(f"state must come from state_dict(), got {state!r:.80}")
     for name, mine in identity.items():
-        if (theirs := state.get(name, _UNSTATED.get(name))) != mine:
+        theirs = state.get(name, _UNSTATED.get(name))
+        if theirs != mine:
             raise ValueError(f"state has {name} {theirs!r}, but this critic has {mine!r}")
     agents = list(state.get("agents", ()))
     if agents != labels and set(agents) == set(labels):
@@ -25,15 +201,14 @@ def checked_arrays(
             f"state has its agents in the order {agents!r:.200}, but this critic's network has "
             f"{labels!r:.200}: build the network in that order"
         )
-    loaded = {}
-    for name, array in arrays.items():
-        if name not in state:
-            raise ValueError(f"state lacks {name!r}: expected all that state_dict() gives")
-        loaded[name] = given = as_array(f"state[{name!r}]", state[name])
-        if given.shape != array.shape:
-            raise ValueError(f"state[{name!r}] has shape {given.shape}: expected {array.shape}")
-        if not np.isfinite(given).all():
-            raise ValueError(f"state[{name!r}] holds a NaN or an infinity: expected numbers")
-    if "pending" in state.keys() - arrays.keys():
-        raise ValueError("state has messages on their way: load it on the same lossy network")
-    return loaded
+
+
+def _checked_array(state: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:
+    if name not in state:
+        raise ValueError(f"state lacks {name!r}: expected all that state_dict() gives")
+    array = as_array(f"state[{name!r}]", state[name])
+    if array.shape != shape:
+        raise ValueError(f"state[{name!r}] has shape {array.shape}: expected {shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"state[{name!r}] holds a NaN or an infinity: expected numbers")
+    return array

@@ -8,6 +8,7 @@ The numbers depend on the graph alone, so a plan serves any data and needs no st
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
@@ -20,17 +21,30 @@ from marlpe._core.compiling import rule
 from marlpe.critics.graphs.spectrum import Spectrum
 
 Plan = list[tuple[float, float]]  # (pull, momentum) for each round
+Mix = Callable[[Floats], Floats]  # one round: W x, for (N, k) values x
 
 MOST_ROUNDS = 1_000_000
 MOST_GOSSIP_ROUNDS = 200_000
 
 
-def follow(plan: Plan, mix: Callable[[Floats], Floats], values: Floats) -> Iterator[Floats]:
-    """What the agents hold after each round, where `mix(x)` is one round, W x."""
+@rule
+def advance(x: Any, previous: Any, heard: Any, pull: Any, momentum: Any) -> Any:
+    """One round of a plan, in which `heard` is W x."""
+    return x + pull * (heard - x) + momentum * (x - previous)
+
+
+def follow(plan: Plan | Floats, mix: Mix, values: Floats) -> Iterator[Floats]:
+    """What the agents hold after each round."""
     previous = values
     for pull, momentum in plan:
         values, previous = advance(values, previous, mix(values), pull, momentum), values
         yield values
+
+
+def outcome(plan: Plan | Floats, mix: Mix, values: Floats) -> Floats:
+    """What the agents hold after the last round."""
+    last = deque(follow(plan, mix, values), maxlen=1)
+    return last[0] if last else values
 
 
 def fast_plan(weights: sparse.csr_array, spectrum: Spectrum, tol: float) -> Plan:
@@ -39,14 +53,14 @@ def fast_plan(weights: sparse.csr_array, spectrum: Spectrum, tol: float) -> Plan
     if not spectrum.is_small:
         return plan
 
-    # On irregular graphs the fitted plan comes to amplify rounding errors. A rehearsal shows how
+    # On irregular graphs the fitted plan comes to amplify rounding errors. A dry run shows how
     # far it can be trusted, and that much of it is then repeated. Repeating cannot shrink the
-    # noise that the plan adds to agents that already agree, so that is rehearsed too.
+    # noise that the plan adds to agents that already agree, so that is tried too.
     fitted = _conjugate_residual(spectrum.values, tol / 2, len(plan))
     vectors = probes(weights.shape[0])
     start = np.hstack([vectors, 1 + 1e-15 * vectors])
     for rounds, held in enumerate(follow(fitted, weights.dot, start), start=1):
-        error, noise = map(size, np.hsplit(held - start.mean(axis=0), 2))
+        error, noise = map(worst_size, np.hsplit(held - start.mean(axis=0), 2))
         if noise > 1:
             break
         if error < 1 and noise < tol:
@@ -57,26 +71,23 @@ def fast_plan(weights: sparse.csr_array, spectrum: Spectrum, tol: float) -> Plan
 
 
 def gossip_plan(weights: sparse.csr_array, tol: float) -> Plan:
-    """Plain gossip for any other weights, for as long as it took to settle in a rehearsal."""
+    """Plain gossip for any other weights, for as long as it took to settle in a dry run."""
     pull = 1.0 if weights.diagonal().min() > 0 else 0.5  # those who keep nothing may oscillate
     plan = [(pull, 0.0)] * MOST_GOSSIP_ROUNDS
     settled = start = probes(weights.shape[0])
     for held in follow(plan, weights.dot, start):
-        change, settled = size(held - settled), held
+        change = worst_size(held - settled)
+        settled = held
         if change < 1e-15 * math.sqrt(len(held)):
             break
         if change > 1e6:
             raise ValueError("gossip with these weights blows up: use Network(graph)")
     else:
         raise too_slow(MOST_GOSSIP_ROUNDS)
-    distances = (size(held - settled) for held in follow(plan, weights.dot, start))
-    return plan[: next(k for k, distance in enumerate(distances, start=1) if distance <= tol)]
-
-
-@rule
-def advance(x: Any, previous: Any, heard: Any, pull: float, momentum: float) -> Any:
-    """One round of a plan."""
-    return x + pull * (heard - x) + momentum * (x - previous)
+    for n_rounds, held in enumerate(follow(plan, weights.dot, start), start=1):
+        if worst_size(held - settled) <= tol:
+            return plan[:n_rounds]
+    raise too_slow(MOST_GOSSIP_ROUNDS)
 
 
 def _chebyshev(smallest: float, largest: float, tol: float) -> Plan:
@@ -113,16 +124,17 @@ def _conjugate_residual(eigenvalues: Floats, tol: float, most: int) -> Plan:
 
 
 def probes(n_agents: int) -> Floats:
-    """Random vectors on which to rehearse a plan, as columns."""
+    """Random vectors on which to try out an averaging, as columns."""
     return np.random.default_rng(0).standard_normal((n_agents, 16))
 
 
-def size(left: Floats) -> float:
+def worst_size(left: Floats) -> float:
     """A generous estimate, from probes, of the most that is left of any vector of length 1."""
     return 1.5 * float(np.linalg.norm(left)) / math.sqrt(left.shape[1])
 
 
 def too_slow(rounds: int) -> ValueError:
+    """The error for an averaging that would take over so many rounds."""
     return ValueError(
         f"the agents would need over {rounds:,} rounds to agree: add links, or use weights that "
         "mix faster, such as those of Network(graph)"

@@ -5,7 +5,7 @@ Round k is drawn from the seed and k alone, so it is the same however rounds are
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,13 @@ from marlpe.critics.graphs.mixing import ROWS, laplacian_of, links_of, wrong_sum
 Weighting = Literal["mix", "push", "laplacian"]
 """How agents weigh what they hear: rows that sum to 1, columns that do, or rows that sum to 0."""
 
-Bytes = NDArray[np.uint8]
-
-_AT_ONCE = 2**17  # link weights, over all the rounds of one draw
+_MOST_WEIGHTS = 2**17  # over all the rounds of one draw
+_NO_FAULTS = np.zeros((0, 0), bool)
+_SHUFFLING, _GOSSIP, _LINK_FAILURE, _MESSAGE_LOSS = range(4)  # the random streams of one seed
 
 
 class Conditions(NamedTuple):
-    """All that is random about a network."""
+    """How a network's rounds depart from its matrices. Checkpoints store these fields by name."""
 
     shuffle_seed: int | None = None  # each round takes one of the matrices at random
     gossip_seed: int | None = None  # each round has one random pair
@@ -34,26 +34,45 @@ class Conditions(NamedTuple):
 
 
 class Links(NamedTuple):
-    """R rounds as kernels take them. Unsigned indices spare the test for negative ones.
+    """The L links that any round may use, sorted by receiver. Each agent has one to itself.
 
-    Agent i hears `senders[starts[i] : starts[i + 1]]`, itself included.
+    Agent i hears `senders[starts[i] : starts[i + 1]]`. Kernels read unsigned indices faster.
     """
 
-    starts: NDArray[np.uint64]
-    senders: NDArray[np.uint32]
-    weights: Floats  # (R, links). R is 1 if all rounds are alike.
-    lost: Flags  # (R, links), or empty if nothing is
-    n_ghosts: int = 0  # senders on other MPI ranks, whose rows follow those of the agents here
-    fetch: int = 0  # the address of a function that fills those rows, or 0
+    starts: NDArray[np.uint64]  # (N + 1,)
+    senders: NDArray[np.uint32]  # (L,)
+    receivers: Integers  # (L,)
+    is_own: Flags  # (L,): from an agent to itself
+
+    @classmethod
+    def of(cls, matrices: Sequence[sparse.csr_array]) -> Self:
+        n_agents = matrices[0].shape[0]
+        pattern = sparse.csr_array(sum(map(links_of, matrices)) + sparse.eye_array(n_agents))
+        pattern.sort_indices()
+        starts = pattern.indptr.astype(np.uint64)
+        senders = pattern.indices.astype(np.uint32)
+        receivers = np.repeat(np.arange(n_agents), np.diff(pattern.indptr))
+        return cls(starts, senders, receivers, senders == receivers)
+
+    def weights_in(self, matrix: sparse.csr_array) -> Floats:
+        """The entry of an (N, N) matrix for each link."""
+        return matrix[self.receivers, self.senders]
 
 
-NO_LINKS = Links(
-    np.zeros(1, np.uint64), np.zeros(0, np.uint32), np.zeros((1, 0)), np.zeros((0, 0), bool)
-)
+class Drawn(NamedTuple):
+    """R rounds in a row. R is 1 if all rounds are alike."""
+
+    weights: Floats  # (R, L), and 0 on a link that is down
+    is_lost: Flags  # (R, L), but read only where losses are marked
+    n_messages: Integers  # (R,), lost ones included
 
 
 class Rounds:
     """The rounds of a network whose agents mix with each of `matrices` in turn.
+
+    Args:
+        marks_losses: a lost message keeps its weight, and shows in `is_lost`. Otherwise its link
+            has the weight 0, as if it were down.
 
     Attributes:
         are_alike: whether every round is the same.
@@ -61,127 +80,160 @@ class Rounds:
     """
 
     def __init__(
-        self, matrices: Sequence[sparse.csr_array], chance: Conditions, use: Weighting
+        self,
+        links: Links,
+        matrices: Sequence[sparse.csr_array],
+        conditions: Conditions,
+        weighting: Weighting,
+        marks_losses: bool,
     ) -> None:
-        n = matrices[0].shape[0]
-        pattern = sparse.csr_array(sum(map(links_of, matrices)) + sparse.eye_array(n))
-        pattern.sort_indices()
-        self.chance, self.use = chance, use
-        self.starts = pattern.indptr.astype(np.uint64)
-        self.senders = pattern.indices.astype(np.uint32)
-        self.receivers = np.repeat(np.arange(n), np.diff(pattern.indptr))
-        self.is_own = self.receivers == self.senders
-        self.are_alike = len(matrices) == 1 and not (
-            chance.gossip_seed is not None or chance.link_failure or chance.message_loss
-        )
-        self.most = max(1, _AT_ONCE // pattern.nnz)
-        self._few = max(1, self.most // 8)  # fewer are not worth starting the generators for
+        self._links = links
+        self._conditions = conditions
+        self._weighting = weighting
+        self._marks_losses = marks_losses
+        has_faults = conditions.link_failure > 0 or conditions.message_loss > 0
+        self.are_alike = len(matrices) == 1 and conditions.gossip_seed is None and not has_faults
+        self.most = max(1, _MOST_WEIGHTS // len(links.senders))
 
-        between = np.flatnonzero(~self.is_own)
-        ends = np.sort([self.receivers, self.senders], axis=0)[:, between]
-        pairs, pair = np.unique(ends[0] * n + ends[1], return_inverse=True)
+        self._edges = np.flatnonzero(~links.is_own)  # the links between two agents
+        ends = np.sort([links.receivers, links.senders], axis=0)[:, self._edges]
+        pairs, pair_of_edge = np.unique(ends[0] * len(links.starts) + ends[1], return_inverse=True)
         self._n_pairs = len(pairs)
-        entries = (_for_use(matrix, use)[self.receivers, pattern.indices] for matrix in matrices)
-        if chance.gossip_seed is None:
-            tables = sparse.vstack([sparse.csr_array(row[None, between]) for row in entries], "csr")
-        else:  # as if each pair had a matrix
-            share = -1 if use == "laplacian" else 0.5
-            tables = share * sparse.eye_array(len(pairs), format="csr")[pair].T.tocsr()
-        self._tables = tables
-        # What a silent link would have carried stays with the sender, or the hearer fills the gap.
-        keepers = np.flatnonzero(self.is_own)[self.senders if use == "push" else self.receivers]
-        places = np.column_stack([between, keepers[between], pair, np.arange(len(between))])
-        self._places = places[tables.indices].astype(np.uint32)
-        self._ahead = 0, NO_LINKS, np.zeros(0, np.int64)
-        if self.are_alike:
-            weights = _for_use(matrices[0], use)[self.receivers, pattern.indices][None]
-            self._alike = self._links(weights, NO_LINKS.lost), np.array([tables.nnz])
+        self._graphs = self._edge_weights(matrices, pair_of_edge)
+        self._entries = self._entries_of_graphs(pair_of_edge)
 
-    def draw(self, first: int, count: int) -> tuple[Links, Integers]:
-        """`count` rounds from the round `first`, and the number of messages in each."""
+        self._ahead: tuple[int, Drawn] | None = None  # some rounds, after the number of the first
         if self.are_alike:
-            return self._alike
-        if count > self._few:
+            weights = links.weights_in(_weighted(matrices[0], weighting))[None]
+            is_lost = np.zeros(weights.shape, bool)
+            self._every_round = Drawn(weights, is_lost, np.array([len(self._edges)]))
+
+    def draw(self, first: int, count: int) -> Drawn:
+        """`count` rounds from the round `first`."""
+        if self.are_alike:
+            return self._every_round
+        few = max(1, self.most // 8)  # fewer are not worth starting the generators for
+        if count > few:
             return self._draw(first, count)
-        start, links, messages = self._ahead
-        if not start <= first <= start + len(messages) - count or links is NO_LINKS:
-            start, links, messages = self._ahead = first, *self._draw(first, self._few)
+        ahead = self._ahead
+        if ahead is None or not 0 <= first - ahead[0] <= few - count:
+            ahead = self._ahead = first, self._draw(first, few)
+        start, drawn = ahead
         rows = slice(first - start, first - start + count)
-        return self._links(links.weights[rows], links.lost[rows]), messages[rows]
+        return Drawn(drawn.weights[rows], drawn.is_lost[rows], drawn.n_messages[rows])
 
-    def each(self, first: int) -> Iterator[tuple[Links, int, int]]:
-        """Every round from `first` on: links that hold it, its place in them, and its messages."""
+    def weights_from(self, first: int) -> Iterator[Floats]:
+        """The weights, (L,), of every round from `first` on."""
         count = 1
         while True:
-            links, messages = self.draw(first, count)
-            yield from ((links, turn, n) for turn, n in enumerate(messages.tolist()))
-            first, count = first + len(messages), min(8 * count, self.most)
+            weights = self.draw(first, count).weights
+            yield from weights
+            first += len(weights)
+            count = min(8 * count, self.most)
 
     @cached_property
     def presence(self) -> Floats:
         """For each link between two agents, the share of rounds that have it, faults aside."""
-        return (self._tables != 0).mean(axis=0)
+        return (self._graphs != 0).mean(axis=0)
 
     @property
     def least_activity(self) -> float:
-        """The fewest messages that any agent can expect to hear in a round."""
-        arrival = (1 - self.chance.link_failure) * (1 - self.chance.message_loss)
-        expected = np.bincount(self.receivers[~self.is_own], self.presence)
-        return float(arrival * expected[expected > 0].min(initial=1 / arrival))
+        """The fewest messages that any agent can expect to hear in a round, or 1 if more."""
+        arrival = (1 - self._conditions.link_failure) * (1 - self._conditions.message_loss)
+        expected = arrival * np.bincount(self._links.receivers[self._edges], self.presence)
+        return float(expected[expected > 0].min(initial=1))
 
-    def _links(self, weights: Floats, lost: Flags) -> Links:
-        return Links(self.starts, self.senders, weights, lost)
+    def _edge_weights(
+        self, matrices: Sequence[sparse.csr_array], pair_of_edge: Integers
+    ) -> sparse.csr_array:
+        """A row for each graph that a round may have, and a column for each edge."""
+        if self._conditions.gossip_seed is not None:  # each pair is a graph
+            weight = -1 if self._weighting == "laplacian" else 0.5
+            return weight * sparse.eye_array(self._n_pairs, format="csr")[pair_of_edge].T.tocsr()
+        rows = (self._links.weights_in(_weighted(matrix, self._weighting)) for matrix in matrices)
+        return sparse.vstack([sparse.csr_array(row[None, self._edges]) for row in rows], "csr")
 
-    def _draw(self, first: int, count: int) -> tuple[Links, Integers]:
-        chance, (n_tables, n_between) = self.chance, self._tables.shape
-        turns = np.arange(first, first + count) % n_tables
-        for stream, seed in enumerate([chance.shuffle_seed, chance.gossip_seed]):
+    def _entries_of_graphs(self, pair_of_edge: Integers) -> NDArray[np.uint32]:
+        """For each entry of `_graphs`, a row with its link, keeper, pair and edge.
+
+        The keeper is the own link that gets the weight which the edge does not use: the sender's
+        where shares are pushed, and otherwise the receiver's.
+        """
+        links, edges = self._links, self._edges
+        keeping_agents = links.senders if self._weighting == "push" else links.receivers
+        keepers = np.flatnonzero(links.is_own)[keeping_agents[edges]]
+        by_edge = np.column_stack([edges, keepers, pair_of_edge, np.arange(len(edges))])
+        return by_edge[self._graphs.indices].astype(np.uint32)
+
+    def _draw(self, first: int, count: int) -> Drawn:
+        conditions = self._conditions
+
+        def spared(risk: float, stream: int, width: int) -> Flags:
+            if not risk:
+                return _NO_FAULTS
+            return _uniform(conditions.fault_seed, stream, first, count, width) >= risk
+
+        is_up = spared(conditions.link_failure, _LINK_FAILURE, self._n_pairs)
+        arrives = spared(conditions.message_loss, _MESSAGE_LOSS, len(self._edges))
+        weights = np.empty((count, len(self._links.senders)))
+        weights[:] = 0 if self._weighting == "laplacian" else self._links.is_own
+        is_lost = _NO_FAULTS
+        if self._marks_losses:
+            is_lost = np.zeros(weights.shape, bool)
+            if arrives.size:
+                is_lost[:, self._edges] = ~arrives
+            arrives = _NO_FAULTS
+        n_messages = _open_links(
+            self._choose_graphs(first, count),
+            self._graphs.indptr.astype(np.uint64),
+            self._graphs.data,
+            self._entries,
+            is_up.view(np.uint8),
+            arrives.view(np.uint8),
+            weights,
+        )
+        return Drawn(weights, is_lost, n_messages)
+
+    def _choose_graphs(self, first: int, count: int) -> Integers:
+        """The row of `_graphs` that each of these rounds has."""
+        n_graphs = self._graphs.shape[0]
+        seeds = {_GOSSIP: self._conditions.gossip_seed, _SHUFFLING: self._conditions.shuffle_seed}
+        for stream, seed in seeds.items():
             if seed is not None:
-                turns = (n_tables * _uniform(seed, stream, first, count, 1)[:, 0]).astype(np.int64)
-        up = _spared(chance.link_failure, chance.fault_seed, 2, first, count, self._n_pairs)
-        kept = _spared(chance.message_loss, chance.fault_seed, 3, first, count, n_between)
-        weights, lost = np.empty((count, len(self.senders))), NO_LINKS.lost
-        weights[:] = self.is_own * (self.use != "laplacian")
-        if chance.message_loss and self.use == "push":
-            lost = np.tile(~self.is_own, (count, 1))
-        starts, shares = self._tables.indptr.astype(np.uint64), self._tables.data
-        messages = _weigh(turns, starts, shares, self._places, up, kept, weights, lost)
-        return self._links(weights, lost), messages
+                return (n_graphs * _uniform(seed, stream, first, count, 1)[:, 0]).astype(np.int64)
+        return np.arange(first, first + count) % n_graphs
 
 
 @kernel
-def _weigh(
-    turns: Integers,  # each round's table
-    starts: NDArray[np.uint64],  # of each table's entries
-    shares: Floats,  # each entry's weight
-    places: NDArray[np.uint32],  # its link, its keeper's own, and its columns in the next two
-    up: Bytes,  # (R, pairs), or empty if no link fails
-    kept: Bytes,  # (R, links between agents), or empty if no message is lost
-    weights: Floats,
-    lost: Flags,
+def _open_links(
+    graphs: Integers,  # (R,): each round's
+    starts: NDArray[np.uint64],  # of each graph's entries
+    entry_weights: Floats,
+    entries: NDArray[np.uint32],
+    is_up: NDArray[np.uint8],  # (R, pairs), or empty if no link fails
+    arrives: NDArray[np.uint8],  # (R, edges), or empty if no message is lost
+    weights: Floats,  # (R, L), of rounds in which agents hear only themselves so far
 ) -> Integers:
-    """Open the links of rounds in which all are silent so far, and count each round's messages."""
-    messages = np.empty(len(turns), np.int64)
-    for r in range(len(turns)):
-        sent = 0
-        for k in range(starts[turns[r]], starts[turns[r] + 1]):
-            # Arithmetic, because the processor would guess every other branch wrongly.
-            arrives = is_up = up[r, places[k, 2]] if len(up) else 1
-            if len(kept):
-                arrives = is_up & kept[r, places[k, 3]]
-            if len(lost):  # a pusher cannot tell, and a running sum makes up for it
-                lost[r, places[k, 0]], arrives = not arrives, is_up
-            weights[r, places[k, 0]] = share = shares[k] * arrives
-            weights[r, places[k, 1]] -= share
-            sent += is_up
-        messages[r] = sent
-    return messages
+    """Give each link that works its weight, and count each round's messages."""
+    n_messages = np.empty(len(graphs), np.int64)
+    for r in range(len(graphs)):
+        n_sent = 0
+        for k in range(starts[graphs[r]], starts[graphs[r] + 1]):
+            link, keeper, pair, edge = entries[k, 0], entries[k, 1], entries[k, 2], entries[k, 3]
+            is_sent = is_up[r, pair] if len(is_up) else 1
+            is_heard = is_sent & arrives[r, edge] if len(arrives) else is_sent
+            weight = entry_weights[k] * is_heard  # a branch would be mispredicted half the time
+            weights[r, link] = weight
+            weights[r, keeper] -= weight
+            n_sent += is_sent
+        n_messages[r] = n_sent
+    return n_messages
 
 
-def _for_use(matrix: sparse.csr_array, use: Weighting) -> sparse.csr_array:
-    if use == "laplacian":
+def _weighted(matrix: sparse.csr_array, weighting: Weighting) -> sparse.csr_array:
+    if weighting == "laplacian":
         return laplacian_of(matrix)
-    if use == "mix" and wrong_sum(matrix, ROWS):
+    if weighting == "mix" and wrong_sum(matrix, ROWS):
         return sparse.csr_array(matrix / matrix.sum(ROWS)[:, None])
     return matrix
 
@@ -190,9 +242,3 @@ def _uniform(seed: int, stream: int, first: int, count: int, width: int) -> Floa
     """Rows `first` to `first + count` of an endless table of uniform numbers."""
     bits = np.random.PCG64([seed, stream]).advance(first * width)
     return np.random.Generator(bits).random((count, width))
-
-
-def _spared(risk: float, seed: int, stream: int, first: int, count: int, width: int) -> Bytes:
-    """1 where a fault of that `risk` does not strike, or nothing if there is no risk."""
-    spared = _uniform(seed, stream, first, count, width) >= risk if risk else NO_LINKS.lost
-    return spared.view(np.uint8)

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import eigs
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe.critics.graphs import mixing, plans
-from marlpe.critics.graphs.rounds import Conditions, Rounds, Weighting
+from marlpe.critics.graphs.rounds import Conditions, Links, Rounds, Weighting
 from marlpe.critics.graphs.spectrum import Spectrum
 
 
@@ -19,37 +19,53 @@ class Topology:
 
     Attributes:
         weights: the mean of the matrices.
-        n_links: the messages in a round in which every link is up.
+        n_edges: the messages in a round in which every link is up.
     """
 
-    def __init__(self, matrices: Sequence[sparse.csr_array], chance: Conditions) -> None:
-        self.matrices, self.chance = tuple(matrices), chance
+    def __init__(self, matrices: Sequence[sparse.csr_array], conditions: Conditions) -> None:
+        self.matrices = tuple(matrices)
+        self.conditions = conditions
         self.weights = sum(matrices[1:], matrices[0]) / len(matrices)
-        self.n_agents, self.n_links = self.weights.shape[0], int(mixing.links_of(self.weights).nnz)
+        self.n_agents = self.weights.shape[0]
+        self.n_edges = int(mixing.links_of(self.weights).nnz)
+        self._rounds: dict[tuple[Weighting, bool], Rounds] = {}
         self._plans: dict[float, Floats] = {}
-        self._rounds: dict[Weighting, Rounds] = {}
-
-    def rounds(self, use: Weighting) -> Rounds:
-        if use not in self._rounds:
-            self._rounds[use] = Rounds(self.matrices, self.chance, use)
-        return self._rounds[use]
+        self._plan_matrix: dict[float, Floats] = {}  # for the latest tolerance only
 
     @cached_property
-    def reliable_rounds(self) -> Rounds:
-        """Those of the mean matrix, without faults."""
-        return Rounds([self.weights], Conditions(), "mix")
+    def links(self) -> Links:
+        return Links.of(self.matrices)
+
+    @cached_property
+    def link_weights(self) -> Floats:
+        """The mean matrix's weight on each of `links`."""
+        return self.links.weights_in(self.weights)
+
+    def rounds(self, weighting: Weighting = "mix", marks_losses: bool = False) -> Rounds:
+        key = weighting, marks_losses
+        if key not in self._rounds:
+            self._rounds[key] = Rounds(self.links, self.matrices, self.conditions, *key)
+        return self._rounds[key]
 
     def plan(self, tol: float) -> Floats:
-        """The sound rounds that average to within `tol`, as rows of a pull and a momentum."""
+        """The rounds with the mean matrix that average to within `tol`: (pull, momentum) rows."""
         if tol not in self._plans:
-            if self.n_links == 0:
+            if self.n_edges == 0:
                 plan: plans.Plan = []
-            elif self.is_symmetric and not self.parts.any() and self.spectrum.smallest > 0:
+            elif self.is_symmetric and self.is_connected and self.spectrum.smallest > 0:
                 plan = plans.fast_plan(self.weights, self.spectrum, tol)
             else:
                 plan = plans.gossip_plan(self.weights, tol)
             self._plans[tol] = np.array(plan, dtype=float).reshape(-1, 2)
         return self._plans[tol]
+
+    def plan_matrix(self, tol: float) -> Floats:
+        """The dense (N, N) matrix that has the effect of the whole `plan`."""
+        matrix = self._plan_matrix.get(tol)
+        if matrix is None:
+            matrix = plans.outcome(self.plan(tol), self.weights.dot, np.eye(self.n_agents))
+            self._plan_matrix = {tol: matrix}
+        return matrix
 
     def wrong_sum(self, axis: int) -> tuple[int, float] | None:
         """A row or a column of some matrix that does not sum to 1, and its sum."""
@@ -58,7 +74,7 @@ class Topology:
     def room_to_oscillate(self, enough: float) -> float:
         """How far the smallest eigenvalue of any round's W is above -1, if less than `enough`."""
         least_own = min(matrix.diagonal().min() for matrix in self.matrices)
-        if 2 * least_own >= enough or self.chance.gossip_seed is not None:
+        if 2 * least_own >= enough or self.conditions.gossip_seed is not None:
             return enough
         return float(np.clip(2 - self._strongest_pull, mixing.SUM_TOLERANCE, enough))
 
@@ -67,12 +83,17 @@ class Topology:
         """For each agent, the number of the group in which all can reach each other."""
         return connected_components(self.weights, connection="strong")[1]
 
+    @property
+    def is_connected(self) -> bool:
+        return not self.parts.any()
+
     @cached_property
     def is_symmetric(self) -> bool:
         return all(map(mixing.is_symmetric, self.matrices))
 
     @cached_property
     def can_push(self) -> bool:
+        """Whether what each agent sends and keeps sums to what it had."""
         return not self.wrong_sum(mixing.COLUMNS)
 
     @property
@@ -80,23 +101,24 @@ class Topology:
         """Weights whose columns are off cannot be pushed with. They mix, and the masses stay 1."""
         return "push" if self.can_push else "mix"
 
-    @property
-    def has_pending(self) -> bool:
-        """Whether pushed shares can be held up on a link."""
-        return self.can_push and self.chance.message_loss > 0
-
     @cached_property
     def is_balanced(self) -> bool:
         """Whether every round is doubly stochastic, faults included."""
-        one_way = self.chance.message_loss or (self.chance.link_failure and not self.is_symmetric)
-        return self.can_push and not (one_way or self.wrong_sum(mixing.ROWS))
+        fails_one_way = self.conditions.link_failure > 0 and not self.is_symmetric
+        if self.conditions.message_loss or fails_one_way:
+            return False
+        return self.can_push and not self.wrong_sum(mixing.ROWS)
 
     @cached_property
     def least_mass(self) -> float:
-        """The least that any agent comes to hold, when each pushes a mass of 1 over sound links."""
-        mass, least = np.ones(self.n_agents), 1.0
-        for _ in range(plans.MOST_GOSSIP_ROUNDS if self.can_push else 0):
-            previous, mass = mass, (mass + self.weights @ mass) / 2
+        """The least that any agent comes to hold, when each pushes a mass of 1 without faults."""
+        least = 1.0
+        if not self.can_push:
+            return least
+        mass = np.ones(self.n_agents)
+        for _ in range(plans.MOST_GOSSIP_ROUNDS):
+            previous = mass
+            mass = (mass + self.weights @ mass) / 2
             least = min(least, mass.min())
             if least < 1e-12 or np.all(np.abs(mass - previous) <= 1e-6 * mass):
                 break
@@ -106,7 +128,7 @@ class Topology:
     def spectral_gap(self) -> float:
         if self.n_agents == 1:
             return 1.0
-        if self.parts.any():
+        if not self.is_connected:
             return 0.0
         if self.is_symmetric:
             return min(self.spectrum.smallest, 2 - self.spectrum.largest)

@@ -10,7 +10,8 @@ from marlpe._core.labels import columns
 from marlpe._core.transitions import Transitions
 from marlpe.critics.inputs.dicts import Roster, is_list_of_dicts
 from marlpe.critics.inputs.single_step import OneStep
-from marlpe.critics.rules.samples import NO_FLAGS, NO_RATIOS, Samples, require_finite
+from marlpe.critics.kernels.finite import require_finite
+from marlpe.critics.rules.samples import NO_FLAGS, NO_RATIOS, Samples
 
 Convert = Callable[[str, Any], Reals]
 

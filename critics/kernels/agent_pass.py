@@ -1,7 +1,7 @@
 """One pass over some agents, compiled for one scheme and layout.
 
-A pass applies one of the scheme's rules. While each new weight is still in a register, it also goes
-into the next errors, so that those need no pass of their own.
+A pass applies one of the scheme's rules to each agent. While each new weight is still in a
+register, it also goes into the TD errors of the next time step, which so need no pass of their own.
 """
 
 from collections.abc import Callable
@@ -11,101 +11,130 @@ from numpy import uint64
 
 from marlpe._core.arrays import Floats
 from marlpe._core.compiling import rule
-from marlpe.critics.graphs.rounds import Links
-from marlpe.critics.kernels.layout import MOST_IN_REGISTERS, Layout, Work
-from marlpe.critics.kernels.simd import REGISTER, Simd, dot, onward, several, total, totals, zeros
+from marlpe.critics.kernels.layout import MOST_IN_REGISTERS, Buffers, Layout
+from marlpe.critics.kernels.simd import (
+    REGISTER,
+    Simd,
+    dot,
+    next_index,
+    several,
+    total,
+    totals,
+    zeros,
+)
 from marlpe.critics.kernels.simd_arrays import load, load_each, load_fixed, store, store_each
-from marlpe.critics.kernels.weighted_sum import hear, hear_running_sums
-from marlpe.critics.rules.direction import Errors, Terms, rewarded_copy, summed
+from marlpe.critics.kernels.terms import AgentErrors, Terms, direction_at, rewarded_copy
+from marlpe.critics.kernels.weighted_sum import Mixing, hear
+from marlpe.critics.rules.direction import td_error
 from marlpe.critics.rules.scheme import Scheme, Step
 
-NO_RULE, LEARN, MERGE = range(3)
-_SHORT = 16  # up to this many entries, adding up an error takes as long as the rest of a visit
+NO_RULE, LEARN, MERGE = range(3)  # what a pass applies
+_SHORT = 16  # up to this many entries, adding up an error takes as long as the rest of a pass
 
 
-class Moment(NamedTuple):
+class PassInput(NamedTuple):
     """What a pass reads."""
 
     terms: Terms
-    rewards: Floats
-    links: Links
-    turn: int  # the place of the round in the links
+    rewards: Floats  # (T, B, N)
+    mixing: Mixing
+    round_row: int  # of the round's weights in `mixing`
+    sent: Floats  # the round's messages
     step: Step
-    t: int  # the time step whose direction the rule gets
-    scale: float  # of the next one, whose errors are found
+    t: int  # the row of the time step whose direction the rule gets
+    next_scale: float  # of the time step t + 1, whose errors are found
 
 
-def visiting(scheme: Scheme, layout: Layout) -> Callable[..., float]:
-    """The rule for a pass over agents i to `stop`, which returns the sum of its squared errors.
+def pass_over_agents(scheme: Scheme, layout: Layout) -> Callable[..., float]:
+    """The rule for a pass over agents i to `stop`, which returns the sum of their squared errors.
 
     Give it constants for `action` and `finds_errors`, and the compiler drops the other branches.
     """
-    visit, has_one_term = _visiting_one(scheme, layout), layout.has_one_term
-    in_fours = layout.span <= _SHORT or not has_one_term
+    pass_over_entries = _pass_over_entries(scheme, layout)
+    has_one_term = layout.has_one_term
+    takes_four_at_once = layout.span <= _SHORT or not has_one_term
 
     @rule
-    def visit_all(
-        action: int, finds_errors: bool, now: Moment, work: Work, i: int, stop: int
+    def run(
+        action: int, finds_errors: bool, given: PassInput, buffers: Buffers, i: int, stop: int
     ) -> float:
-        delta, rewards, squares, rest = work.delta, now.rewards, zeros(REGISTER), -0.0
-        n_terms = 1 if has_one_term or not finds_errors else len(delta)
-        while in_fours and finds_errors and i + REGISTER <= stop:
+        rewards = given.rewards
+        n_terms = 1 if has_one_term or not finds_errors else len(buffers.delta)
+        squares_of_fours = zeros(REGISTER)
+        squares_of_rest = -0.0
+
+        # Four agents' sums cost little more than one's, and their errors fill a register.
+        while takes_four_at_once and finds_errors and i + REGISTER <= stop:
             for m in range(n_terms):
-                p = q = r = s = zeros(REGISTER)
-                for k in range(REGISTER):
-                    p, q, r, s = q, r, s, visit(action, True, now, work, m, i + k)  # unrolled
-                four, b = totals((p, q, r, s)), rewarded_copy(m, now.terms, rewards)
+                first = second = third = fourth = zeros(REGISTER)
+                for k in range(REGISTER):  # the compiler unrolls this, and the shifts vanish
+                    first, second, third = second, third, fourth
+                    fourth = pass_over_entries(action, True, given, buffers, m, i + k)
+                deltas = totals((first, second, third, fourth))
+                b = rewarded_copy(m, given.terms, rewards)
                 if b >= 0:
-                    four += load_fixed(rewards, (now.t + 1, b, i), REGISTER)
-                store(delta, (m, i), now.scale * four)
-                squares += four * four
+                    deltas = td_error(load_fixed(rewards, (given.t + 1, b, i), REGISTER), deltas)
+                store(buffers.delta, (m, i), given.next_scale * deltas)
+                squares_of_fours += deltas * deltas
             i += REGISTER
+
         while i < stop:
             for m in range(n_terms):
-                products = visit(action, finds_errors, now, work, m, i)
+                products = pass_over_entries(action, finds_errors, given, buffers, m, i)
                 if finds_errors:
-                    one, b = total(products), rewarded_copy(m, now.terms, rewards)
+                    delta = total(products)
+                    b = rewarded_copy(m, given.terms, rewards)
                     if b >= 0:
-                        one += rewards[uint64(now.t + 1), uint64(b), uint64(i)]
-                    delta[m, uint64(i)] = now.scale * one
-                    rest += one * one
-            i = onward(i, 1)
-        return total(squares) + rest
+                        delta = td_error(rewards[uint64(given.t + 1), uint64(b), uint64(i)], delta)
+                    buffers.delta[m, uint64(i)] = given.next_scale * delta
+                    squares_of_rest += delta * delta
+            i = next_index(i, 1)
+        return total(squares_of_fours) + squares_of_rest
 
-    return visit_all
+    return run
 
 
-def _visiting_one(scheme: Scheme, layout: Layout) -> Callable[..., Simd]:
-    """The rule that finds change . w for agent i and term m. For term 0 it first acts."""
-    learn, merge, n_kept, n_sent = scheme.learn, scheme.merge, len(scheme.keeps), scheme.n_sent
-    span, is_own, has_one_term = layout.span, layout.is_own, layout.has_one_term
-    listen, has_outbox = hear_running_sums if layout.is_lossy else hear, layout.has_outbox(scheme)
-    length = max(
-        k for k in range(REGISTER, MOST_IN_REGISTERS // n_sent + 1, REGISTER) if span % k == 0
-    )
-    piece = REGISTER if has_one_term else length  # only sums gain from long lanes
+def _pass_over_entries(scheme: Scheme, layout: Layout) -> Callable[..., Simd]:
+    """The rule for agent i and term m. It returns a register whose `total` is change . w.
+
+    With the term 0 it first applies the action, so that all terms see the new weights.
+    """
+    # Compiled code can read a closure's plain values, but not the fields of its tuples.
+    learn, merge = scheme.learn, scheme.merge
+    n_kept, n_sent = len(scheme.keeps), scheme.n_sent
+    span, is_own_view, has_one_term = layout.span, layout.is_own_view, layout.has_one_term
+
+    lengths_that_fit = range(REGISTER, MOST_IN_REGISTERS // n_sent + 1, REGISTER)
+    length = max(each for each in lengths_that_fit if span % each == 0)  # of a piece of a vector
+    learning_length = REGISTER if has_one_term else length  # only sums gain from long pieces
 
     @rule
-    def visit(action: int, finds_errors: bool, now: Moment, work: Work, m: int, i: int) -> Simd:
-        terms, _, links, turn, step, t, _ = now
-        kept, pending, before, outbox, delta = work
-        lanes, products, viewer = zeros(length), zeros(REGISTER), i * is_own
-        vectors, message = several(lanes, n_kept), several(lanes, n_sent)
-        errors = Errors(delta[0, uint64(i)], delta[:, uint64(i)], 1 if has_one_term else len(delta))
+    def run(
+        action: int, finds_errors: bool, given: PassInput, buffers: Buffers, m: int, i: int
+    ) -> Simd:
+        terms, t, step = given.terms, given.t, given.step
+        kept, delta = buffers.kept, buffers.delta
+        viewer = i if is_own_view else 0
+        n_terms = 1 if has_one_term else len(delta)
+        errors = AgentErrors(delta[0, uint64(i)], delta[:, uint64(i)], n_terms)
+        piece = zeros(length)
+        products = zeros(REGISTER)
         for j in range(0, span, length):
             if m == 0 and action == MERGE:
-                sent = outbox if has_outbox else before
-                heard = listen(links, turn, sent, message, pending, i, j)
-                g = summed(terms, (t, viewer, j), errors, lanes) if learn is None else lanes
-                store_each(kept, (i, j), merge(load_each(before, (i, j), vectors), heard, g, step))
+                heard = hear(
+                    given.mixing, given.round_row, given.sent, several(piece, n_sent), i, j
+                )
+                old = load_each(buffers.before, (i, j), several(piece, n_kept))
+                g = direction_at(terms, t, viewer, j, errors, piece) if learn is None else piece
+                store_each(kept, (i, j), merge(old, heard, g, step))
             if learn is not None and m == 0 and action == LEARN:
-                for k in range(j, j + length, piece):
-                    old = load_each(kept, (i, k), several(zeros(piece), n_kept))
-                    g = summed(terms, (t, viewer, k), errors, zeros(piece))
-                    store_each(kept, (i, k), learn(old, g, step))
+                for k in range(j, j + length, learning_length):
+                    old_part = load_each(kept, (i, k), several(zeros(learning_length), n_kept))
+                    g_part = direction_at(terms, t, viewer, k, errors, zeros(learning_length))
+                    store_each(kept, (i, k), learn(old_part, g_part, step))
             if finds_errors:
-                change = load_fixed(terms.change, (t + 1, m, viewer, j), lanes)
-                products += dot(change, load(kept, (0, i, j), lanes))
+                change = load_fixed(terms.change, (t + 1, m, viewer, j), piece)
+                products += dot(change, load(kept, (0, i, j), piece))
         return products
 
-    return visit
+    return run

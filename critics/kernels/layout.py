@@ -1,49 +1,57 @@
 """What the compiler is told of a critic, and the arrays that its loop works on."""
 
+import math
 from typing import NamedTuple, Self
 
 from marlpe._core.arrays import Floats
 from marlpe.critics.kernels.simd import REGISTER
-from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded
-from marlpe.critics.rules.direction import Terms
-from marlpe.critics.rules.scheme import Scheme
+from marlpe.critics.kernels.terms import Terms
+from marlpe.critics.rules.direction import Direction
 
 MOST_IN_REGISTERS = 40  # entries that fit in the registers, with a few to spare
 
 
-class Work(NamedTuple):
-    """The arrays that a sweep changes. The last three are only room to work in."""
+class Settings(NamedTuple):
+    """A TD critic's settings, as kernels take them."""
 
-    kept: Floats
-    pending: Floats
-    before: Floats  # like `kept`. A round reads this and writes that: they take turns.
-    outbox: Floats  # for messages, unless kept vectors can be read where they are
-    delta: Floats  # (M, N): the errors of the time step, times its scale
-
-    @classmethod
-    def around(
-        cls, kept: Floats, pending: Floats, n_sent: int, n_ghosts: int, n_terms: int
-    ) -> Self:
-        _, n_agents, width = kept.shape
-        shapes = kept.shape, (n_sent, n_agents + n_ghosts, width), (n_terms, padded(n_agents))
-        return cls(kept, pending, *map(aligned_zeros, shapes))
+    direction: Direction
+    is_step_automatic: bool  # directions are then divided by the largest |phi|^2 so far
+    has_mass: bool  # the last vector kept is push-sum's mass
+    period: int  # the time steps from one round to the next; 0 for never
+    constants: Floats  # the fields of `Step.constants`
+    radius: float  # infinite for none
+    average_from: int
 
 
 class Layout(NamedTuple):
-    """Each is compiled once for a scheme. Loops whose length it knows, the compiler unrolls."""
+    """A scheme is compiled once for each. Loops whose length it knows, the compiler unrolls."""
 
-    width: int  # the room for a vector
+    width: int  # of a padded vector
     span: int  # the part of it that is worked on
-    is_own: bool
+    is_own_view: bool
     has_one_term: bool
-    is_lossy: bool
-    is_spread: bool
 
     @classmethod
-    def of(cls, n_entries: int, terms: Terms, is_lossy: bool, is_spread: bool) -> Self:
+    def of(cls, n_entries: int, terms: Terms) -> Self:
         _, n_terms, n_viewers, width = terms.z.shape
-        span = -(-n_entries // REGISTER) * REGISTER if width <= MOST_IN_REGISTERS else width
-        return cls(width, span, n_viewers > 1, n_terms == 1, is_lossy, is_spread)
+        span = width if width > MOST_IN_REGISTERS else math.ceil(n_entries / REGISTER) * REGISTER
+        return cls(width, span, n_viewers > 1, n_terms == 1)
 
-    def has_outbox(self, scheme: Scheme) -> bool:
-        return scheme.send is not None or self.is_spread
+
+class Stretch(NamedTuple):
+    """Some time steps that are prepared together, with an entry for each."""
+
+    step_sizes: Floats
+    scales: Floats  # what directions are multiplied by
+    gains: Floats  # from an error to the change of value that it causes, or 1 if that is less
+    squares: Floats  # the sum of the squared errors, once the step is taken
+    errors: Floats  # (T, N) for each agent's TD error, or empty if they are not wanted
+
+
+class Buffers(NamedTuple):
+    """The arrays that a sweep changes."""
+
+    kept: Floats  # (the scheme's vectors, N, padded entries)
+    before: Floats  # like `kept`. A round reads this and writes that, so they take turns.
+    outbox: Floats  # (the vectors in a message, N, padded entries)
+    delta: Floats  # (M, padded N): the errors of the time step, times its scale

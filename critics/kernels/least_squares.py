@@ -1,8 +1,8 @@
 """LSTD's sums: A = sum z (phi - gamma phi')^T and b_i = sum z r_i."""
 
-from copy import copy
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,144 +10,172 @@ from marlpe._core.arrays import LARGEST, Floats
 from marlpe._core.boxes import Box, boxed
 from marlpe._core.compiling import kernel, unchecked
 from marlpe._core.errors import DivergenceError
-from marlpe.critics.kernels.products import outer_sums
-from marlpe.critics.kernels.simd_arrays import sum_of_squares
-from marlpe.critics.rules.direction import Direction, Terms, blank_terms, centre, observe
+from marlpe.critics.kernels.simd_arrays import padded, sum_of_squares
+from marlpe.critics.kernels.terms import Terms, add_reward_rate, fill_td_terms
+from marlpe.critics.rules.direction import Direction
 from marlpe.critics.rules.samples import Samples
 
 _WAITING = 2**14  # numbers in the terms of samples that come a few at a time
 _AT_ONCE = 2**17  # the same for a long block, so that they stay in the processor's cache
+_SAMPLES, _TERMINATIONS, _STEPS_WAITING = range(3)  # what is counted
 
 
-class _Room(NamedTuple):
+class _Queue(NamedTuple):
     """Where time steps are kept until a matrix product takes them in."""
 
     direction: Direction
     traces: Floats
     counts: Floats
     terms: Terms
-    sizes: Floats
-    rewards: Floats  # empty if they are read where they are
+    feature_sizes: Floats  # which least squares has no use for
+    rewards: Floats  # empty if they are read from the samples
 
 
-class Equations:
-    """The sums, with a waiting room: one matrix product for many samples is far cheaper.
+class LeastSquaresSums:
+    """The sums, with a queue before them: one matrix product for many samples is far cheaper.
 
-    Attributes:
-        matrix: (V, entries, entries), one for all agents or one each.
-        targets: (N, entries).
-        traces: (B, V, padded features).
-        counts: of the samples, and of those that terminated.
+    Args:
+        forget: the share of its weight that a sample keeps with each later time step.
+        trace_shape: (B, V, d).
     """
 
     def __init__(
-        self,
-        direction: Direction,
-        forget: float,
-        d: int,
-        matrix: Floats,
-        targets: Floats,
-        traces: Floats,
+        self, direction: Direction, forget: float, n_agents: int, trace_shape: tuple[int, ...]
     ) -> None:
-        self.direction, self.forget = direction, forget
-        self.matrix, self.targets, self.traces, self.counts = matrix, targets, traces, np.zeros(2)
-        self._feature_shape, self._n_waiting = (*traces.shape[:2], d), 0
+        n_copies, n_viewers, d = trace_shape
+        n_entries = direction.n_entries(d)
+        self._direction = direction
+        self._forget = forget
+        self._trace_shape = trace_shape
+        self._matrix = np.zeros((n_viewers, n_entries, n_entries))
+        self._targets = np.zeros((n_agents, n_entries))
+        self._traces = np.zeros((n_copies, n_viewers, padded(d)))
+        self._counts = np.zeros(3)
 
-    def add(self, samples: Samples) -> Self | None:
-        """These equations with the samples, or `None` if their numbers are not all moderate.
+    @property
+    def n_samples(self) -> float:
+        return self._counts.item(_SAMPLES)
 
-        Whatever goes wrong, the sums stay as they were. So the result may be a new object.
+    def arrays(self) -> dict[str, Floats]:
+        """Views of the sums, with nothing left in the queue. The matrix is one for each viewer."""
+        self._empty_queue()
+        return {
+            "traces": self._traces[..., : self._trace_shape[-1]],
+            "matrix": self._matrix,
+            "targets": self._targets,
+            "samples": self._counts[_SAMPLES, ...],
+            "terminations": self._counts[_TERMINATIONS, ...],
+        }
+
+    def add(self, samples: Samples, save: Callable[..., None]) -> bool:
+        """Take in the samples, and say whether their numbers were all moderate.
+
+        `save` gets each array before it changes. If the answer is no, they must be restored.
         """
         count = len(samples.rewards)
-        if self._n_waiting + count > len(self._rewards):
-            self.settle()
-        # Products of ratios can overflow in the traces, which only `_with_block` can take back.
-        can_wait = count <= len(self._rewards) and not (len(samples.ratios) and self.direction.lam)
-        if not (can_wait and _unroll(self._waiting_room, samples.box, self._n_waiting)):
-            return self._with_block(samples)
-        self._n_waiting += count
-        return self
-
-    def settle(self) -> Self:
-        """Take in the samples that wait."""
-        if self._n_waiting:
-            self._take_in(self._terms, self._rewards[: self._n_waiting])
-            self._n_waiting = 0
-        return self
+        room = len(self._waiting_rewards)
+        if self._counts.item(_STEPS_WAITING) + count > room:
+            self._empty_queue()
+        save(self._counts)
+        if self._direction.lam:
+            save(self._traces)
+        may_overflow = len(samples.ratios) and self._direction.lam  # by products of ratios
+        if count <= room and not may_overflow and _enqueue(self._queue, samples.box):
+            return True
+        save(self._matrix, self._targets)
+        self._empty_queue()
+        return self._add_block(samples)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_waiting_room"}
+        return {name: value for name, value in vars(self).items() if name != "_queue"}
 
     @cached_property
-    def _terms(self) -> Terms:
-        return blank_terms(self.direction, (_WAITING, *self._feature_shape), _WAITING)
+    def _waiting_terms(self) -> Terms:
+        return Terms.blank(self._direction, (_WAITING, *self._trace_shape), _WAITING)
 
     @cached_property
-    def _rewards(self) -> Floats:
-        return np.zeros((len(self._terms.z), len(self.traces), len(self.targets)))
+    def _waiting_rewards(self) -> Floats:
+        return np.zeros((len(self._waiting_terms.z), len(self._traces), len(self._targets)))
 
     @cached_property
-    def _waiting_room(self) -> Box[_Room]:
-        return self._room(self._terms, self._rewards)
+    def _queue(self) -> Box[_Queue]:
+        return self._queue_of(self._waiting_terms, self._waiting_rewards)
 
-    def _room(self, terms: Terms, rewards: Floats) -> Box[_Room]:
+    def _queue_of(self, terms: Terms, rewards: Floats) -> Box[_Queue]:
         sizes = np.empty(len(terms.z))
-        return boxed(_Room(self.direction, self.traces, self.counts, terms, sizes, rewards))
+        return boxed(_Queue(self._direction, self._traces, self._counts, terms, sizes, rewards))
 
-    def _with_block(self, samples: Samples) -> Self | None:
-        new = copy(self.settle())
-        for name in ("matrix", "targets", "traces", "counts"):
-            setattr(new, name, getattr(self, name).copy())
-        terms = blank_terms(self.direction, samples.features.shape, max(_AT_ONCE, self.matrix.size))
-        room = new._room(terms, self._rewards[:0])
+    def _empty_queue(self) -> None:
+        if n_waiting := int(self._counts[_STEPS_WAITING]):
+            self._multiply_in(self._waiting_terms, self._waiting_rewards[:n_waiting])
+            self._counts[_STEPS_WAITING] = 0
+
+    def _add_block(self, samples: Samples) -> bool:
+        most_numbers = max(_AT_ONCE, self._matrix.size)
+        terms = Terms.blank(self._direction, samples.features.shape, most_numbers)
+        queue = self._queue_of(terms, self._waiting_rewards[:0])
         for start in range(0, len(samples.rewards), len(terms.z)):
             part = samples.steps(start, start + len(terms.z))
-            if not _unroll(room, part.box, 0):
-                return None
+            if not _enqueue(queue, part.box):
+                return False
             if len(part.ratios) and not np.abs(terms.z[: len(part.ratios)]).max() < LARGEST:
                 raise DivergenceError("products of ratios made the traces overflow: lower lam")
             with np.errstate(invalid="ignore", over="ignore"):
-                new._take_in(terms, part.rewards)
+                self._multiply_in(terms, part.rewards)
         # A bad reward shows in the sums, which spares a pass over the largest array.
-        is_moderate = np.abs(new.targets).max() < LARGEST or np.abs(samples.rewards).max() < LARGEST
-        return new if is_moderate else None
+        return bool(
+            np.abs(self._targets).max() < LARGEST or np.abs(samples.rewards).max() < LARGEST
+        )
 
-    def _take_in(self, terms: Terms, rewards: Floats) -> None:
-        (n_viewers, width, _), (n_steps, n_copies, _) = self.matrix.shape, rewards.shape
-        z, change = terms.z[:n_steps], terms.change[:n_steps]
-        if self.forget < 1:
-            z = z * (self.forget ** np.arange(n_steps)[::-1]).reshape(-1, 1, 1, 1)
-            self.matrix *= self.forget**n_steps
-            self.targets *= self.forget**n_steps
+    def _multiply_in(self, terms: Terms, rewards: Floats) -> None:
+        n_viewers, n_entries, _ = self._matrix.shape
+        n_steps, n_copies, _ = rewards.shape
+        z = terms.z[:n_steps, ..., :n_entries]
+        change = terms.change[:n_steps, ..., :n_entries]
+        if self._forget < 1:
+            ages = np.arange(n_steps)[::-1]
+            z = z * (self._forget**ages).reshape(-1, 1, 1, 1)
+            self._matrix *= self._forget**n_steps
+            self._targets *= self._forget**n_steps
         if terms.n_rewarded > n_copies:
             rewards = np.tile(rewards, (1, terms.n_rewarded // n_copies, 1))
-        # Rows are the terms of all time steps, and each viewer has its own product.
-        z, change = (each.reshape(-1, *each.shape[2:]) for each in (z, change))
-        rewards = rewards.reshape(len(z), n_viewers, -1)
-        self.matrix -= outer_sums(z, width, change, width)
-        self.targets += outer_sums(rewards, rewards.shape[2], z, width).reshape(-1, width)
+
+        def by_viewer(array: Floats) -> Floats:
+            """(V, the terms of all time steps, k)."""
+            return array.reshape(n_steps * terms.n_rewarded, n_viewers, -1).swapaxes(0, 1)
+
+        z, change, rewards = by_viewer(z), by_viewer(change), by_viewer(rewards)
+        self._matrix -= z.mT @ change
+        self._targets += (rewards.mT @ z).reshape(-1, n_entries)
 
 
 @unchecked
 @kernel
-def _unroll(room: Box[_Room], given: Box[Samples], first_row: int) -> bool:
-    """Write the samples' terms from `first_row` on, and check and keep rewards if they wait."""
-    (direction, traces, counts, terms, sizes, rewards), samples = room.content, given.content
+def _enqueue(boxed_queue: Box[_Queue], boxed_samples: Box[Samples]) -> bool:
+    """Write the samples' terms behind those that wait, unless some number is too large.
+
+    If the queue holds rewards, check and keep those too, and count the steps as waiting.
+    """
+    queue, samples = boxed_queue.content, boxed_samples.content
+    n_steps, n_copies, _, d = samples.features.shape
     size = sum_of_squares(samples.features) + sum_of_squares(samples.next_features)
-    if len(rewards):
+    if len(queue.rewards):
         size = size * max(1.0, sum_of_squares(samples.ratios)) + sum_of_squares(samples.rewards)
     if not size < LARGEST**2:
         return False
-    n_steps, n_copies, _, d = samples.features.shape
-    free = Terms(terms.z[first_row:], terms.change[first_row:], terms.n_rewarded)
-    observe(direction, samples, 0, traces, free, sizes[:n_steps])
-    for t in range(n_steps if direction.centres else 0):
-        centre(free, t, d, 1.0)
-    if len(rewards):
-        waiting = rewards[first_row:]
+
+    first = int(queue.counts[_STEPS_WAITING])
+    free = Terms(queue.terms.z[first:], queue.terms.change[first:], queue.terms.n_rewarded)
+    fill_td_terms(queue.direction, samples, 0, queue.traces, free, queue.feature_sizes[:n_steps])
+    if queue.direction.has_reward_rate:
+        for t in range(n_steps):
+            add_reward_rate(free, t, d, 1.0)
+    if len(queue.rewards):
+        free_rewards = queue.rewards[first:]
         for k in range(samples.rewards.size):
-            waiting.flat[k] = samples.rewards.flat[k]
-    counts[0] += n_steps * n_copies
+            free_rewards.flat[k] = samples.rewards.flat[k]
+        queue.counts[_STEPS_WAITING] += n_steps
+    queue.counts[_SAMPLES] += n_steps * n_copies
     for k in range(samples.terminated.size):
-        counts[1] += samples.terminated.flat[k]
+        queue.counts[_TERMINATIONS] += samples.terminated.flat[k]
     return True

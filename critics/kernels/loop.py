@@ -1,119 +1,219 @@
-"""The compiled loop that joins a direction, a scheme and a network."""
+"""The TD loop, which joins a direction, a scheme and the rounds of a network.
+
+It hears in one of two ways. Given the rounds' weights, it takes the weighted sums itself. Without
+them it pauses at each round, and the caller says what the agents heard. Local steps are compiled
+either way.
+"""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.boxes import Box, boxed
 from marlpe._core.compiling import call_back, kernel, rule, unchecked
-from marlpe.critics.kernels.layout import Layout, Work
-from marlpe.critics.kernels.programmes import Programme
-from marlpe.critics.kernels.simd_arrays import aligned_zeros, copy_into
-from marlpe.critics.kernels.state import STEPS, Memory, carve
-from marlpe.critics.kernels.step import (
-    Options,
-    Plan,
-    count_sound,
-    finish,
+from marlpe.critics.graphs.rounds import Links
+from marlpe.critics.kernels.divergence import count_bounded, error_limit
+from marlpe.critics.kernels.layout import Buffers, Layout, Settings, Stretch
+from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded
+from marlpe.critics.kernels.state import STEPS, StateArrays, TDState
+from marlpe.critics.kernels.sweep import NO_PAUSE, Timing, compiled_sweep
+from marlpe.critics.kernels.terms import Terms
+from marlpe.critics.kernels.time_steps import (
+    average_iterates,
     is_early,
-    needs_finish,
     prepare,
-    rounds_due,
+    project_weights,
+    shrink_after_tiny_start,
 )
-from marlpe.critics.kernels.sweep import Clock, compiled_sweep
-from marlpe.critics.rules.direction import Terms, blank_terms, n_entries
+from marlpe.critics.kernels.weighted_sum import Mixing
 from marlpe.critics.rules.samples import Samples
-from marlpe.critics.rules.scheme import Scheme
+from marlpe.critics.rules.scheme import Scheme, rounds_due
 
+NO_ERRORS = np.zeros((0, 0))
 _IN_CACHE = 2**12  # numbers in the terms that are prepared at a time
+_DONE, _PAUSED = -1, -2  # what the kernel returns, unless it is the time step of a blow-up
+# A bookmark holds the time of the call's first sample, the stretch's first, and the sweep's row.
+_FIRST_TIME, _START, _PAUSED_AT = range(3)
 
 
-class Job(NamedTuple):
-    """What a loop is built for."""
-
-    scheme: Scheme
-    options: Options
-    flat: Floats  # the memory that it changes
-    shapes: Integers
-    n_features: int
-    n_ghosts: int | None  # `None` unless the agents are spread over MPI ranks
-
-
-Loop = Callable[[Box[Samples], Box[Programme]], int]
-"""Returns how many rounds it held; or ~k if time step k was unsound, and then changes nothing."""
-
-
-class Bench(NamedTuple):
+class _Workspace(NamedTuple):
     """All that one loop works with in every call."""
 
     sweep: int  # its address
-    options: Options
-    memory: Memory
-    work: Work
+    settings: Settings
+    state: StateArrays
+    buffers: Buffers
     terms: Terms
-    room: Floats  # for a plan
-    flat: Floats
-    backup: Floats
+    stretch_rows: Floats  # room for the first four fields of a `Stretch`
+    starts: NDArray[np.uint64]  # of the links, as in `Mixing`
+    senders: NDArray[np.uint32]
+    pauses: bool
+    bookmark: Integers
+    shrunk_by: Floats  # (1,): all factors of `shrink_after_tiny_start` since the last pause
 
 
-def compiled_loop(job: Job) -> Loop:
-    """The loop for a scheme whose rules compile."""
-    memory = carve(job.flat, job.shapes)
-    return partial(_loop, bench_for(job, memory.kept, memory.pending))
+class TDLoop:
+    """The compiled loop of one critic, which changes its `state` in place.
 
+    Args:
+        links: those whose weights `run` will get, or `None` for a loop that pauses at each round.
+        constants_type: the class of `step.constants`.
 
-def bench_for(job: Job, kept: Floats, pending: Floats) -> Box[Bench]:
-    """The sweep works on these arrays: the memory's, or others that get a copy of its weights."""
-    scheme, options, flat, shapes, d, n_ghosts = job
-    memory = carve(flat, shapes)
-    terms = blank_terms(options.direction, (_IN_CACHE, *memory.traces.shape[:2], d), _IN_CACHE)
-    length, is_spread = n_entries(options.direction, d), n_ghosts is not None
-    sweep = compiled_sweep(scheme, Layout.of(length, terms, pending.size > 0, is_spread))
-    work = Work.around(kept, pending, scheme.n_sent, n_ghosts or 0, terms.z.shape[1])
-    room, backup = np.zeros((4, len(terms.z))), aligned_zeros(flat.shape)
-    return boxed(Bench(sweep.address, options, memory, work, terms, room, flat, backup))
+    Attributes:
+        pauses: whether to call `run_with_pauses`, and not `run`.
+        outbox: in a pause, each agent's message, (N, vectors, entries). Replace it with what
+            the agent heard.
+    """
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        settings: Settings,
+        constants_type: type,
+        state: TDState,
+        links: Links | None,
+    ) -> None:
+        _, n_agents, n_entries = state.arrays.kept.shape
+        terms = Terms.blank(settings.direction, (_IN_CACHE, *state.arrays.traces.shape), _IN_CACHE)
+        kept = state.padded.kept[: len(scheme.keeps)]
+        buffers = Buffers(
+            kept=kept,
+            before=aligned_zeros(kept.shape),
+            outbox=aligned_zeros((scheme.n_sent, *kept.shape[1:])),
+            delta=aligned_zeros((terms.z.shape[1], padded(n_agents))),
+        )
+        self.pauses = links is None
+        # After a pause, each agent has one link, of weight 1, to its own row of the outbox.
+        own_rows = np.arange(n_agents + 1)
+        self._own_weights = np.ones((1, n_agents))
+        self._space = _Workspace(
+            sweep=compiled_sweep(scheme, constants_type, Layout.of(n_entries, terms)).address,
+            settings=settings,
+            state=state.padded,
+            buffers=buffers,
+            terms=terms,
+            stretch_rows=np.zeros((4, len(terms.z))),
+            starts=own_rows.astype(np.uint64) if links is None else links.starts,
+            senders=own_rows.astype(np.uint32) if links is None else links.senders,
+            pauses=self.pauses,
+            bookmark=np.zeros(3, np.int64),
+            shrunk_by=np.ones(1),
+        )
+        self._box = boxed(self._space)
+        self.outbox = buffers.outbox[..., :n_entries].swapaxes(0, 1)
+        self._delta = buffers.delta[:, :n_agents]
+        self._z = terms.z[..., :n_entries]
+
+    def run(
+        self, samples: Samples, step_sizes: Floats, weights: Floats, errors: Floats
+    ) -> int | None:
+        """Learn from the samples, and return the time step of a blow-up if there is one.
+
+        Args:
+            step_sizes: a row for each time step, or one for all.
+            weights: (rounds, L) for the rounds that fall due, or (1, L) for all.
+            errors: (T, N) to be filled with each agent's TD errors, or `NO_ERRORS`.
+        """
+        outcome = _run(self._box, samples.box, step_sizes, weights, errors, False)
+        return None if outcome == _DONE else outcome
+
+    def run_with_pauses(
+        self,
+        samples: Samples,
+        step_sizes: Floats,
+        errors: Floats,
+        pause: Callable[[], None],
+        shrink: Callable[[float], None],
+    ) -> int | None:
+        """As `run`, for a loop without links, which calls `pause` at each round.
+
+        Before that, `shrink` gets any factor by which the agents have shrunk what they keep.
+        """
+        arguments = self._box, samples.box, step_sizes, self._own_weights, errors
+        outcome = _run(*arguments, False)
+        while True:
+            if (factor := self._space.shrunk_by.item()) != 1:
+                shrink(factor)
+            if outcome != _PAUSED:
+                return None if outcome == _DONE else outcome
+            pause()
+            outcome = _run(*arguments, True)
+
+    def last_step(self) -> tuple[int, float, Floats]:
+        """In a pause that ends a time step: its number, its step size, and g, (N, entries)."""
+        first_time, start, paused_at = self._space.bookmark.tolist()
+        row = paused_at - 1
+        g = np.einsum("mi,mij->ij", self._delta, self._z[row])  # the sum of delta z over the terms
+        return first_time + start + row, self._space.stretch_rows.item(0, row), g
 
 
 @rule
-def _learn(bench: Bench, samples: Samples, programme: Programme) -> int:
-    options, memory, flat, backup = bench.options, bench.memory, bench.flat, bench.backup
-    first, n_steps, start = int(memory.running[STEPS]), len(samples.rewards), 0
-    finishes = needs_finish(options, memory)
-    # The sweep checks a single step before it takes it, which spares saving the largest part.
-    unsaved = memory.kept.size if n_steps == 1 and not is_early(options, first) else 0
-    copy_into(backup[unsaved:], flat[unsaved:])
+def _learn(
+    space: _Workspace,
+    samples: Samples,
+    step_sizes: Floats,
+    weights: Floats,
+    errors: Floats,
+    resumes: bool,
+) -> int:
+    settings, state, rows = space.settings, space.state, space.stretch_rows
+    n_steps, n_copies, _, d = samples.features.shape
+    mixing = Mixing(space.starts, space.senders, weights)
+    projects = settings.radius < np.inf
+    averages = len(state.mean) > 0
+    space.shrunk_by[0] = 1
+    if not resumes:
+        space.bookmark[_START] = 0
+        space.bookmark[_PAUSED_AT] = NO_PAUSE
+        space.bookmark[_FIRST_TIME] = int(state.running[STEPS])
+    first_time = space.bookmark[_FIRST_TIME]
+    start = space.bookmark[_START]
+    paused_at = space.bookmark[_PAUSED_AT]
+
     while start < n_steps:
-        is_stepwise = finishes or is_early(options, first + start)
-        count = 1 if is_stepwise else min(n_steps - start, len(bench.terms.z))
-        done = take_steps(bench, samples, programme, start, count)
-        if done < count:
-            copy_into(flat[unsaved:], backup[unsaved:])
-            return ~(first + start + done)
-        if finishes:
-            finish(options, memory, samples.features.shape[3])
+        time = first_time + start
+        goes_singly = projects or averages or is_early(settings, time)
+        count = 1 if goes_singly else min(n_steps - start, len(space.terms.z))
+        stretch = Stretch(
+            rows[0, :count], rows[1, :count], rows[2, :count], rows[3, :count], errors[start:]
+        )
+        if paused_at == NO_PAUSE:
+            prepare(settings, state, samples, step_sizes, start, space.terms, stretch)
+            if is_early(settings, time):
+                space.shrunk_by[0] *= shrink_after_tiny_start(settings, state)
+
+        limit = error_limit(settings.direction.gamma, n_copies, state.running)
+        round_row = min(rounds_due(settings.period, first_time, start), len(weights) - 1)
+        timing = Timing(time, settings.period, round_row, space.pauses, paused_at)
+        given = space.terms, samples.rewards[start:], stretch, mixing, space.buffers
+        paused_at = call_back(space.sweep, (*given, timing, settings.constants, limit))
+        if paused_at != NO_PAUSE:
+            space.bookmark[_START] = start
+            space.bookmark[_PAUSED_AT] = paused_at
+            return _PAUSED
+
+        n_bounded = count_bounded(stretch, limit)
+        if n_bounded < count:
+            return time + n_bounded
+        if projects:
+            project_weights(state.kept, d, settings.radius)
+        if averages:
+            average_iterates(state, settings.average_from)
         start += count
-    return rounds_due(options.period, first, n_steps)
-
-
-@rule
-def take_steps(bench: Bench, samples: Samples, programme: Programme, start: int, count: int) -> int:
-    """Prepare and sweep so many time steps of the samples, and return how many were sound."""
-    (sweep, options, memory, work, terms, room, _, _), links = bench, programme.links
-    time, errors = int(memory.running[STEPS]), programme.errors[start:]
-    plan = Plan(room[0, :count], room[1, :count], room[2, :count], room[3, :count], errors)
-    limit = prepare(options, memory, samples, programme, start, terms, plan)
-    if work.kept.ctypes.data != memory.kept.ctypes.data:  # as in `plain.py`
-        copy_into(work.kept[0], memory.kept[0])
-    turn = min(rounds_due(options.period, time - start, start), len(links.weights) - 1)
-    clock = Clock(time, turn, options.period, options.constant, limit)
-    has_run = call_back(sweep, (terms, samples.rewards[start:], plan, links, work, clock))
-    return count_sound(plan, limit) if has_run else 0
+    return _DONE
 
 
 @unchecked
 @kernel
-def _loop(bench: Box[Bench], samples: Box[Samples], programme: Box[Programme]) -> int:
-    return _learn(bench.content, samples.content, programme.content)
+def _run(
+    space: Box[_Workspace],
+    samples: Box[Samples],
+    step_sizes: Floats,
+    weights: Floats,
+    errors: Floats,
+    resumes: bool,
+) -> int:
+    return _learn(space.content, samples.content, step_sizes, weights, errors, resumes)

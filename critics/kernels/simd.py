@@ -25,7 +25,7 @@ FOUR_FLOATS = ir.VectorType(ir.DoubleType(), REGISTER)
 
 parts, whole = cgutils.unpack_tuple, cgutils.pack_array  # of a tuple, or the registers of lanes
 
-binding.initialize_native_asmparser()  # for `onward`
+binding.initialize_native_asmparser()  # for `next_index`
 
 
 class SimdType(types.Type):
@@ -46,7 +46,7 @@ def simd_type(length: Any) -> SimdType:
 
 
 @intrinsic
-def onward(typing: Any, index: Any, stride: Any) -> Any:
+def next_index(typing: Any, index: Any, stride: Any) -> Any:
     """`index + stride`, hidden from the compiler so that it leaves a short loop as it is."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

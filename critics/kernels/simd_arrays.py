@@ -22,7 +22,7 @@ from marlpe.critics.kernels.simd import (
     call,
     dot,
     greatest,
-    onward,
+    next_index,
     parts,
     registers,
     repeated,
@@ -140,7 +140,16 @@ def copy_into(target: Any, source: Any) -> None:
     k = 0
     while k < source.size:
         store(target, k, load(source, k, WIDTH))
-        k = onward(k, WIDTH)
+        k = next_index(k, WIDTH)
+
+
+@rule
+def multiply(array: Any, factor: float) -> None:
+    """`array *= factor`, for a padded array."""
+    k = 0
+    while k < array.size:
+        store(array, k, factor * load(array, k, WIDTH))
+        k = next_index(k, WIDTH)
 
 
 Place = tuple[Any, ...]  # what an intrinsic emits code from. Its arguments start: array, index.

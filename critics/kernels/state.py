@@ -1,31 +1,64 @@
-"""All that a TD critic has learned, in one flat array, which is quick to save and restore."""
+"""All that a TD critic has learned, in one flat array, which is quick to copy and restore."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from marlpe._core.arrays import Floats, Integers
-from marlpe.critics.kernels.simd_arrays import padded
+from marlpe._core.arrays import Floats
+from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded
 
-RUNNING = "steps terminations largest_feature early_feature error_scale initial_size".split()  # noqa: SIM905
+RUNNING = (
+    "steps",  # the time steps taken
+    "terminations",  # in an average copy of the environment
+    "largest_feature",  # the largest |phi|^2 so far
+    "early_feature",  # the same, when it last grew a hundredfold
+    "error_scale",  # the largest squared reward, times the TD errors in a time step
+    "initial_size",  # the sum of the squares of the initial weights
+)
 STEPS, TERMINATIONS, LARGEST_FEATURE, EARLY_FEATURE, ERROR_SCALE, INITIAL_SIZE = range(len(RUNNING))
 
 
-class Memory(NamedTuple):
-    """Views of the flat array. The last axis of each stack is padded with zeros."""
+class StateArrays(NamedTuple):
+    """Views of the flat array."""
 
     kept: Floats  # (the scheme's vectors, N, entries)
     mean: Floats  # (1, N, entries) for the averaged iterate, or empty
-    pending: Floats  # (the vectors in a message, links, entries) where they can be lost, or empty
     traces: Floats  # (B, V, features)
     running: Floats  # the figures named in `RUNNING`
 
 
-def size_of(shapes: Integers) -> int:
-    """The length of the flat array, for the (4, 3) shapes of the stacks."""
-    return int(np.prod(shapes, axis=1).sum()) + padded(len(RUNNING))
+class TDState:
+    """A TD critic's arrays, which start at zero.
 
+    Attributes:
+        flat: all of them, end to end.
+        arrays: views with the shapes that were asked for.
+        padded: views for kernels, whose last axes go on with zeros.
+    """
 
-def carve(flat: Floats, shapes: Integers) -> Memory:
-    *stacks, running = np.split(flat, np.prod(shapes, axis=1).cumsum())
-    return Memory._make([*map(np.reshape, stacks, shapes), running])
+    def __init__(
+        self, kept: tuple[int, ...], mean: tuple[int, ...], traces: tuple[int, ...]
+    ) -> None:
+        self._shapes = kept, mean, traces
+        shapes = [*self._shapes, (len(RUNNING),)]
+        padded_shapes = [(*shape[:-1], padded(shape[-1])) for shape in shapes]
+        ends = np.cumsum([math.prod(shape) for shape in padded_shapes])
+        self.flat = aligned_zeros((ends[-1],))
+        parts = np.split(self.flat, ends[:-1])
+        self.padded = StateArrays._make(map(np.reshape, parts, padded_shapes))
+        self.arrays = StateArrays._make(
+            array[..., : shape[-1]] for array, shape in zip(self.padded, shapes, strict=True)
+        )
+
+    @property
+    def time(self) -> int:
+        """The number of the next time step."""
+        return int(self.padded.running.item(STEPS))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy needs an aligned array of its own, and views of that."""
+        return TDState, self._shapes, self.flat
+
+    def __setstate__(self, flat: Floats) -> None:
+        self.flat[:] = flat

@@ -1,6 +1,6 @@
-"""A scheme's rules, compiled into one loop over time steps and agents.
+"""A scheme's rules, compiled into one sweep over a stretch of time steps and all agents.
 
-From one round to the next, no agent needs another. So the loop takes a block of agents through all
+From one round to the next, no agent needs another. So a sweep takes a block of agents through all
 those steps while their weights are in the processor's fastest cache, and then the next block.
 """
 
@@ -8,117 +8,155 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from marlpe._core.arrays import Floats
 from marlpe._core.compiling import callback, rule
-from marlpe.critics.graphs.rounds import NO_LINKS, Links
-from marlpe.critics.kernels.agent_pass import LEARN, MERGE, NO_RULE, Moment, visiting
-from marlpe.critics.kernels.layout import Layout, Work
+from marlpe.critics.kernels.agent_pass import LEARN, MERGE, NO_RULE, PassInput, pass_over_agents
+from marlpe.critics.kernels.divergence import is_bounded
+from marlpe.critics.kernels.layout import Buffers, Layout, Stretch
 from marlpe.critics.kernels.simd import REGISTER, several, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, copy_into, load_each, store_each
-from marlpe.critics.kernels.step import Plan, is_sound
-from marlpe.critics.kernels.weighted_sum import fetch_ghosts
-from marlpe.critics.rules.direction import Terms
+from marlpe.critics.kernels.terms import Terms
+from marlpe.critics.kernels.weighted_sum import Mixing
 from marlpe.critics.rules.scheme import Scheme, Step
 
+NO_PAUSE = -1
 _IN_CACHE = 2**11  # numbers that a block of agents keeps
 
 
-class Clock(NamedTuple):
-    """Where a sweep starts, and the numbers that hold throughout."""
+class Timing(NamedTuple):
+    """Where a sweep stands among the time steps and rounds."""
 
-    time: int
-    turn: int  # the place of the next round in the links
+    time: int  # of the stretch's first step
     period: int
-    constant: float
-    error_limit: float
+    round_row: int  # of the next round's weights
+    pauses: bool  # at each round, with the messages in the outbox, for the caller to hold it
+    paused_at: int  # the row at which to go on, with what was heard in the outbox; or `NO_PAUSE`
 
 
 @cache
-def compiled_sweep(scheme: Scheme, layout: Layout) -> Any:
-    """A `callback` that takes the time steps of a plan, and adds their squared errors to it.
+def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
+    """A `callback` that takes the time steps of a stretch, and adds their squared errors to it.
 
-    If the plan has a single step, and its errors are past the limit, `kept` stays as it was.
-    It returns 1, or 0 if an exchange between MPI ranks was interrupted.
+    It returns the row at which it has paused, or `NO_PAUSE` once it is done or has met a blow-up.
     """
-    visit, send, learns = visiting(scheme, layout), scheme.send, scheme.learn is not None
-    width, is_spread, has_outbox = layout.width, layout.is_spread, layout.has_outbox(scheme)
+    run_pass = pass_over_agents(scheme, layout)
+    # Compiled code can read a closure's plain values, but not the fields of its tuples.
+    send = scheme.send
+    learns = scheme.learn is not None
     n_kept, n_sent = len(scheme.keeps), scheme.n_sent
-    in_cache = max(1, _IN_CACHE // (n_kept * width * REGISTER)) * REGISTER
-    lag = int(not scheme.talks_first)  # a round that ends one time step is held as the next opens
+    n_constants = len(constants_type._fields)
+    width = layout.width
+    block_size = max(1, _IN_CACHE // (n_kept * width * REGISTER)) * REGISTER
+    # A round that ends a time step is held as the next opens, in the pass that finds its errors.
+    lag = 0 if scheme.talks_first else 1
 
     @rule
-    def send_all(kept: Floats, outbox: Floats, step: Step) -> None:
+    def fill_outbox(kept: Floats, outbox: Floats, step: Step) -> None:
         for i in range(kept.shape[1]):
             for j in range(0, width, WIDTH):
                 old = load_each(kept, (i, j), several(zeros(WIDTH), n_kept))
                 store_each(outbox, (i, j), old[:n_sent] if send is None else send(old, step))
 
     def sweep(
-        terms: Terms, rewards: Floats, plan: Plan, links: Links, work: Work, clock: Clock
+        terms: Terms,
+        rewards: Floats,
+        stretch: Stretch,
+        mixing: Mixing,
+        buffers: Buffers,
+        timing: Timing,
+        constant_values: Floats,
+        limit: float,
     ) -> int:
-        (kept, pending, before, outbox, delta), (time, turn, period, constant, limit) = work, clock
+        kept, before, outbox, delta = buffers
+        time, period, round_row, pauses, paused_at = timing
+        constants = constants_type(*to_fixed_tuple(constant_values, n_constants))
+        n_agents = kept.shape[1]
+        n_steps = len(stretch.squares)
         # This check never fails, but past it the compiler knows the width, and simplifies indices.
         for array in (kept, before, outbox, terms.z[0], terms.change[0]):
             if array.shape[2] != width:
-                return 0
+                return NO_PAUSE
 
         def step_at(t: int) -> Step:
-            return Step(plan.step_sizes[np.uint64(t)], constant, time + t)
+            return Step(stretch.step_sizes[np.uint64(t)], time + t, period, constants)
 
-        def moment(turn: int, step: Step, t: int) -> Moment:
-            scale = plan.scales[np.uint64(min(t + 1, len(plan.scales) - 1))]
-            return Moment(terms, rewards, links, turn, step, t, scale)
+        def pass_input(round_row: int, sent: Floats, step: Step, t: int) -> PassInput:
+            next_scale = stretch.scales[np.uint64(min(t + 1, n_steps - 1))]
+            return PassInput(terms, rewards, mixing, round_row, sent, step, t, next_scale)
 
-        n_agents, n_steps, start, has_swapped = kept.shape[1], len(plan.squares), 0, False
-        block = in_cache if n_steps > 1 else n_agents
+        start = 0
         next_round = period - 1 - time % period + lag if period else n_steps + 1
+        if paused_at != NO_PAUSE:
+            start = next_round = paused_at
+        outcome = NO_PAUSE
+
+        # Each turn of this loop is a round, if one is due, and the steps from there to the next.
         while start < n_steps or (lag and start == next_round):
             talks = start == next_round
-            step = step_at(start - lag * talks)
+            step = step_at(start - lag if talks else start)
             if talks:
-                if is_spread and start and not is_sound(plan, start - 1, limit):
-                    return 1  # before other ranks catch it, and report a later step
-                if has_outbox:
-                    send_all(kept, outbox, step)
-                if is_spread and not fetch_ghosts(links, outbox):
-                    return 0
-                kept, before, has_swapped = before, kept, not has_swapped
+                if pauses and start != paused_at:
+                    if start == 0 or is_bounded(stretch, start - 1, limit):
+                        fill_outbox(kept, outbox, step)
+                        outcome = start
+                    break
+                if send is not None and not pauses:
+                    fill_outbox(kept, outbox, step)
+                kept, before = before, kept
                 next_round += period
-            stop, work = min(next_round, n_steps), Work(kept, pending, before, outbox, delta)
-            opening, last = moment(turn, step, start - 1), 0
+            stop = min(next_round, n_steps)
+            sent = outbox if send is not None or pauses else before
+            current = Buffers(kept, before, outbox, delta)
+            opening = pass_input(round_row, sent, step, start - 1)
+
+            last = 0
             while last < n_agents:
-                first, last = last, min(last + block, n_agents)
+                first = last
+                last = min(first + block_size, n_agents)
                 if start == n_steps:
-                    visit(MERGE, False, opening, work, first, last)
+                    run_pass(MERGE, False, opening, current, first, last)
                     continue
                 if talks:
-                    squares = visit(MERGE, True, opening, work, first, last)
+                    squares = run_pass(MERGE, True, opening, current, first, last)
                 else:
-                    squares = visit(NO_RULE, True, opening, work, first, last)
+                    squares = run_pass(NO_RULE, True, opening, current, first, last)
                 for t in range(start, stop):
-                    plan.squares[np.uint64(t)] += squares
-                    if len(plan.errors):
+                    stretch.squares[np.uint64(t)] += squares
+                    if len(stretch.errors):
                         for i in range(first, last):
-                            plan.errors[t, i] = delta[0, i] / plan.scales[t]
-                    if n_steps == 1 and not is_sound(plan, 0, limit):
-                        return 1
-                    now = moment(turn, step_at(t), t)
+                            stretch.errors[t, i] = delta[0, i] / stretch.scales[t]
+                    learning = pass_input(round_row, sent, step_at(t), t)
                     if learns and t + 1 < stop:
-                        squares = visit(LEARN, True, now, work, first, last)
+                        squares = run_pass(LEARN, True, learning, current, first, last)
                     elif learns:
-                        visit(LEARN, False, now, work, first, last)
-            start, turn = stop, min(turn + talks, len(links.weights) - 1)
-        if has_swapped:
-            copy_into(before, kept)
-        return 1
+                        run_pass(LEARN, False, learning, current, first, last)
+
+            start = stop
+            if talks:
+                round_row = min(round_row + 1, len(mixing.weights) - 1)
+
+        if kept.ctypes.data != buffers.kept.ctypes.data:
+            copy_into(buffers.kept, kept)
+        return outcome
 
     rules = scheme.learn, send, scheme.merge
     names = [f"{each.__module__}.{each.__qualname__}" for each in rules if each]
-    return callback(sweep, _example(), f"{names} {n_kept} {n_sent} {lag} {layout}")
+    variant = f"{names} {constants_type._fields} {n_kept} {n_sent} {lag} {layout}"
+    return callback(sweep, _example_arguments(), variant)
 
 
-def _example() -> tuple[Any, ...]:
+def _example_arguments() -> tuple[Any, ...]:
+    """Arguments of the types that a sweep takes."""
     row, table, stack, terms = (np.zeros((1,) * n_axes) for n_axes in (1, 2, 3, 4))
-    plan, work = Plan(row, row, row, row, table), Work(stack, stack, stack, stack, table)
-    return Terms(terms, terms, 0), stack, plan, NO_LINKS, work, Clock(0, 0, 0, 0.0, 0.0)
+    return (
+        Terms(terms, terms, 0),
+        stack,
+        Stretch(row, row, row, row, table),
+        Mixing(np.zeros(1, np.uint64), np.zeros(1, np.uint32), table),
+        Buffers(stack, stack, stack, table),
+        Timing(0, 0, 0, False, 0),
+        row,
+        0.0,
+    )

@@ -18,7 +18,7 @@ def learn(kept: Vectors, g: Vector, step: Step) -> Vectors:
 @rule
 def send(kept: Vectors, step: Step) -> Vectors:
     w, total = kept
-    batch_size = step.constant
+    batch_size = step.period
     return (w + step.size / batch_size * total,)
 
 
@@ -48,9 +48,6 @@ class BatchTD(TDCritic):
         super().__post_init__()
 
     def _period(self) -> int:
-        return self.batch_size
-
-    def _constant(self) -> float:
         return self.batch_size
 
     def _automatic_step(self) -> float:

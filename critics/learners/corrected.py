@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from marlpe._core import checks
 from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
-from marlpe.critics.graphs.guarantees import Needs
+from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 
 
@@ -17,7 +17,9 @@ def learn(kept: Vectors, g: Vector, step: Step) -> Vectors:
 
 @rule
 def merge(kept: Vectors, heard: Vectors, g: Vector, step: Step) -> Vectors:
-    (v, c), (mixed,), stride = kept, heard, step.size * step.constant
+    v, c = kept
+    (mixed,) = heard
+    stride = step.size * step.period  # a K
     w = (v + mixed) / 2
     return w, c + (w - v) * (1 / stride if stride else 0.0)
 
@@ -38,14 +40,11 @@ class CorrectedLocalTD(TDCritic):
 
     local_steps: int = 20
     scheme = Scheme(keeps=("weights", "correction"), learn=learn, merge=merge)
-    _needs = Needs.CONSTANCY
+    _needs = Guarantee.MEAN | Guarantee.SYMMETRY | Guarantee.CONSTANCY
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.integer("local_steps", self.local_steps)
 
     def _period(self) -> int:
-        return self.local_steps
-
-    def _constant(self) -> float:
         return self.local_steps

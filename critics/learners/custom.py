@@ -1,7 +1,5 @@
 """Schemes of your own, in plain Python and NumPy."""
 
-import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,14 +8,26 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats
-from marlpe.critics.base.python_loop import plain_loop, write
+from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
-from marlpe.critics.graphs.guarantees import Needs
+from marlpe.critics.graphs.guarantees import Guarantee
+from marlpe.critics.kernels.loop import TDLoop
 from marlpe.critics.kernels.state import RUNNING
-from marlpe.critics.rules.scheme import Scheme, Step, Vectors
+from marlpe.critics.messaging.stages import PENDING
+from marlpe.critics.rules.samples import Samples
+from marlpe.critics.rules.scheme import NoConstants, Scheme, Step, Vector, Vectors, rounds_due
 
-_SEQUENCE = tuple | list
-_TAKEN = {*RUNNING, "traces", "pending", "mean_weights", "traffic", "agents"}
+_TAKEN = {*RUNNING, PENDING, "traces", "mean_weights", "traffic", "agents"}
+
+
+@rule
+def _keep(kept: Vectors, heard: Vectors, g: Vector, step: Step) -> Vectors:
+    return kept
+
+
+# The compiled loop runs this scheme, which does nothing, and pauses after every time step. The
+# user's rules then run in Python.
+_IDLE = Scheme(keeps=("weights",), merge=_keep)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,7 +53,6 @@ class CustomTD(TDCritic):
     keeps: ClassVar[tuple[str, ...]] = ("weights",)
     pushes: ClassVar[bool] = False
     local_steps: int = 1
-    _make_loop = plain_loop
 
     def start(self, kept: Vectors) -> Vectors:
         """What an agent keeps at first, given its initial weights followed by zeros."""
@@ -63,7 +72,7 @@ class CustomTD(TDCritic):
 
     def floats_a_message(self) -> int:
         """What `traffic` counts for one message. Override it if you compress."""
-        return super()._message_length
+        return self._channel.form.floats
 
     def __init_subclass__(cls) -> None:
         for name in vars(cls).keys() & cls.__dataclass_fields__.keys() - {"keeps", "pushes"}:
@@ -74,8 +83,7 @@ class CustomTD(TDCritic):
 
     def __post_init__(self) -> None:
         names = self.keeps
-        is_text = isinstance(names, _SEQUENCE) and all(isinstance(n, str) for n in names)
-        if not (is_text and len(set(names)) == len(names) > self.pushes):
+        if not (_are_distinct_names(names) and len(names) >= (2 if self.pushes else 1)):
             raise ValueError(
                 f"keeps must be a tuple of distinct names such as ('weights', 'velocity'), which "
                 f"ends with a mass if the scheme pushes, got {names!r:.80}"
@@ -84,43 +92,64 @@ class CustomTD(TDCritic):
         super().__post_init__()
         if taken := set(names) & (_TAKEN | self._identity().keys()):
             raise ValueError(f"keeps has the name {taken.pop()!r}, which is in use: choose another")
-        kept = self._memory.kept[..., : self._n_entries]
-        write(kept, self._checked("start", len(kept))(tuple(kept.copy())))
+        self._apply(self.start, self._kept)
 
     @cached_property
     def scheme(self) -> Scheme:  # type: ignore[override]
+        """The shape of the scheme. Its rules are this class's methods."""
         ones = tuple(np.ones((len(self.keeps), self._n_rows, self._n_entries)))
-        n_kept, n_sent = len(ones), len(self._checked("send", None)(ones, Step(0.1, 0.0, 0)))
-        return Scheme(
-            keeps=tuple(self.keeps),
-            learn=self._checked("learn", n_kept),
-            send=self._checked("send", n_sent),
-            merge=self._checked("merge", n_kept),
-            n_sent=n_sent,
-            pushes=self.pushes,
-        )
+        message = self.send(ones, Step(0.1, 0, self.local_steps))
+        self._check_result(self.send, message, None)
+        return _IDLE._replace(keeps=tuple(self.keeps), n_sent=len(message), pushes=self.pushes)
 
-    def _checked(self, rule: str, count: int | None) -> Callable[..., Vectors]:
-        """The rule of that name, with an error for any result but `count` vectors."""
-        shape, name = (self._n_rows, self._n_entries), getattr(self, rule).__qualname__
-        critic = weakref.proxy(self)  # which keeps the result, and would otherwise outlive its use
-        allowed = shape, (shape[0], 1), ()
+    @cached_property
+    def _loop(self) -> TDLoop:
+        return TDLoop(_IDLE, self._settings._replace(period=1), NoConstants, self._td, links=None)
 
-        def checked(*arguments: Any) -> Vectors:
-            vectors = getattr(critic, rule)(*arguments)
-            is_tuple = isinstance(vectors, _SEQUENCE)
-            if not (is_tuple and len(vectors) == (count or len(vectors)) > 0):
+    def _in_pause(self) -> None:
+        time, step_size, g = self._loop.last_step()
+        step = Step(step_size, time, self.local_steps)
+        self._apply(self.learn, self._kept, g.copy(), step)
+        if rounds_due(step.period, time, 1):
+            message = np.empty((self._n_rows, self.scheme.n_sent, self._n_entries))
+            self._apply(self.send, message.swapaxes(0, 1), step)
+            floats = checks.integer("floats_a_message()", self.floats_a_message(), 0)
+            heard = self._channel.exchange(message.reshape(len(message), -1), floats)
+            vectors = tuple(heard.reshape(message.shape).swapaxes(0, 1))
+            self._apply(self.merge, self._kept, vectors, g, step)
+
+    def _run(self, block: Samples, errors: Floats) -> int | None:
+        diverged_at = super()._run(block, errors)
+        # No TD error has yet shown what the last step's rules gave.
+        if diverged_at is None and not np.isfinite(self._kept).all():
+            return self._td.time - 1
+        return diverged_at
+
+    def _apply(self, method: Any, results: Floats, *arguments: Any) -> None:
+        """Call a rule on what the agents keep, and write its vectors to `results`.
+
+        It gets copies, since it may change them, or return them in another order.
+        """
+        vectors = method(tuple(self._kept.copy()), *arguments)
+        self._check_result(method, vectors, len(results))
+        for k, vector in enumerate(vectors):
+            results[k] = vector
+
+    def _check_result(self, method: Any, vectors: Any, count: int | None) -> None:
+        """Refuse all but `count` vectors, or without one, all but some. Each may be a number."""
+        is_tuple = isinstance(vectors, tuple | list)
+        if not (is_tuple and vectors and count in (None, len(vectors))):
+            raise ValueError(
+                f"{method.__qualname__} must return a tuple of {count or 'one or more'} arrays, as "
+                f"in `return (w,)`, got {len(vectors) if is_tuple else type(vectors).__name__}"
+            )
+        shape = self._n_rows, self._n_entries
+        for vector in vectors:
+            if vector is None or np.shape(vector) not in (shape, (shape[0], 1), ()):
+                got = None if vector is None else f"the shape {np.shape(vector)}"
                 raise ValueError(
-                    f"{name} must return a tuple of {count or 'one or more'} arrays, as in "
-                    f"`return (w,)`, got {len(vectors) if is_tuple else type(vectors).__name__}"
+                    f"{method.__qualname__} returned {got}: expected an array of shape {shape}"
                 )
-            for vector in vectors:
-                if vector is None or np.shape(vector) not in allowed:
-                    got = None if vector is None else f"the shape {np.shape(vector)}"
-                    raise ValueError(f"{name} returned {got}: expected an array of shape {shape}")
-            return tuple(vectors)
-
-        return checked
 
     def _remedy(self) -> str:
         return f"check that the rules give no NaN, then {super()._remedy()}"
@@ -129,9 +158,10 @@ class CustomTD(TDCritic):
         return self.local_steps
 
     @property
-    def _needs(self) -> Needs:  # type: ignore[override]
-        return Needs.SHARES if self.pushes else Needs.BALANCE
+    def _needs(self) -> Guarantee:  # type: ignore[override]
+        return Guarantee.MASS if self.pushes else Guarantee.MEAN
 
-    @property
-    def _message_length(self) -> int:
-        return checks.integer("floats_a_message()", self.floats_a_message(), 0)
+
+def _are_distinct_names(names: Any) -> bool:
+    is_text = isinstance(names, tuple | list) and all(isinstance(name, str) for name in names)
+    return is_text and len(set(names)) == len(names)

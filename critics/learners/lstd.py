@@ -1,6 +1,7 @@
 """Least-squares TD with a single agreement."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats
 from marlpe._core.linear import least_norm_solve
 from marlpe.critics.base.linear import LinearCritic
-from marlpe.critics.graphs.guarantees import Needs
-from marlpe.critics.kernels.least_squares import Equations
-from marlpe.critics.kernels.simd_arrays import padded
+from marlpe.critics.graphs.guarantees import Guarantee
+from marlpe.critics.kernels.least_squares import LeastSquaresSums
+from marlpe.critics.messaging.agreement import average
 from marlpe.critics.rules.samples import Samples
 
 
@@ -38,11 +39,12 @@ class ConsensusLSTD(LinearCritic):
 
     ridge: Any = 0.0
     forget: float = 1.0
-    _needs = Needs.SHARES
+    _needs = Guarantee.MASS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        d, width, ridge = self.n_features, self._n_entries, self._own_copy("ridge")
+        d = self.n_features
+        ridge = self._own_copy("ridge")
         if ridge.shape not in ((), (d,)) or ridge.min() < 0:
             raise ValueError(
                 f"ridge must be a number of at least 0, or {d} of them, got {self.ridge!r:.80}"
@@ -52,55 +54,60 @@ class ConsensusLSTD(LinearCritic):
                 f"forget is the share that is kept at each time step, from 0.5 to 1, got "
                 f"{self.forget}: to lose that share, pass {1 - self.forget:g}"
             )
-        n_copies, n_viewers, _ = self._adapter.trace_shape
-        shapes = (n_viewers, width, width), (self._n_rows, width), (n_copies, n_viewers, padded(d))
-        self._state.update(
-            sums=Equations(self._direction, self.forget, d, *(self._zeros(*s) for s in shapes)),
-            weights=np.pad(self._starting_weights(), ((0, 0), (0, width - d))),
-            # What the weights were last agreed from, and how closely.
-            agreed_samples=np.zeros(()),
-            agreed_ridge=ridge * np.ones(d),
-            agreed_within=np.ones(()),
+        trace_shape, n_entries = self._adapter.trace_shape, self._n_entries
+        self._require_room(trace_shape[1], n_entries, n_entries)
+        self._require_room(*trace_shape)
+        weights = np.pad(self._starting_weights(), ((0, 0), (0, n_entries - d)))
+        self._state["sums"] = LeastSquaresSums(
+            self._direction, self.forget, self._n_rows, trace_shape
         )
+        # The weights, what they were last agreed from, and how closely.
+        self._state["agreed"] = {
+            "weights": weights,
+            "agreed_samples": np.zeros(()),
+            "agreed_ridge": ridge * np.ones(d),
+            "agreed_within": np.ones(()),
+        }
 
     def _learn(self, samples: Samples) -> None:
-        if self.average_reward:
-            self._refuse_ratios(samples)
-        if (sums := self._state["sums"].add(samples)) is None:
+        self._check_ratios(samples)
+        if not self._sums.add(samples, self._transaction.save):
             self._adapter.require_finite(samples)
             raise ValueError("features or rewards are so large that their sums would overflow")
-        self._state["sums"] = sums
 
     def _agree(self, tol: float) -> None:
-        state, width = self._arrays(), self._n_entries
+        state = self._arrays()
         if self._is_agreed() and state["agreed_within"] <= tol:
             return
-        needs_ends = self.gamma == 1 and not self.average_reward
-        n_ended = self._channel.placement.share(state["terminations"])
-        if needs_ends and state["samples"] and not any(n_ended):
+        self._require_ends(state)
+        if state["samples"] == 0:
+            weights = average(self._channel, state["weights"], tol)
+        elif self.view == "shared":
+            own_weights = self._solve(state["matrix"][0], state["targets"].T).T
+            weights = average(self._channel, own_weights, tol)
+        else:
+            own_systems = np.concatenate([state["matrix"], state["targets"][..., None]], axis=2)
+            heard = average(self._channel, own_systems.reshape(self._n_rows, -1), tol)
+            systems = heard.reshape(own_systems.shape)
+            weights = np.hstack([self._solve(each[:, :-1], each[:, -1:]) for each in systems]).T
+        state["weights"][...] = weights
+        state["agreed_samples"][...] = state["samples"]
+        state["agreed_ridge"][...] = self.ridge
+        state["agreed_within"][...] = tol
+
+    def _require_ends(self, state: dict[str, Floats]) -> None:
+        needs_ends = self.gamma == 1 and not self.average_reward and state["samples"] > 0
+        if needs_ends and not any(self._placement.share(state["terminations"])):
             raise ValueError(
                 "at gamma = 1 only episodes that end have a value, and no sample has been "
                 "terminated: pass terminated to update, lower gamma, or use average_reward"
             )
-        ridge = self.ridge * np.ones(self.n_features)
-        penalty = np.diag(np.pad(self._remembered() * ridge, (0, width - len(ridge))))
-        if state["samples"] == 0:
-            weights = self._channel.average(state["weights"], tol)
-        elif self.view == "shared":
-            own = self._solve(state["matrix"][0] + penalty, state["targets"].T).T
-            weights = self._channel.average(own, tol)
-        else:
-            systems = np.concatenate([state["matrix"], state["targets"][..., None]], axis=2)
-            heard = self._channel.average(systems.reshape(len(systems), -1), tol)
-            solutions = [
-                self._solve(system[:, :width] + penalty, system[:, width:])
-                for system in heard.reshape(systems.shape)
-            ]
-            weights = np.hstack(solutions).T
-        self._state.update(weights=weights, agreed_within=np.array(tol))
-        self._state.update(agreed_samples=state["samples"].copy(), agreed_ridge=ridge)
 
     def _solve(self, matrix: Floats, targets: Floats) -> Floats:
+        """(A + ridge)^-1 b, for each column b of `targets`."""
+        penalties = np.zeros(self._n_entries)
+        penalties[: self.n_features] = self._remembered() * self.ridge
+        matrix = matrix + np.diag(penalties)
         if not self.average_reward:
             return least_norm_solve(matrix, targets)
         # The last equation gives the reward rate by itself, and the others must not bend it.
@@ -110,16 +117,18 @@ class ConsensusLSTD(LinearCritic):
 
     def _remembered(self) -> float:
         """The number of samples, each counted by the weight that it still has."""
-        samples, n_copies = float(self._state["sums"].counts[0]), self.n_copies or 1
         if self.forget == 1:
-            return samples
-        return n_copies * (1 - self.forget ** (samples / n_copies)) / (1 - self.forget)
+            return self._sums.n_samples
+        n_copies = self.n_copies or 1
+        n_steps = self._sums.n_samples / n_copies
+        return n_copies * (1 - self.forget**n_steps) / (1 - self.forget)
 
     def _is_agreed(self) -> bool:
         """Whether the weights fit all samples, and this ridge: a loaded state may have another."""
-        state, n_samples = self._state, self._state["sums"].counts.item(0)
-        same_ridge = n_samples == 0 or not np.count_nonzero(state["agreed_ridge"] != self.ridge)
-        return bool(state["agreed_samples"].item() == n_samples and same_ridge)
+        agreed = self._state["agreed"]
+        if agreed["agreed_samples"].item() != self._sums.n_samples:
+            return False
+        return self._sums.n_samples == 0 or not (agreed["agreed_ridge"] != self.ridge).any()
 
     def _entries(self) -> Floats:
         if not self._is_agreed():
@@ -127,7 +136,7 @@ class ConsensusLSTD(LinearCritic):
                 "ConsensusLSTD holds samples that the agents have not shared, so its weights "
                 "would be out of date: call agree() first"
             )
-        return self._state["weights"]
+        return self._state["agreed"]["weights"]
 
     def _identity(self) -> dict[str, Any]:
         return super()._identity() | {"forget": float(self.forget)}
@@ -137,12 +146,11 @@ class ConsensusLSTD(LinearCritic):
         return {"weights": 0, "targets": 0} | own | super()._agent_axes()
 
     def _arrays(self) -> dict[str, Floats]:
-        arrays, sums = dict(self._state), self._state["sums"].settle()
-        del arrays["sums"]
-        return arrays | {
-            "traces": sums.traces[..., : self.n_features],
-            "matrix": sums.matrix,
-            "targets": sums.targets,
-            "samples": sums.counts[0, ...],
-            "terminations": sums.counts[1, ...],
-        }
+        return self._state["agreed"] | self._sums.arrays()
+
+    def _progress(self) -> float:
+        return self._sums.n_samples
+
+    @cached_property
+    def _sums(self) -> LeastSquaresSums:
+        return self._state["sums"]

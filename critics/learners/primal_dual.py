@@ -2,19 +2,26 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats
 from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
-from marlpe.critics.graphs.guarantees import Needs
+from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.graphs.rounds import Weighting
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 
 
+class Constants(NamedTuple):
+    eta: float
+
+
 @rule
 def merge(kept: Vectors, heard: Vectors, g: Vector, step: Step) -> Vectors:
-    (w, u), (lw, lu), a, eta = kept, heard, step.size, step.constant
+    w, u = kept
+    lw, lu = heard  # L w and L u
+    a, eta = step.size, step.constants.eta
     return w + a * (g - eta * lw - eta * lu), u + a * eta * lw
 
 
@@ -35,7 +42,7 @@ class PrimalDualTD(TDCritic):
 
     eta: float | None = None
     scheme = Scheme(keeps=("weights", "dual"), n_sent=2, merge=merge)
-    _needs = Needs.SYMMETRY
+    _needs = Guarantee.MEAN | Guarantee.SYMMETRY
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,8 +51,8 @@ class PrimalDualTD(TDCritic):
     def _weighting(self) -> Weighting:
         return "laplacian"
 
-    def _constant(self) -> float:
-        return self._eta
+    def _constants(self) -> Constants:
+        return Constants(self._eta)
 
     def _step_sizes(self, first: int, count: int) -> Floats:
         sizes = super()._step_sizes(first, count)
@@ -70,7 +77,8 @@ class PrimalDualTD(TDCritic):
     def _eta(self) -> float:
         if self.eta is not None:
             return self.eta
-        if (first := super()._step_sizes(0, 1)[0, 0]) == 0:
+        first = super()._step_sizes(0, 1)[0, 0]
+        if first == 0:
             raise ValueError("step_size(0) is 0, so eta cannot be derived from it: pass eta")
         return 0.5 * self._stability_limit / first
 

@@ -1,13 +1,20 @@
 """TD on directed graphs, and where messages are lost."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
-from marlpe.critics.graphs.guarantees import Needs
+from marlpe.critics.graphs.guarantees import Guarantee
+from marlpe.critics.messaging import ratio_consensus
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 
 _TINY = 1e-100
+
+
+class Constants(NamedTuple):
+    least_mass: float  # with less, an agent moves only part of the way to x / y
 
 
 @rule
@@ -24,9 +31,10 @@ def learn(kept: Vectors, g: Vector, step: Step) -> Vectors:
 
 @rule
 def merge(kept: Vectors, heard: Vectors, g: Vector, step: Step) -> Vectors:
-    (w, _, _), (x, y), least_mass = kept, heard, step.constant
-    enough = np.maximum(y, least_mass)
-    return w + (x - y * w) * y / (enough * enough), x, y
+    w, _, _ = kept
+    x, y = heard
+    enough = np.maximum(y, step.constants.least_mass)
+    return w + (x - y * w) * y / (enough * enough), x, y  # where y is enough, w = x / y
 
 
 class PushSumTD(TDCritic):
@@ -49,21 +57,22 @@ class PushSumTD(TDCritic):
         merge=merge,
         pushes=True,
     )
-    _needs = Needs.SHARES
+    _needs = Guarantee.MASS
 
     def __post_init__(self) -> None:
         if self.radius is not None:
             raise ValueError("PushSumTD takes no radius: its sums would leave any ball")
         super().__post_init__()
-        kept = self._memory.kept
-        kept[1] = kept[0]
+        w, x, _ = self._kept
+        x[:] = w
 
-    def _constant(self) -> float:
-        return _TINY if self._rounds.are_alike else 0.25 * self._topology.least_mass
+    def _constants(self) -> Constants:
+        are_alike = self._topology.rounds().are_alike
+        return Constants(least_mass=_TINY if are_alike else 0.25 * self._topology.least_mass)
 
     def _automatic_step(self) -> float:
-        room = 3 * self._topology.least_mass * min(1, 3 * self._rounds.least_activity)
-        return super()._automatic_step() * min(1, room)
+        activity = min(1, 3 * self._topology.rounds().least_activity)
+        return super()._automatic_step() * min(1, 3 * self._topology.least_mass * activity)
 
     def _remedy(self) -> str:
         if self._topology.least_mass > 0.2:
@@ -74,22 +83,11 @@ class PushSumTD(TDCritic):
         )
 
     def _agree(self, tol: float) -> None:
-        memory, width = self._memory, self._n_entries
-        (w, x, y), pending = memory.kept[..., :width], memory.pending[..., :width]
+        w, x, y = self._kept
         if self._topology.is_balanced:  # every mass is 1, so the usual averaging serves
             super()._agree(tol)
             x[:] = w
             return
-        # Go on pushing: the sums, with what is pending, hold all that was learned.
-        means = memory.mean[..., :width]  # the averaged iterate rides along, on the same masses
-        (owed_x, owed_y), rounds, home = pending, self._rounds, self._channel.placement
-        receivers = rounds.receivers[home.links][: len(owed_x)] - (home.agents.start or 0)
-        held, owed = self._channel.push(
-            np.hstack([x, *(means * y), y[:, :1]]),
-            np.hstack([owed_x, *(means[:, receivers] * owed_y), owed_y[:, :1]]),
-            tol,
-            floats_a_message=(1 + len(means)) * width + 1,
-        )
-        x[:], y[:] = held[:, :width], held[:, -1:]
-        owed_x[:], owed_y[:] = owed[:, :width], owed[:, -1:]
-        w[:], means[:] = x / y, held[:, -1 - width : -1] / y
+        mean_w = w[:, :0] if self.average_from is None else self._entries()
+        ratio_consensus.settle(self._channel, x, y, mean_w, tol)
+        w[:] = x / y

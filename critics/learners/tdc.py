@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from marlpe._core.arrays import Floats
 from marlpe.critics.learners.consensus import ConsensusTD
 from marlpe.critics.rules.direction import Direction
@@ -20,7 +22,7 @@ class ConsensusTDC(ConsensusTD):
 
     rho is the importance ratio of the joint action, passed to `update` as `ratios`. With traces
     this is GTD(lam). It is the scheme of `ConsensusTD` on w and h together, with the direction
-    that `direction.correct` gives.
+    that `terms.add_correction` gives.
 
     Attributes:
         aux_step_size: b, a number or a schedule. By default twice the step size.
@@ -43,11 +45,14 @@ class ConsensusTDC(ConsensusTD):
         return super()._automatic_step() / _PACE
 
     def _step_sizes(self, first: int, count: int) -> Floats:
-        sizes, aux = super()._step_sizes(first, count), self.aux_step_size
-        if callable(aux):
-            seconds = step_sizes("aux_step_size", aux, first, count)[:, None]
-            return sizes * [1, 0] + seconds * [0, 1]
-        return sizes * [1, _PACE] if aux is None else sizes * [1, 0] + [0, float(aux)]
+        sizes = np.empty((count, 2))
+        a, b = sizes.T
+        a[:] = super()._step_sizes(first, count)[:, 0]
+        if callable(self.aux_step_size):
+            b[:] = step_sizes("aux_step_size", self.aux_step_size, first, count)
+        else:
+            b[:] = _PACE * a if self.aux_step_size is None else self.aux_step_size
+        return sizes
 
     def _remedy(self) -> str:
         if self.step_size is None:
@@ -56,4 +61,4 @@ class ConsensusTDC(ConsensusTD):
 
     @cached_property
     def _direction(self) -> Direction:
-        return Direction(float(self.gamma), float(self.lam), centres=False, corrects=True)
+        return Direction(float(self.gamma), float(self.lam), has_correction=True)

@@ -1,11 +1,12 @@
 """TD along a running estimate of the team's direction."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from marlpe._core import checks
 from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
-from marlpe.critics.graphs.guarantees import Needs
+from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 
 # A mode of W with eigenvalue l is stable while a * curvature < (1 + l)^2 / 2. From l = -1/3, as
@@ -13,10 +14,18 @@ from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 _ROOM = 2 / 3
 
 
+class Constants(NamedTuple):
+    laziness: float
+
+
 @rule
 def merge(kept: Vectors, heard: Vectors, g: Vector, step: Step) -> Vectors:
-    (w, y, last_g), (mixed_w, mixed_y), lazy = kept, heard, step.constant
-    return lazy * w + (1 - lazy) * mixed_w + step.size * y, lazy * y + (1 - lazy) * mixed_y, last_g
+    w, y, last_g = kept
+    heard_w, heard_y = heard
+    laziness = step.constants.laziness
+    mixed_w = laziness * w + (1 - laziness) * heard_w
+    mixed_y = laziness * y + (1 - laziness) * heard_y
+    return mixed_w + step.size * y, mixed_y, last_g
 
 
 @rule
@@ -48,7 +57,7 @@ class TrackingTD(TDCritic):
         merge=merge,
         learn=learn,
     )
-    _needs = Needs.SYMMETRY
+    _needs = Guarantee.MEAN | Guarantee.SYMMETRY
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,10 +66,10 @@ class TrackingTD(TDCritic):
 
     def _automatic_step(self) -> float:
         # An agent follows what it last heard, noise included, until it hears again.
-        return super()._automatic_step() * min(1, 2 * self._rounds.least_activity)
+        return super()._automatic_step() * min(1, 2 * self._topology.rounds().least_activity)
 
-    def _constant(self) -> float:
+    def _constants(self) -> Constants:
         if self.laziness is not None:
-            return self.laziness
+            return Constants(self.laziness)
         room = self._topology.room_to_oscillate(_ROOM)
-        return (_ROOM - room) / (2 - room)
+        return Constants(laziness=(_ROOM - room) / (2 - room))

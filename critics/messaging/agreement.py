@@ -1,8 +1,4 @@
-"""How an averaging goes where rounds differ, found without the data.
-
-The faults are seeded, so these runs meet the same ones as the data will. They stand in for a
-stopping test, and leave the number of rounds free of any agent's rewards.
-"""
+"""Bringing all agents to the mean of their values, by whichever protocol suits the network."""
 
 import numpy as np
 
@@ -10,65 +6,77 @@ from marlpe._core.arrays import Floats
 from marlpe.critics.graphs import plans
 from marlpe.critics.graphs.mixing import ROWS
 from marlpe.critics.graphs.topology import Topology
-from marlpe.critics.kernels.weighted_sum import exchange, stacked
+from marlpe.critics.kernels.weighted_sum import follow_plan
+from marlpe.critics.messaging import ratio_consensus, resending
+from marlpe.critics.messaging.channel import Channel
+from marlpe.critics.messaging.messages import MessageForm
+from marlpe.critics.messaging.opening import reopen
+
+TOLERANCE = 1e-8  # unless the user gives one
+
+# Rounds treat all columns alike. From so many columns on, it may be quicker to find what the
+# rounds do to the identity matrix, and to multiply by that.
+_WIDE = 512
+_COPYING = 64  # the multiplications that take as long as copying an entry to a kernel and back
 
 
-def follows_plan(topology: Topology, tol: float) -> bool:
+def average(channel: Channel, values: Floats, tol: float) -> Floats:
+    """Talk until each row of the (N, k) `values` is within a relative `tol` of their mean.
+
+    How many rounds that takes is found beforehand, from the network alone. So it never depends on
+    any agent's rewards.
+    """
+    topology = channel.topology
+    is_wide = values.shape[1] >= max(topology.n_agents, _WIDE)
+    if not _suits_plan(topology, tol):
+        # Unlike a plan's, the matrix of these rounds is found anew each time, so it must save half.
+        by_matrix = is_wide and topology.n_agents <= _WIDE // 2
+        return ratio_consensus.average(channel, values, tol, by_matrix)
+
+    plan = topology.plan(tol)
+    if topology.rounds().are_alike:
+        channel = reopen(channel, MessageForm("mix", values.shape[1]))
+        n_rounds = len(plan)
+        send_plan = _send_plan
+    else:
+        channel = reopen(channel, resending.message_form(values.shape[1]))
+        n_rounds = resending.rounds_needed(topology, channel.next_round, len(plan))
+        send_plan = resending.send_plan
+    if not channel.is_linear:
+        return send_plan(channel, plan, values, n_rounds)
+    channel.skip(n_rounds)
+    return _outcome_of_plan(topology, values, tol, is_wide)
+
+
+def _suits_plan(topology: Topology, tol: float) -> bool:
     """Whether to average by the plan for the mean matrix, or else by ratio consensus."""
-    rounds = topology.rounds("mix")
+    rounds = topology.rounds()
     if rounds.are_alike:
         return not topology.wrong_sum(ROWS)
     if not topology.is_symmetric:
         return False
     rarest = rounds.presence.min(initial=1)
-    if rarest == 1 or topology.parts.any():
+    if rarest == 1 or not topology.is_connected:
         return True
-    # Each stage of the plan waits for its rarest link, and a dense graph gossips faster than that.
+    # Each step of the plan waits for its rarest link, and a dense graph gossips faster than that.
     gap = topology.spectrum.smallest
-    if rounds.chance.gossip_seed is not None:
+    if topology.conditions.gossip_seed is not None:
         gap = rarest * topology.laplacian_spectrum.smallest / 4
-    waiting = len(topology.plan(tol)) * np.log(len(rounds.presence)) / rarest
-    return bool(waiting < np.log(1 / tol) / gap)
+    rounds_by_plan = len(topology.plan(tol)) * np.log(len(rounds.presence)) / rarest
+    rounds_by_gossip = np.log(1 / tol) / gap
+    return bool(rounds_by_plan < rounds_by_gossip)
 
 
-def resending(topology: Topology, first: int, n_stages: int) -> tuple[int, int]:
-    """The rounds and messages that a plan of `n_stages` rounds takes where links fail.
-
-    An agent moves on when it has heard its own stage from every neighbour. So neighbours are never
-    more than a stage apart, and each repeats its stage and its last two values. All end with just
-    what the plan gives on sound links.
-    """
-    rounds = topology.rounds("mix")
-    stage, heard = np.zeros(topology.n_agents, int), np.full(len(rounds.senders), -1)
-    starts, n_rounds, n_messages = rounds.starts[:-1].astype(int), 0, 0
-    for links, turn, messages in rounds.each(first):
-        if stage.min() == n_stages:
-            break
-        if n_rounds == plans.MOST_ROUNDS:
-            raise plans.too_slow(n_rounds)
-        heard = np.where(rounds.is_own | (links.weights[turn] != 0), stage[rounds.senders], heard)
-        stage += (np.minimum.reduceat(heard, starts) == stage) & (stage < n_stages)
-        n_rounds, n_messages = n_rounds + 1, n_messages + messages
-    return n_rounds, n_messages
+def _send_plan(channel: Channel, plan: Floats, values: Floats, n_rounds: int) -> Floats:
+    channel.announce(n_rounds)
+    return plans.outcome(plan, channel.exchange, values)
 
 
-def pushing(topology: Topology, first: int, mass: Floats, pending: Floats, tol: float) -> int:
-    """The rounds after which random sums, over these (N,) masses, are within `tol` for all."""
-    probes = plans.probes(topology.n_agents)
-    stack = stacked(np.column_stack([probes, mass]))
-    owed, width = np.zeros((1, len(pending), stack.shape[2])), probes.shape[1]
-    owed[0, :, width] = pending
-    # Agents that agree may all be wrong while shares are pending, so the goal is the true ratio.
-    # Where bias is allowed there is none, and each part of the network must only agree.
-    is_exact = topology.can_push and not topology.parts.any()
-    goal = probes.sum(0) / (mass.sum() + pending.sum())
-    leaders = np.unique(topology.parts, return_index=True)[1][topology.parts]
-    for count, (links, turn, _) in enumerate(topology.rounds(topology.push_weighting).each(first)):
-        if (masses := stack[0, :, width, None]).min() > 0:
-            ratios = stack[0, :, :width] / masses
-            if plans.size(ratios - (goal if is_exact else ratios[leaders])) <= tol:
-                return count
-        if count == plans.MOST_GOSSIP_ROUNDS:
-            break
-        stack = exchange(links, turn, stack, owed)
-    raise plans.too_slow(plans.MOST_GOSSIP_ROUNDS)
+def _outcome_of_plan(topology: Topology, values: Floats, tol: float, is_wide: bool) -> Floats:
+    """What the agents hold once they have followed the plan, worked out without messages."""
+    plan = topology.plan(tol)
+    n_agents = topology.n_agents
+    cost_of_rounds = _COPYING + 2 * len(plan) * (topology.n_edges / n_agents + 1)  # for each entry
+    if is_wide and n_agents < cost_of_rounds:
+        return (values.T @ topology.plan_matrix(tol).T).T  # wide values often lie column by column
+    return follow_plan(topology.links, topology.link_weights, plan, values)

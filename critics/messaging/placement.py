@@ -1,28 +1,44 @@
-"""Where a network's agents live. This is one process; `ranks.py` spreads them over several."""
+"""Which process holds which of a network's agents."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+
+import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe.critics.graphs.rounds import Links
+from marlpe.critics.graphs.topology import Topology
+from marlpe.critics.rules.samples import Samples
 
 
 class Placement:
-    """A process that holds every agent.
+    """One process that holds every agent. `mpi.Ranks` spreads them over several.
 
     Attributes:
+        name: what holds the agents here, in the words of an error message.
+        comm: the user's communicator.
         agents: the places of this process's agents, among all.
-        links: the same for the links that end at them, each agent's own included.
-        n_ghosts: the agents elsewhere that those here listen to.
+        links: the same for the links that end at them.
+        has_all_agents: whether this process is the only one.
+        is_first: whether this is the process that writes files.
     """
 
+    name = "the network"
     comm: Any = None
-    agents = links = slice(None)
-    n_ghosts, is_first = 0, True
+    agents = slice(None)
+    links = slice(None)
+    has_all_agents = True
+    is_first = True
 
-    def together(self) -> AbstractContextManager[None]:
-        """A block that all processes run, and that raises in all if it does in one."""
-        return nullcontext()
+    def local_links(self, topology: Topology) -> Links:
+        """The links that end here. Their senders are rows of what `with_neighbours` gives."""
+        return topology.links
+
+    def announce(self, n_rounds: int, width: int) -> None:
+        """Say that so many calls of `with_neighbours` follow, with messages of this width."""
+
+    def with_neighbours(self, sent: Floats) -> Floats:
+        """The messages of the agents here, (N, k), followed by those of their other neighbours."""
+        return sent
 
     def share(self, value: Any) -> list[Any]:
         """The value that each process has."""
@@ -30,14 +46,16 @@ class Placement:
 
     def gather(self, array: Floats, axis: int = 0) -> Floats:
         """An array over agents or links, with every process's part."""
-        return array
+        return np.concatenate(self.share(array), axis)
 
-    def require_same(self, **facts: Any) -> None:
-        """Refuse facts that differ between processes."""
+    def begin_call(self, **facts: Any) -> None:
+        """Start a call that all processes make. Refuse it if these facts differ between them."""
 
-    def begin(self, n_rounds: int, n_vectors: int, width: int) -> None:
-        """Announce rounds with padded messages of this size."""
+    def end_call(self, error: BaseException | None) -> None:
+        """End that call. If it raised in another process, raise here too."""
 
-    def local(self, links: Links) -> Links:
-        """The part of some rounds that concerns the agents here."""
-        return links
+    def require_same_samples(self, samples: Samples, view: str) -> None:
+        """Refuse samples that differ between processes in what all agents see."""
+
+    def require_one_process(self, what: str) -> None:
+        """Refuse to go on with `what` if the agents are spread out."""

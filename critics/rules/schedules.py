@@ -58,10 +58,13 @@ def check_step_size(name: str, value: Any) -> None:
 
 def step_sizes(name: str, schedule: Schedule, first: int, count: int) -> Floats:
     """The sizes of `count` steps from step `first`. A user's function gets one int at a time."""
-    if is_built_in(schedule):
-        return schedule(np.arange(first, first + count, dtype=float)).astype(float)
     sizes = np.empty(count)
+    if is_built_in(schedule):
+        times = np.float64(first) if count == 1 else np.arange(first, first + count, dtype=float)
+        sizes[:] = schedule(times)
+        return sizes
     for k in range(first, first + count):
-        is_plain = type(size := schedule(k)) is float and 0 <= size < math.inf
-        sizes[k - first] = size if is_plain else checks.number(f"{name}({k})", size, 0)
+        size = schedule(k)
+        is_plainly_right = type(size) is float and 0 <= size < math.inf
+        sizes[k - first] = size if is_plainly_right else checks.number(f"{name}({k})", size, 0)
     return sizes

@@ -3,20 +3,27 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from marlpe._core.compiling import rule
+
 Vector = Any
-"""In compiled code, a few entries of one agent's vector; in the plain loop, all, as (N, d).
+"""In compiled code, a few entries of one agent's vector. In Python, all agents' vectors, (N, d).
 
 Rules treat all entries alike, so they read as equations on whole vectors either way.
 """
 Vectors = tuple[Vector, ...]
 
 
+class NoConstants(NamedTuple):
+    """The constants of a scheme that has none."""
+
+
 class Step(NamedTuple):
     """The numbers that all agents know in this time step."""
 
     size: float
-    constant: float  # whatever else the scheme needs, such as the batch size
     time: int  # 0, 1, 2, ...
+    period: int  # the time steps from one round to the next; 0 if there are no rounds
+    constants: Any = NoConstants()  # the scheme's own, as a named tuple of floats
 
 
 class Scheme(NamedTuple):
@@ -25,8 +32,8 @@ class Scheme(NamedTuple):
         kept = learn(kept, g, step)             if there is such a rule
         kept = merge(kept, heard, g, step)      if a round is due
 
-    where `heard` is the weighted sum of its own message and its neighbours'. In compiled code g
-    goes to `learn`, and to `merge` only if there is no `learn`.
+    where `heard` is the weighted sum of its own message and its neighbours'. A compiled `merge`
+    gets g only if there is no `learn`.
 
     Attributes:
         keeps: the names of the vectors that an agent keeps, with its weights first.
@@ -44,3 +51,9 @@ class Scheme(NamedTuple):
     send: Callable[[Vectors, Step], Vectors] | None = None
     talks_first: bool = False
     pushes: bool = False
+
+
+@rule
+def rounds_due(period: int, first: int, count: int) -> int:
+    """The rounds in `count` time steps from the step `first`."""
+    return (first + count) // period - first // period if period else 0

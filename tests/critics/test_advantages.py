@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 from marlpe.critics import ConsensusLSTD, Network, Traffic, Transitions
-from marlpe.critics.messaging.channel import Channel
+from marlpe.critics.messaging.agreement import average
 
 T, B, N, D = 12, 4, 5, 3
 
@@ -171,12 +171,11 @@ def test_a_call_that_raises_changes_nothing(monkeypatch):
     with pytest.raises(TypeError, match="share"):
         critic.advantages(*arrays)
 
-    def fails_after_the_weights(channel, values, tol, average=Channel.average):
-        if channel.sent[0]:
-            raise KeyboardInterrupt
-        return average(channel, values, tol)
+    def fails_after_the_weights(channel, values, tol):
+        average(channel, values, tol)
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(Channel, "average", fails_after_the_weights)
+    monkeypatch.setattr("marlpe.critics.base.critic.average", fails_after_the_weights)
     with pytest.raises(KeyboardInterrupt):
         critic.advantages(*arrays, share=True)
     assert_equal(critic.state_dict(), before)

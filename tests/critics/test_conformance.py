@@ -37,7 +37,7 @@ class PeeksAtTheMean(ConsensusTD):
 class AgreesForFree(ConsensusLSTD):
     def _agree(self, tol):
         super()._agree(tol)
-        self._channel.sent[0] = 0
+        self._channel.tally.counts = (0, 0, 0)
 
 
 class AgreesThroughAServer(LocalTD):
@@ -76,7 +76,8 @@ class HidesNaN(ConsensusTD):
 class KeepsPartOfABadBlock(ConsensusTD):
     def _learn(self, samples):
         for t in range(len(samples.rewards)):
-            super()._learn(type(samples)(*(a[t : t + 1] for a in samples)))
+            super()._learn(samples.steps(t, t + 1))
+            self._transaction._saved.clear()
 
 
 class HidesBlowUps(ConsensusTD):

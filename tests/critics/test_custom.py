@@ -1,4 +1,4 @@
-"""Schemes written by users, on the plain loop."""
+"""Schemes written by users, whose rules run in Python."""
 
 import copy
 from functools import partial
@@ -17,11 +17,10 @@ from marlpe.critics import (
     DivergenceError,
     LocalTD,
     Network,
+    PrimalDualTD,
     PushSumTD,
-    TrackingTD,
     check_critic,
 )
-from marlpe.critics.base.python_loop import plain_loop
 
 NETWORK = Network(nx.lollipop_graph(3, 2))
 DIRECTED = Network(nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0)]))
@@ -114,14 +113,29 @@ def test_a_users_push_sum_serves_directed_and_lossy_networks():
     assert_allclose(lossy.weights, 2, rtol=0.05)
 
 
-@pytest.mark.parametrize("kind", [TrackingTD, PushSumTD])
-def test_our_rules_give_the_same_on_the_plain_loop(kind):
-    class Plain(kind):
-        _make_loop = plain_loop
-
+@pytest.mark.parametrize("kind", [PushSumTD, PrimalDualTD])
+def test_our_compiled_rules_give_the_same_in_python(kind):
     network = NETWORK.unreliable(link_failure=0.3, message_loss=0.3 * (kind is PushSumTD))
+    compiled = kind(network, 3, step_size=0.05)
+    scheme, constants = compiled.scheme, compiled._constants()
+
+    class InPython(CustomTD):
+        keeps, pushes = scheme.keeps, scheme.pushes
+
+        def learn(self, kept, g, step):
+            return scheme.learn(kept, g, step) if scheme.learn else kept
+
+        def send(self, kept, step):
+            return scheme.send(kept, step) if scheme.send else kept
+
+        def merge(self, kept, heard, g, step):
+            return scheme.merge(kept, heard, g, step._replace(constants=constants))
+
+        def _weighting(self):
+            return compiled._weighting()
+
     given, _ = random_samples(np.random.default_rng(0), 50, 5, 3)
-    critics = Plain(network, 3), kind(network, 3)
+    critics = InPython(network, 3, step_size=0.05), compiled
     for critic in critics:
         critic.update(*given)
     assert_allclose(critics[0].weights, critics[1].weights, atol=1e-12)

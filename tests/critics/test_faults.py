@@ -18,6 +18,8 @@ from marlpe.critics import (
     load,
 )
 from marlpe.critics.graphs import plans
+from marlpe.critics.learners.push_sum import Constants
+from marlpe.critics.network import topology_of
 
 GRAPH = nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0), (3, 0), (2, 1)])
 RING = Network.ring(20)
@@ -34,10 +36,10 @@ def matrices(network, count):
     return np.array(found), critic.traffic
 
 
-def arrivals(network, use, count):
+def arrivals(network, weighting, count):
     """Whether each message of each round arrives, as (round, hearer, sender)."""
-    links, _ = network._topology.rounds(use).draw(0, count)
-    rows = ~links.lost if links.lost.size else links.weights != 0
+    topology = topology_of(network)
+    links, rows = topology.links, topology.rounds(weighting).draw(0, count).weights != 0
     return np.array([sparse.csr_array((r, links.senders, links.starts)).toarray() for r in rows])
 
 
@@ -116,8 +118,8 @@ def test_push_sum_equals_running_sums_sent_message_by_message(loss):
     assert loss == 0 or (arrived != arrived.any(0)).sum() > 10
 
     class Published(PushSumTD):
-        def _constant(self):
-            return 1e-100
+        def _constants(self):
+            return Constants(least_mass=1e-100)
 
     critic = Published(network, 3, gamma=0.9, step_size=0.05, initial_weights=start)
     critic.update(*given)
@@ -182,7 +184,7 @@ def test_resending_equals_agents_who_know_only_what_reached_them():
     network = Network(nx.lollipop_graph(4, 3)).unreliable(link_failure=0.2, message_loss=0.4)
     values = np.random.default_rng(0).normal(size=(7, 2))
     result, traffic = agreed(network, values)
-    plan, mix = network._topology.plan(1e-8), network.weights.toarray()
+    plan, mix = topology_of(network).plan(1e-8), network.weights.toarray()
     history, inbox = [[value] for value in values], [{} for _ in values]
     for count, arrived in enumerate(arrivals(network, "mix", 500), start=1):  # noqa: B007
         for i, j in np.argwhere(arrived | np.eye(7, dtype=bool)):

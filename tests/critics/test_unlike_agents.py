@@ -54,6 +54,6 @@ def test_plain_schemes_are_not(make):
 
 def test_tracking_keeps_the_published_weights_on_a_ring():
     published = partial(TrackingTD, laziness=0)
-    assert TrackingTD(Network.ring(20), 1)._constant() == pytest.approx(0, abs=1e-12)
+    assert TrackingTD(Network.ring(20), 1)._constants().laziness == pytest.approx(0, abs=1e-12)
     with pytest.raises(ArithmeticError, match="blew up"):
         worst_error(published, NETWORKS["bipartite"], CHAIN)

@@ -1,4 +1,4 @@
-"""What tests/critics/test_mpi.py runs under mpiexec. Every rank checks its own part."""
+"""What tests/critics/messaging/test_mpi.py runs under mpiexec. Every rank checks its own part."""
 
 import sys
 from dataclasses import replace
@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from mpi4py import MPI
 from numpy.testing import assert_allclose
+from stages import Recorder, added_stage
 from transcriptions import random_samples
 
 from marlpe.critics import (
@@ -23,7 +24,7 @@ from marlpe.critics import (
     load,
 )
 from marlpe.critics.catalogue import CRITICS
-from marlpe.evaluation.defaults import make_network
+from marlpe.critics.network import for_agents, placement_of
 
 COMM = MPI.COMM_WORLD
 LINEAR = {name: kind for name, kind in CRITICS.items() if name != "neural"} | {"custom": CustomTD}
@@ -94,9 +95,28 @@ def only_neighbours_hear():
     network = Network(nx.path_graph(8), comm=COMM)
     assert network.local_agents == (2 * COMM.rank, 2 * COMM.rank + 1)
     expected = {0: {1: [1]}, 1: {0: [0], 2: [1]}, 2: {1: [0], 3: [1]}, 3: {2: [0]}}
-    assert {r: rows.tolist() for r, rows in network._placement._targets.items()} == expected[
-        COMM.rank
-    ]
+    rows_to = placement_of(network)._rows_to
+    assert {rank: rows.tolist() for rank, rows in rows_to.items()} == expected[COMM.rank]
+
+
+def stages_see_each_message_on_one_rank():
+    recorder = Recorder()
+    sound = Network.erdos_renyi(22)
+    networks = {
+        "primal-dual": sound.unreliable(link_failure=0.3),
+        "custom": sound,
+        "push-sum": sound.unreliable(message_loss=0.3),
+    }
+    for name, network in networks.items():
+        _, whole, _, _, local = matches(name, network)
+        with added_stage(recorder):
+            spread = LINEAR[name](network.over(COMM), 3)
+            spread.update(*local)
+            spread.agree()
+        assert_same(spread, whole)
+        assert set(recorder.receivers) == set(spread.network.local_agents)
+        assert COMM.allreduce(len(recorder.receivers)) == whole.traffic.messages
+        recorder.receivers.clear()
 
 
 def errors():
@@ -137,7 +157,7 @@ def errors():
     with pytest.raises(ValueError, match="differ in their links"):
         Network.erdos_renyi(8, seed=COMM.rank).over(COMM)
     with pytest.raises(ValueError, match="leave comm out"):
-        make_network(network, network.agents, 0)
+        for_agents(network, network.agents)
     with pytest.raises(ValueError, match="4 ranks need an agent each"):
         Network.ring(3).over(COMM)
 
@@ -170,5 +190,6 @@ else:
     learners()
     checkpoints()
     only_neighbours_hear()
+    stages_see_each_message_on_one_rank()
     errors()
     print("all checks passed")

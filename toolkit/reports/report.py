@@ -9,7 +9,7 @@ import numpy as np
 from marlpe._core import storage
 from marlpe._core.arrays import Floats, as_array, as_finite
 from marlpe.critics import Critic, Traffic, checkpoint
-from marlpe.critics.base.critic import settings_of
+from marlpe.critics.base.saving import settings_of, to_tree
 from marlpe.estimators.base import Columns
 from marlpe.estimators.intervals import Estimate, estimate
 from marlpe.reports.summary import Summary
@@ -134,7 +134,7 @@ class Report:
         ]
         tree["traffic"] = asdict(self.traffic)
         tree["features"] = files.to_tree(self.features)
-        tree["critic"] = checkpoint.to_tree(self.critic)
+        tree["critic"] = to_tree(self.critic)
         storage.write(path, "report", tree)
 
     @classmethod

@@ -1,16 +1,52 @@
-"""Samples, however they arrive, cut into rollouts of one length.
-
-`held` has the room of one rollout, and its first `n_held` steps wait for the rest of theirs.
-"""
+"""Samples, however they arrive, cut into rollouts of one length."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe.critics.rules.samples import Samples
+from marlpe.critics.rules.samples import NO_RATIOS, Samples
 
-HELD = Samples._fields[:5]  # all but the ratios
+FIELDS = ("features", "rewards", "next_features", "terminated", "truncated")
+
+
+class RolloutBuffer:
+    """Room for one rollout, whose first steps wait for the rest. Behind them it holds zeros.
+
+    Args:
+        arrays: has the room, under the names in `FIELDS`.
+        time: how many time steps have come so far.
+
+    Attributes:
+        n_completed: the rollouts before the one that is held.
+    """
+
+    def __init__(self, arrays: dict[str, Floats], time: int) -> None:
+        self._room = Samples._make([*(arrays[name] for name in FIELDS), NO_RATIOS])
+        self._length = len(self._room.rewards)
+        self.n_completed, self._n_held = divmod(time, self._length)
+
+    def completed_by(self, samples: Samples) -> Iterator[Samples]:
+        """The rollouts that these samples complete. It changes nothing."""
+        for start in range(-self._n_held, len(samples.rewards) - self._length + 1, self._length):
+            rollout = samples.steps(max(start, 0), start + self._length)
+            if start < 0:
+                held = self._room.steps(0, self._n_held)
+                rollout = Samples._make(map(np.concatenate, zip(held, rollout, strict=True)))
+            yield rollout
+
+    def hold_rest(self, samples: Samples, save: Callable[..., None]) -> None:
+        """Keep the steps after the completed rollouts. `save` gets each part before it changes."""
+        n_new = len(samples.rewards)
+        n_left = (self._n_held + n_new) % self._length
+        rest = samples.steps(max(n_new - n_left, 0), n_new)
+        for name in FIELDS:
+            room = getattr(self._room, name)
+            emptied = room[n_left : self._n_held]
+            filled = room[n_left - len(rest.rewards) : n_left]
+            save(emptied, filled)
+            emptied[...] = 0
+            filled[...] = getattr(rest, name)
 
 
 def with_flags(samples: Samples) -> Samples:
@@ -19,27 +55,6 @@ def with_flags(samples: Samples) -> Samples:
         return samples
     never = np.zeros(samples.features.shape[:3], bool)
     return samples._replace(terminated=never, truncated=never)
-
-
-def completed(held: Samples, n_held: int, samples: Samples) -> Iterator[Samples]:
-    """The rollouts that these samples complete. It changes nothing."""
-    length = len(held.rewards)
-    for start in range(-n_held, len(samples.rewards) - length + 1, length):
-        new = samples.steps(max(start, 0), start + length)
-        if start < 0:
-            new = Samples._make(map(np.concatenate, zip(held.steps(0, n_held), new, strict=True)))
-        yield new
-
-
-def hold_rest(held: Samples, n_held: int, samples: Samples) -> None:
-    """Keep the steps that are left after the completed rollouts, and zeros behind them."""
-    n_new = len(samples.rewards)
-    n_left = (n_held + n_new) % len(held.rewards)
-    rest = samples.steps(max(n_new - n_left, 0), n_new)
-    for name in HELD:
-        room = getattr(held, name)
-        room[n_left:n_held] = 0
-        room[n_left - len(rest.rewards) : n_left] = getattr(rest, name)
 
 
 def both_values(rollout: Samples, value: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,14 +13,16 @@ from marlpe._core.arrays import Floats
 from marlpe._core.errors import DivergenceError
 from marlpe.critics.base.advantages import gae
 from marlpe.critics.base.critic import Critic
-from marlpe.critics.kernels.step import BLOW_UP
-from marlpe.critics.learners.neural import buffer as rollouts
+from marlpe.critics.kernels.divergence import BLOW_UP
+from marlpe.critics.learners.neural.buffer import FIELDS, RolloutBuffer, both_values, with_flags
 from marlpe.critics.learners.neural.normaliser import Normaliser
+from marlpe.critics.messaging.agreement import average
+from marlpe.critics.messaging.messages import MessageForm
 from marlpe.critics.rules.samples import Samples
 from marlpe.critics.rules.schedules import Schedule, check_step_size, step_sizes
 
 if TYPE_CHECKING:
-    from marlpe.critics.learners.neural.ensemble import Arrays, Ensemble
+    from marlpe.critics.learners.neural.ensemble import Ensemble
 
 _LARGEST_FEATURE = 1e15  # float32 can still square it
 
@@ -60,44 +62,59 @@ class NeuralTD(Critic):
     batch_size: int | None = None
     local_steps: int | None = 4
     seed: int = 0
-    _state: "Arrays" = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._placement.require_one_process("NeuralTD")
         check_step_size("step_size", self.step_size)
         checks.number("lam", self.lam, 0, 1)
         checks.integer("epochs", self.epochs)
         checks.integer("seed", self.seed, 0)
         for name in ("rollout", "batch_size", "local_steps"):
-            if (value := getattr(self, name)) is not None:
-                checks.integer(name, value)
-        for name in ("module", "optimizer"):
-            if not ((value := getattr(self, name)) is None or callable(value)):
-                raise ValueError(f"{name} must be a function that makes one, got {value!r:.80}")
-        n, (copies, viewers, d) = len(self._adapter.agents), self._adapter.trace_shape
-        shapes = (viewers, d), (n,), (viewers, d), (viewers,), (viewers,)
-        for name, shape in zip(rollouts.HELD, shapes, strict=True):
-            held = self._zeros(self.rollout_length, copies, *shape)
-            self._state[name] = held.astype(bool) if name in ("terminated", "truncated") else held
-        self._state.update({name: array.copy() for name, array in self._ensemble.start.items()})
-        self._state.update(Normaliser.unset(n)._asdict())
-        self._state.update(time=np.array(0), steps=np.array(0), largest_reward=np.zeros(()))
+            if getattr(self, name) is not None:
+                checks.integer(name, getattr(self, name))
+        for name, maker in {"module": self.module, "optimizer": self.optimizer}.items():
+            if not (maker is None or callable(maker)):
+                raise ValueError(f"{name} must be a function that makes one, got {maker!r:.80}")
+
+        n_copies, n_viewers, d = self._adapter.trace_shape
+        grid = self.rollout_length, n_copies
+        self._require_room(*grid, n_viewers, d)
+        self._require_room(*grid, self._n_rows)
+        self._state.update(
+            features=np.zeros((*grid, n_viewers, d)),
+            rewards=np.zeros((*grid, self._n_rows)),
+            next_features=np.zeros((*grid, n_viewers, d)),
+            terminated=np.zeros((*grid, n_viewers), bool),
+            truncated=np.zeros((*grid, n_viewers), bool),
+            **{name: array.copy() for name, array in self._ensemble.start.items()},
+            **Normaliser.unset(self._n_rows)._asdict(),
+            time=np.array(0),
+            steps=np.array(0),  # of the optimizer
+            largest_reward=np.zeros(()),
+        )
+
+    @cached_property
+    def rollout_length(self) -> int:
+        """`rollout`, or its default."""
+        return int(self.rollout or max(25, 512 // (self.n_copies or 1)))
 
     def _learn(self, samples: Samples) -> None:
         self._check(samples)
-        samples, state = rollouts.with_flags(samples), dict(self._state)
-        held = samples._replace(**{name: state[name] for name in rollouts.HELD})
-        done, n_held = divmod(int(state["time"]), self.rollout_length)
-        if due := list(rollouts.completed(held, n_held, samples)):
+        samples = with_flags(samples)
+        state, save = self._state, self._transaction.save
+        buffer = RolloutBuffer(state, int(state["time"]))
+        if rollouts := list(buffer.completed_by(samples)):
+            save(*(array for name, array in state.items() if name not in FIELDS))
             self._ensemble.load(state)
-            with self._undone_on_error():
-                for number, rollout in enumerate(due, start=done + 1):
-                    self._normalise(state, rollout, number)
-                    self._fit(state, rollout, number)
-                self._require_bounded(state, self._values(state, rollout.features[-8:]), number)
-                state |= self._ensemble.arrays()
-        rollouts.hold_rest(held, n_held, samples)
-        self._state.update(state, time=np.array(state["time"] + len(samples.rewards)))
+            for number, rollout in enumerate(rollouts, start=buffer.n_completed + 1):
+                self._normalise(rollout, number)
+                self._fit(rollout, number)
+            self._require_bounded(self._values(rollout.features[-8:]), number)
+            self._store(self._ensemble.arrays())
+        buffer.hold_rest(samples, save)
+        save(state["time"])
+        state["time"] += len(samples.rewards)
 
     def _check(self, samples: Samples) -> None:
         if samples.ratios.size:
@@ -109,45 +126,61 @@ class NeuralTD(Critic):
         for name in ("features", "next_features"):
             _require_moderate(name, getattr(samples, name))
 
-    def _normalise(self, state: "Arrays", rollout: Samples, number: int) -> None:
-        largest = np.abs(rollout.rewards).max(initial=float(state["largest_reward"]))
-        state["largest_reward"] = np.array(largest)
-        old = Normaliser(*(state[name] for name in Normaliser._fields))
+    def _normalise(self, rollout: Samples, number: int) -> None:
+        state = self._state
+        state["largest_reward"][...] = max(state["largest_reward"], np.abs(rollout.rewards).max())
+        old = Normaliser._make(state[name] for name in Normaliser._fields)
         new = old.after(rollout, number, float(self.gamma), self.view, self._channel)
-        state.update(new._asdict())
         start = self._ensemble.start
         if (new.scale > old.scale).any():  # the larger unit would magnify all that was learned
             self._ensemble.load(start)
         elif (new.scale < old.scale).any():  # past gradients were in other units
             self._ensemble.load({k: start[k] for k in start if k.startswith("optimizer.")})
+        self._store(new._asdict())
 
-    def _fit(self, state: "Arrays", rollout: Samples, number: int) -> None:
-        values, next_values = rollouts.both_values(rollout, partial(self._values, state))
-        self._require_bounded(state, values, number)
-        ends = rollout.terminated, rollout.truncated, float(self.gamma), float(self.lam)
-        returns = values + gae(rollout.rewards + state["shift"], values, next_values, *ends)
-
-        ensemble, (centre, scale) = self._ensemble, _units(state)
-        rng, steps = np.random.default_rng([self.seed, number]), int(state["steps"])
-        step_size = self._step_size((number - 1) * self.rollout_length, steps)
+    def _fit(self, rollout: Samples, number: int) -> None:
+        """Take the optimizer's steps on one rollout, with a round after every K of them."""
+        ensemble, state = self._ensemble, self._state
+        centre, scale = self._units()
+        scaled_returns = (self._lambda_returns(rollout, number) - centre) / scale
+        rng = np.random.default_rng([self.seed, number])
+        step_size = self._step_size((number - 1) * self.rollout_length, int(state["steps"]))
         with ensemble.learning(int(rng.integers(2**63))):
             features = ensemble.tensor(rollout.features.reshape(-1, *self._adapter.state_shape))
-            targets = ensemble.tensor(((returns - centre) / scale).reshape(len(features), -1))
+            targets = ensemble.tensor(scaled_returns.reshape(len(features), -1))
             n_batches = math.ceil(len(features) / self.batch_size) if self.batch_size else 8
             for _ in range(self.epochs):
                 order = rng.permutation(len(features))
                 for batch in np.array_split(order, min(n_batches, len(order))):
                     ensemble.step(features[batch], targets[batch], step_size)
-                    steps += 1
-                    if self.local_steps and steps % self.local_steps == 0:
-                        ensemble.hear(self._channel.mix(ensemble.message()))
-        state["steps"] = np.array(steps)
+                    state["steps"] += 1
+                    if self.local_steps and state["steps"] % self.local_steps == 0:
+                        self._channel.announce(1)
+                        ensemble.hear(self._channel.exchange(ensemble.message()))
 
-    def _values(self, state: "Arrays", features: Floats) -> Floats:
-        """(M, N), by the parameters that are in the workspace."""
-        ensemble, (centre, scale) = self._ensemble, _units(state)
-        inputs = ensemble.tensor(features.reshape(-1, *self._adapter.state_shape))
-        return centre + scale * ensemble.outputs(inputs)
+    def _lambda_returns(self, rollout: Samples, number: int) -> Floats:
+        values, next_values = both_values(rollout, self._values)
+        self._require_bounded(values, number)
+        rewards = rollout.rewards + self._state["shift"]
+        flags = rollout.terminated, rollout.truncated
+        return values + gae(
+            rewards, values, next_values, *flags, float(self.gamma), float(self.lam)
+        )
+
+    def _values(self, features: Floats) -> Floats:
+        """(M, N), by the parameters that the ensemble holds now."""
+        centre, scale = self._units()
+        inputs = self._ensemble.tensor(features.reshape(-1, *self._adapter.state_shape))
+        return centre + scale * self._ensemble.outputs(inputs)
+
+    def _units(self) -> tuple[Floats, Floats]:
+        """Each agent's centre and scale."""
+        scale = self._state["scale"]
+        return self._state["centre"], np.where(scale > 0, scale, 1.0)
+
+    def _store(self, arrays: dict[str, Any]) -> None:
+        for name, array in arrays.items():
+            self._state[name][...] = array
 
     def _step_size(self, time: int, steps: int) -> float | None:
         if callable(self.step_size):
@@ -156,10 +189,11 @@ class NeuralTD(Critic):
             return 0.003 / math.sqrt(1 + steps / 300)
         return self.step_size
 
-    def _require_bounded(self, state: "Arrays", values: Floats, number: int) -> None:
+    def _require_bounded(self, values: Floats, number: int) -> None:
         time = number * self.rollout_length
         horizon = 1 / (1 - self.gamma) if self.gamma < 1 else time
-        allowed = state["largest_reward"] * horizon + _units(state)[1].max()
+        _, scale = self._units()
+        allowed = self._state["largest_reward"] * horizon + scale.max()
         if not np.abs(values).max() < BLOW_UP * allowed:
             raise DivergenceError(
                 f"NeuralTD blew up by time step {time}: its values grew {BLOW_UP:g} times past any "
@@ -169,28 +203,26 @@ class NeuralTD(Critic):
     def _agree(self, tol: float) -> None:
         ensemble = self._ensemble
         ensemble.load(self._state)
-        ensemble.hear(self._channel.average(ensemble.message(), tol))
-        self._state.update(ensemble.arrays())
+        ensemble.hear(average(self._channel, ensemble.message(), tol))
+        self._store(ensemble.arrays())
 
     def _value(self, features: Floats) -> Floats:
         _require_moderate("features", features)
         self._ensemble.load(self._state)
         lead = features.shape[: -len(self._adapter.state_shape)]
-        return self._values(self._state, features).reshape(*lead, len(self._adapter.agents))
+        return self._values(features).reshape(*lead, self._n_rows)
 
-    def _arrays(self) -> "Arrays":
+    def _arrays(self) -> dict[str, Any]:
         return self._state
+
+    def _message_form(self) -> MessageForm:
+        return MessageForm("mix", self._ensemble.message_length)
 
     def _identity(self) -> dict[str, Any]:
         return super()._identity() | {
             "rollout": self.rollout_length,
             "checksum of frozen parameters": self._ensemble.frozen,
         }
-
-    @cached_property
-    def rollout_length(self) -> int:
-        """`rollout`, or its default."""
-        return int(self.rollout or max(25, 512 // (self.n_copies or 1)))
 
     @cached_property
     def _ensemble(self) -> "Ensemble":
@@ -202,17 +234,13 @@ class NeuralTD(Critic):
             raise ModuleNotFoundError(
                 "NeuralTD needs torch: install it, or marlpe with the extra [torch]", name="torch"
             ) from None
-        shape, n_agents = self._adapter.state_shape, len(self._adapter.agents)
-        return Ensemble(self.module, self.optimizer, shape, n_agents, int(self.seed))
-
-
-def _units(state: "Arrays") -> tuple[Floats, Floats]:
-    """Each agent's centre and scale."""
-    return state["centre"], np.where(state["scale"] > 0, state["scale"], 1.0)
+        shape = self._adapter.state_shape
+        return Ensemble(self.module, self.optimizer, shape, self._n_rows, int(self.seed))
 
 
 def _require_moderate(name: str, features: Floats) -> None:
-    if (size := max(features.max(initial=0), -features.min(initial=0))) > _LARGEST_FEATURE:
+    size = max(features.max(initial=0), -features.min(initial=0))
+    if size > _LARGEST_FEATURE:
         raise ValueError(
             f"{name} holds a number of size {size:g}, and NeuralTD takes up to "
             f"{_LARGEST_FEATURE:g}: standardise them"

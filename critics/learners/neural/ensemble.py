@@ -2,7 +2,7 @@
 
 import copy
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,47 +47,48 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 class Ensemble:
-    """The workspace on the module's device. All agents' parameters are one flat tensor.
+    """The agents' modules, on the module's device. All their parameters are one flat tensor.
 
     Attributes:
         start: what `arrays` gave before any step.
-        spoken: the names of the arrays that agents mix, each with the agent as its first axis.
+        message_length: the numbers in one agent's `message`.
         frozen: a checksum of the parameters that are not trained, and so not saved, if any.
     """
 
     @torch.inference_mode(False)  # the first use may be a read inside the caller's such block
     def __init__(
-        self, module: Any, optimizer: Any, state_shape: tuple[int, ...], n: int, seed: int
+        self, module: Any, optimizer: Any, state_shape: tuple[int, ...], n_agents: int, seed: int
     ) -> None:
         with _seeded(seed):
             self._module = _build(default_module if module is None else module, state_shape[-1])
-        trained = {k: p for k, p in self._module.named_parameters() if p.requires_grad}
-        fixed = [p.cpu().double().numpy() for p in self._module.parameters() if not p.requires_grad]
-        self.frozen = zlib.crc32(b"".join(each.tobytes() for each in fixed)) if fixed else None
+        self._n_agents = n_agents
+        self.frozen = _checksum_of_frozen(self._module)
         # Parts that were set to eval in a module that trains, such as a frozen batch norm, stay so.
-        self._resting = [m for m in self._module.modules() if self._module.training > m.training]
-        kinds = {(p.dtype, p.device) for p in trained.values()}
-        if len(kinds) != 1 or not {dtype for dtype, _ in kinds} <= {torch.float32, torch.float64}:
-            raise ValueError(
-                "module must have parameters to train, on one device, all float32 or all float64; "
-                f"got {kinds or 'none'}"
-            )
-        self._n = n
-        self._flat = nn.Parameter(nn.utils.parameters_to_vector(trained.values()).repeat(n))
+        self._always_in_eval = [
+            part for part in self._module.modules() if self._module.training and not part.training
+        ]
+
+        trained = _trained_parameters(self._module)
+        self._flat = nn.Parameter(nn.utils.parameters_to_vector(trained).repeat(n_agents))
         self._flat.grad = torch.zeros_like(self._flat)
-        self._leaves = [each.requires_grad_() for each in _carve(self._flat, trained.values(), n)]
-        self._gradients = _carve(self._flat.grad, trained.values(), n)
+        self._parameters = [each.requires_grad_() for each in _views(self._flat, trained, n_agents)]
+        self._gradients = _views(self._flat.grad, trained, n_agents)
+
         buffers = dict(self._module.named_buffers())
-        stacked = {f"buffer.{name}": torch.stack([each] * n) for name, each in buffers.items()}
-        self._inputs = *self._leaves, *stacked.values()
-        self._slots = _slots(self._module, [*trained.values(), *buffers.values()])
-        axes = 1 if len(state_shape) > 1 else None, *[0] * len(self._inputs)
-        self._batched = vmap(self._one, in_dims=axes, randomness="different")
-        self._tensors = {"parameters": self._flat.detach().view(n, -1)} | stacked
-        self.spoken = [name for name, each in self._tensors.items() if each.is_floating_point()]
+        stacked = {f"buffer.{k}": torch.stack([each] * n_agents) for k, each in buffers.items()}
+        self._inputs = *self._parameters, *stacked.values()
+        self._slots = _slots(self._module, [*trained, *buffers.values()])
+        features_agent_axis = 1 if len(state_shape) > 1 else None
+        agent_axes = features_agent_axis, *[0] * len(self._inputs)
+        self._batched = vmap(self._one_agent, in_dims=agent_axes, randomness="different")
+
+        # All that steps change, and the names of those tensors that agents mix.
+        self._tensors = {"parameters": self._flat.detach().view(n_agents, -1)} | stacked
+        self._mixed = [name for name, each in self._tensors.items() if each.is_floating_point()]
         self._try_module(state_shape)
         self._start_optimizer(optimizer or default_optimizer)
         self.start = self.arrays()
+        self.message_length = sum(self._tensors[name][0].numel() for name in self._mixed)
 
     def arrays(self) -> Arrays:
         """A copy of all that steps change."""
@@ -104,17 +105,17 @@ class Ensemble:
     def outputs(self, features: Tensor) -> Floats:
         """Every agent's output, (M, N), for features (M, d), or (M, N, d) in the own view."""
         if not len(features):
-            return np.zeros((0, self._n))
+            return np.zeros((0, self._n_agents))
         self._module.eval()
         with torch.no_grad():
-            parts = features.split(max(_MOST_OUTPUTS // self._n, 1))
+            parts = features.split(max(_MOST_OUTPUTS // self._n_agents, 1))
             return torch.cat([self._forward(part).T for part in parts]).cpu().double().numpy()
 
     @contextmanager
     def learning(self, seed: int) -> Iterator[None]:
         """The block in which to take steps. The caller's own may have turned gradients off."""
         self._module.train()
-        for part in self._resting:
+        for part in self._always_in_eval:
             part.eval()
         with _seeded(seed), torch.inference_mode(False), torch.enable_grad():
             yield
@@ -123,7 +124,7 @@ class Ensemble:
         """Let each agent take one step on its own squared error. `targets` is (M, N)."""
         outputs = self._forward(features)
         errors = (outputs.detach() - targets.T) / len(targets)
-        found = torch.autograd.grad(outputs, self._leaves, errors, materialize_grads=True)
+        found = torch.autograd.grad(outputs, self._parameters, errors, materialize_grads=True)
         for gradient, each in zip(self._gradients, found, strict=True):
             gradient.copy_(each)
         if step_size is not None:
@@ -132,14 +133,16 @@ class Ensemble:
 
     def message(self) -> Floats:
         """What each agent tells its neighbours, (N, k)."""
-        rows = [self._tensors[name].reshape(self._n, -1).cpu().numpy() for name in self.spoken]
+        rows = [
+            self._tensors[name].reshape(self._n_agents, -1).cpu().numpy() for name in self._mixed
+        ]
         return np.concatenate(rows, axis=1, dtype=float)
 
     def hear(self, message: Floats) -> None:
         """Take on a mixture of messages."""
-        tensors = [self._tensors[name] for name in self.spoken]
+        tensors = [self._tensors[name] for name in self._mixed]
         parts = torch.from_numpy(message).split([tensor[0].numel() for tensor in tensors], dim=1)
-        for name, tensor, part in zip(self.spoken, tensors, parts, strict=True):
+        for name, tensor, part in zip(self._mixed, tensors, parts, strict=True):
             tensor.copy_(part.reshape(tensor.shape))
             if name.startswith("optimizer."):
                 tensor.abs_()  # negative weights, or rounding in `agree`, may leave one below zero
@@ -147,7 +150,7 @@ class Ensemble:
     def _forward(self, features: Tensor) -> Tensor:
         return self._batched(features, *self._inputs)
 
-    def _one(self, features: Tensor, *tensors: Tensor) -> Tensor:
+    def _one_agent(self, features: Tensor, *tensors: Tensor) -> Tensor:
         # This is functional_call without its search, which takes longer than a small module.
         # The module is our own copy, so nothing needs to be put back.
         for holder, name, place in self._slots:
@@ -156,7 +159,8 @@ class Ensemble:
 
     def _try_module(self, state_shape: tuple[int, ...]) -> None:
         try:
-            features, before = self.tensor(np.zeros((3, *state_shape))), self.arrays()
+            before = self.arrays()
+            features = self.tensor(np.zeros((3, *state_shape)))
             self.outputs(features)
             with self.learning(seed=0):
                 self._forward(features)
@@ -185,9 +189,11 @@ class Ensemble:
                 )
             if name == "step":
                 value.zero_()
-            is_by_agent = value.shape == initial.shape
-            self._tensors[f"optimizer.{name}"] = value.view(self._n, -1) if is_by_agent else value
-            self.spoken += [f"optimizer.{name}"] * (name in _DIVISORS)
+            if value.shape == initial.shape:
+                value = value.view(self._n_agents, -1)
+            self._tensors[f"optimizer.{name}"] = value
+            if name in _DIVISORS:
+                self._mixed.append(f"optimizer.{name}")
 
 
 def _build(module: Any, n_features: int) -> nn.Module:
@@ -202,7 +208,23 @@ def _build(module: Any, n_features: int) -> nn.Module:
     return copy.deepcopy(made)
 
 
-def _carve(flat: Tensor, parameters: Collection[Tensor], n: int) -> list[Tensor]:
+def _trained_parameters(module: nn.Module) -> list[Tensor]:
+    trained: list[Tensor] = [each for each in module.parameters() if each.requires_grad]
+    kinds = {(each.dtype, each.device) for each in trained}
+    if len(kinds) != 1 or trained[0].dtype not in (torch.float32, torch.float64):
+        raise ValueError(
+            "module must have parameters to train, on one device, all float32 or all float64; "
+            f"got {kinds or 'none'}"
+        )
+    return trained
+
+
+def _checksum_of_frozen(module: nn.Module) -> int | None:
+    frozen = [each.cpu().double().numpy() for each in module.parameters() if not each.requires_grad]
+    return zlib.crc32(b"".join(each.tobytes() for each in frozen)) if frozen else None
+
+
+def _views(flat: Tensor, parameters: list[Tensor], n: int) -> list[Tensor]:
     """Views of `flat` in the shapes of the parameters, with the agent first."""
     parts = flat.detach().view(n, -1).split([each.numel() for each in parameters], dim=1)
     return [part.view(n, *each.shape) for part, each in zip(parts, parameters, strict=True)]

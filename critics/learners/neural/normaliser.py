@@ -11,10 +11,10 @@ import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe.critics.base.advantages import gae
+from marlpe.critics.messaging.agreement import TOLERANCE, average
 from marlpe.critics.messaging.channel import Channel
 from marlpe.critics.rules.samples import Samples
 
-_TOL = 1e-8
 _SLACK = 5.0  # a new scale costs what has been learned, so the old may be off by this factor
 _LEAST_SPREAD = 0.03  # of the mean, for returns that hardly vary
 
@@ -33,23 +33,25 @@ class Normaliser(NamedTuple):
 
     @classmethod
     def unset(cls, n_agents: int) -> Self:
-        return cls(*np.zeros((3, n_agents)), np.zeros((n_agents, 3)))  # type: ignore[call-arg]
+        centre, scale, shift = np.zeros((3, n_agents))
+        return cls(centre, scale, shift, moments=np.zeros((n_agents, 3)))
 
     def after(
         self, rollout: Samples, number: int, gamma: float, view: str, channel: Channel
     ) -> Self:
         """The normaliser with one more rollout. Agents talk if its `number` is a power of two."""
-        shift, rewards = self.shift, rollout.rewards.mean((0, 1))
+        shift = self.shift
+        rewards = rollout.rewards.mean((0, 1))
         if number == 1 and view == "shared":
-            shift = channel.average(rewards[:, None], _TOL)[:, 0] - rewards
+            shift = average(channel, rewards[:, None], TOLERANCE)[:, 0] - rewards
         returns = _returns(rollout, rollout.rewards + shift, gamma)
         latest = rewards, returns.mean((0, 1)), np.square(returns).mean((0, 1))
         moments = self.moments + np.column_stack(latest)
         if number.bit_count() > 1:
             return self._replace(moments=moments)
 
-        own = moments / math.ceil(number / 2)
-        team_reward, mean, square = channel.average(own, _TOL).T
+        own = moments / math.ceil(number / 2)  # over the rollouts since the last agreement
+        team_reward, mean, square = average(channel, own, TOLERANCE).T
         spread = np.sqrt(np.maximum(square - mean**2, (_LEAST_SPREAD * mean) ** 2))
         size = np.hypot(spread, mean - self.centre)
         is_off = (spread > 0) & ((size > _SLACK * self.scale) | (size < self.scale / _SLACK))

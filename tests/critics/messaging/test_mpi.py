@@ -18,7 +18,7 @@ from marlpe.critics import LocalTD, Network, load
 # This launcher, and shared memory as the only transport, open no port.
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 LAUNCHER = shutil.which("mpiexec.gforker", path=PATH)
-SCRIPT = Path(__file__).parents[1] / "support" / "mpi_agents.py"
+SCRIPT = Path(__file__).parents[2] / "support" / "mpi_agents.py"
 
 
 def launch(n_ranks, *arguments, script=SCRIPT):
@@ -48,7 +48,7 @@ def test_no_rank_waits_for_one_that_has_left(how, message, tmp_path):
 
 
 def test_the_script_in_the_docs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "clusters.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "clusters.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     Path("agents.py").write_text(re.search(r"```py\n(import networkx.*?)```", page, re.DOTALL)[1])
     assert launch(2, script="agents.py").returncode == 0

@@ -1,0 +1,94 @@
+"""Messages, the stages that they may pass on their way, and their count."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from marlpe._core.arrays import Flags, Floats, Integers
+from marlpe.critics.graphs.rounds import Weighting
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What has been sent.
+
+    Attributes:
+        rounds: the times that all agents spoke to their neighbours.
+        messages: one for each round and each direction of each link that was up, lost or not.
+        floats: the numbers in those messages.
+    """
+
+    rounds: int = 0
+    messages: int = 0
+    floats: int = 0
+
+
+class Tally:
+    """A running count of traffic. What a critic's tally adds also goes to its network's.
+
+    Attributes:
+        counts: the fields of `Traffic`.
+    """
+
+    def __init__(self, parent: "Tally | None" = None) -> None:
+        self.counts = (0, 0, 0)
+        self._parent = parent
+
+    def add(self, rounds: int, messages: int, floats: int) -> None:
+        old_rounds, old_messages, old_floats = self.counts
+        self.counts = old_rounds + rounds, old_messages + messages, old_floats + floats
+        if self._parent is not None:
+            self._parent.add(rounds, messages, floats)
+
+    def move_to(self, counts: tuple[int, int, int]) -> None:
+        """Add or take back whatever gives these counts."""
+        self.add(*(new - old for new, old in zip(counts, self.counts, strict=True)))
+
+
+class MessageForm(NamedTuple):
+    """What an agent sends in each round, and how its neighbours weigh that."""
+
+    weighting: Weighting
+    length: int  # of each vector
+    n_vectors: int = 1
+    has_mass: bool = False  # the last vector is push-sum's mass: one number, repeated
+
+    @property
+    def width(self) -> int:
+        """k, the length of the vectors end to end."""
+        return self.n_vectors * self.length
+
+    @property
+    def floats(self) -> int:
+        """What `Traffic` counts for one message."""
+        return self.width - self.length + 1 if self.has_mass else self.width
+
+
+class Messages(NamedTuple):
+    """The E messages of one round to the agents in this process, sorted by receiver."""
+
+    round: int  # 0, 1, 2, ... A stage that draws random numbers seeds them with it.
+    links: Integers  # (E,): the row of each one's link in what stages hold
+    senders: Integers  # (E,), as places among all agents
+    receivers: Integers  # (E,), the same
+    payload: Floats  # (E, k)
+    is_lost: Flags  # (E,)
+    weights: Floats  # (E,): what the receiver multiplies the payload by
+    own_weights: Floats  # (N,): what each agent multiplies its own message by
+    floats: int  # what `Traffic` counts for each message
+
+
+class Stage(Protocol):
+    """Something that happens to every message on its way, such as a fault or a compression.
+
+    Attributes:
+        holds: the names of the arrays that it keeps from round to round. Each starts at zero, has
+            a payload for each link, (L, k), and is saved and rolled back with the critic.
+        is_linear: it treats all columns of the payload alike and linearly. If all stages do,
+            averaging may work out the effect of its rounds without sending the values.
+    """
+
+    holds: tuple[str, ...]
+    is_linear: bool
+
+    def __call__(self, messages: Messages, held: dict[str, Floats]) -> Messages:
+        """The messages as they leave this stage. It may change `held` in place."""

@@ -1,0 +1,36 @@
+"""Choosing the placement of a network's agents, and the channel for a critic's messages."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from marlpe.critics.graphs.topology import Topology
+from marlpe.critics.messaging.channel import Channel
+from marlpe.critics.messaging.edge_channel import EdgeChannel
+from marlpe.critics.messaging.messages import MessageForm, Tally
+from marlpe.critics.messaging.placement import Placement
+from marlpe.critics.messaging.stages import stages_for
+
+
+def place(comm: Any, topology: Topology, agents: tuple[Hashable, ...]) -> Placement:
+    """All agents in this process, or with a communicator, a block of them in each of its ranks."""
+    if comm is None:
+        return Placement()
+    if not hasattr(comm, "Dup"):
+        raise ValueError(f"comm must be mpi4py's, such as MPI.COMM_WORLD, got {comm!r:.80}")
+    from marlpe.critics.messaging.mpi import Ranks  # importing mpi4py starts MPI
+
+    return Ranks(comm, topology, agents)
+
+
+def open_channel(
+    topology: Topology, placement: Placement, tally: Tally, form: MessageForm
+) -> Channel:
+    """The channel for such messages: on the per-edge path only if they have a stage to pass."""
+    if stages := stages_for(topology.conditions, form.weighting):
+        return EdgeChannel(topology, placement, tally, form, stages)
+    return Channel(topology, placement, tally, form)
+
+
+def reopen(channel: Channel, form: MessageForm) -> Channel:
+    """A channel for other messages of the same critic. Its stages start empty."""
+    return open_channel(channel.topology, channel.placement, channel.tally, form)
