@@ -92,9 +92,8 @@ class FeatureStream:
         empty = self._no_steps.states
         featureless = [part._replace(states=empty, next_states=empty) for part in parts]
         joined = join([self._no_steps, *featureless])
-        return as_transitions(
-            joined._replace(states=features[0], next_states=features[1]), self._task
-        )
+        whole = joined._replace(states=features[0], next_states=features[1])
+        return as_transitions(whole, self._task)
 
     def close(self) -> None:
         """Close the environment, if the stream made it."""

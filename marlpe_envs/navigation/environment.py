@@ -13,12 +13,12 @@ from marlpe._core.arrays import ByAgent
 from marlpe._core.policy import Copies
 from marlpe._core.policy_table import PolicyTable
 from marlpe._core.steps import RolloutSettings, Source
+from marlpe.envs.interface import StepDicts, keeps_dynamics, step_without_agents
 from marlpe.envs.navigation.copies import NavigationCopies
 from marlpe.envs.navigation.drawing import picture
 from marlpe.envs.navigation.particles import N_ACTIONS, Singles
 from marlpe.envs.navigation.rollout import NavigationRollout
 from marlpe.envs.navigation.world import World
-from marlpe.envs.subclasses import keeps_dynamics
 
 _DISCRETE_ACTIONS = {action: action for action in range(N_ACTIONS)}
 
@@ -101,14 +101,10 @@ class Navigation(ParallelEnv):
         observations = dict(zip(self.agents, self._world.observe(self._bodies)[0], strict=True))
         return observations, {agent: {} for agent in self.agents}
 
-    def step(
-        self, actions: Mapping[str, Any]
-    ) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+    def step(self, actions: Mapping[str, Any]) -> StepDicts:
         agents = self.agents
         if not agents:
-            if actions:
-                raise ValueError("no episode is under way: call reset() before step()")
-            return {}, {}, {}, {}, {}
+            return step_without_agents(actions)
         observations, rewards = self._world.advance(self._bodies, self._encode(actions))
         self._time += 1
         truncated = self.max_cycles is not None and self._time >= self.max_cycles

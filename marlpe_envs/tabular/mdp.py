@@ -12,7 +12,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import ByAgent, Flags, Floats, Integers, as_distributions, as_finite
 from marlpe._core.policy_table import PolicyTable, as_table
 from marlpe._core.steps import RolloutSettings, Source
-from marlpe.envs.subclasses import keeps_dynamics
+from marlpe.envs.interface import StepDicts, keeps_dynamics, step_without_agents
 from marlpe.envs.tabular import dynamics
 from marlpe.envs.tabular.chain import Chain, joint_policy
 from marlpe.envs.tabular.rollout import TabularRollout
@@ -119,14 +119,10 @@ class TabularMDP(ParallelEnv):
         observations = dict.fromkeys(self.agents, np.int64(self._state))
         return observations, {agent: {} for agent in self.agents}
 
-    def step(
-        self, actions: Mapping[str, Any]
-    ) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+    def step(self, actions: Mapping[str, Any]) -> StepDicts:
         agents = self.agents
         if not agents:
-            if actions:
-                raise ValueError("no episode is under way: call reset() before step()")
-            return {}, {}, {}, {}, {}
+            return step_without_agents(actions)
         for agent in agents:
             action = actions.get(agent)
             if not self.action_spaces[agent].contains(action):

@@ -49,7 +49,10 @@ class Subject:
 
 @contextmanager
 def open_subject(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Iterator[Subject]:
-    """`settings` are `evaluate`'s gamma, horizon, continuing, view and seed."""
+    """Open what `evaluate` was given, and close on leaving whatever was made for it.
+
+    `settings` are its gamma, horizon, continuing, view and seed.
+    """
     policy = as_policy(policy)
     if isinstance(env, Transitions):
         is_default_policy = policy.table is not None and policy.table.is_uniform

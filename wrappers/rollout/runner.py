@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -19,89 +20,81 @@ from marlpe.wrappers.rollout.recording import Recording
 _last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()  # by environment's id
 
 
+@dataclass(eq=False)
 class Runner(Source):
-    """Runs episodes in blocks, with one episode in each copy.
+    """Runs episodes in batches, with one episode in each copy.
 
-    A single copy is never stepped ahead of what is taken, and nor are copies of which there can be
-    any number. With a fixed B > 1, episodes k B to (k + 1) B - 1 are played to their ends as soon
-    as one of them is wanted.
+    A single copy is never stepped ahead of what is taken. Where any number of copies will do, a
+    batch is as large as it can be without stepping ahead. With a fixed B > 1, episodes k B to
+    (k + 1) B - 1 are all played to their ends as soon as one of them is wanted.
 
-    Args:
+    Attributes:
         limit: where episodes are cut.
         lifts_limit: run past the environment's own time limit.
-        seeds_globals: also seed the global generators for each block.
+        seeds_globals: also seed the global generators for each batch.
     """
 
-    def __init__(
-        self,
-        copies: Copies,
-        actor: Actor,
-        *,
-        seed: int,
-        limit: int,
-        lifts_limit: bool = False,
-        seeds_globals: bool = False,
-    ) -> None:
-        self._copies = copies
-        self._actor = actor
-        self._seed = seed
-        self._limit = limit
-        self._lifts_limit = lifts_limit
-        self._seeds_globals = seeds_globals
-        self._block: Recording | None = None  # the last one that was played ahead
-        self._block_start = 0
+    copies: Copies
+    actor: Actor
+    seed: int
+    limit: int
+    lifts_limit: bool
+    seeds_globals: bool
+
+    def __post_init__(self) -> None:
+        self._batch: Recording | None = None  # the last one that was played ahead
+        self._batch_start = 0
 
     def steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
-        n_copies = self._copies.n_copies
+        n_copies = self.copies.n_copies
         if n_copies not in (None, 1):
             copy = episode % n_copies
-            return self._whole_block(episode - copy, n_copies).steps_from(
-                copy, time, count, episodes
-            )
+            batch = self._whole_batch(episode - copy, n_copies)
+            return batch.steps_from(copy, time, count, episodes)
         if time == 0:
-            self._reset(episode, n_copies or side_by_side(self._limit, count, episodes))
+            self._reset(episode, n_copies or side_by_side(self.limit, count, episodes))
         else:
             self._require_undisturbed()
-        return self._play(range(time, min(time + count, self._limit)))
+        return self._play(range(time, min(time + count, self.limit)))
 
-    def _whole_block(self, first_episode: int, n_copies: int) -> Recording:
-        if self._block is None or first_episode != self._block_start:
+    def _whole_batch(self, first_episode: int, n_copies: int) -> Recording:
+        if self._batch is None or first_episode != self._batch_start:
             self._reset(first_episode, n_copies)
-            self._block = Recording(self._play(range(self._limit)))
-            self._block_start = first_episode
-        return self._block
+            self._batch = Recording(self._play(range(self.limit)))
+            self._batch_start = first_episode
+        return self._batch
 
     def _reset(self, first_episode: int, n_copies: int) -> None:
-        """Start a block of episodes."""
+        """Start a batch of episodes."""
         episodes = range(first_episode, first_episode + n_copies)
-        if self._copies.n_copies is None:  # an episode must start alike in a block of any size
-            numbers = episodes
-        else:  # one seed serves the whole block
-            block = first_episode // n_copies
-            numbers = range(block, block + 1)
-        if self._copies.env is not None:
-            _last_to_reset[id(self._copies.env.unwrapped)] = self
-        if self._seeds_globals:
-            seeds.seed_globals(seeds.derive(self._seed, seeds.Stream.GLOBALS, numbers[0]))
-        env_seeds = seeds.derive_each(self._seed, seeds.Stream.ENVIRONMENT, numbers)
-        self._states = self._copies.reset(env_seeds)
-        self._actor.reset(episodes, seeds.derive(self._seed, seeds.Stream.POLICY, numbers[0]))
+        if self.copies.n_copies is None:  # an episode must start alike in a batch of any size
+            seed_numbers = episodes
+        else:  # one seed serves the whole batch
+            batch = first_episode // n_copies
+            seed_numbers = range(batch, batch + 1)
+        if self.copies.env is not None:
+            _last_to_reset[id(self.copies.env.unwrapped)] = self
+        if self.seeds_globals:
+            seeds.seed_globals(seeds.derive(self.seed, seeds.Stream.GLOBALS, seed_numbers[0]))
+        env_seeds = seeds.derive_each(self.seed, seeds.Stream.ENVIRONMENT, seed_numbers)
+        self._states = self.copies.reset(env_seeds)
+        self.actor.reset(episodes, seeds.derive(self.seed, seeds.Stream.POLICY, seed_numbers[0]))
 
     def _play(self, times: range) -> Steps:
-        """Take these steps of the block's episodes, or fewer if all of them end."""
+        """Take these steps of the batch's episodes, or fewer if all of them end."""
         results = []
-        with lifted(self._copies.env) if self._lifts_limit else nullcontext():
+        with lifted(self.copies.env) if self.lifts_limit else nullcontext():
             for time in times:
-                actions = self._actor.act(self._copies.observe(), time)
-                results.append(self._copies.step(actions))
+                actions = self.actor.act(self.copies.observe(), time)
+                results.append(self.copies.step(actions))
                 if all(results[-1].ended):
                     break
         first_states = self._states
         self._states = results[-1].next_states
-        return _as_steps(first_states, results, times.start, self._limit)
+        return _as_steps(first_states, results, times.start, self.limit)
 
     def _require_undisturbed(self) -> None:
-        env = self._copies.env
+        env = self.copies.env
         if env is not None and _last_to_reset.get(id(env.unwrapped)) is not self:
             raise ValueError(
                 "another stream or an evaluation has used this one's environment in mid-episode: "

@@ -77,7 +77,7 @@ class Task:
         self.is_tabular = has_tables(self.env)
 
         rollout = self._compiled_rollout(policy, cap, iid)
-        self._copies = self._open_copies(policy)
+        self._copies = self._open_copies(policy)  # with a rollout they only describe the agents
         self._source = rollout or self._runner(policy, cap, seeds_globals)
         self.agents: tuple[Hashable, ...] = tuple(self._copies.agents)
         self.notes = policy.notes(self._copies)
