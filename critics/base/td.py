@@ -105,24 +105,24 @@ class TDCritic(LinearCritic):
         self._transaction.save(self._td.flat)
         if not self._placement.has_all_agents:
             self._pool_error_scales(samples)
-        n_steps, most = len(samples.rewards), self._most_steps
-        for start in range(0, n_steps, most):
-            block = samples if n_steps <= most else samples.steps(start, start + most)
-            diverged_at = self._run(block, errors[start:] if start else errors)
+        for block in samples.blocks(self._most_steps):
+            diverged_at = self._run(block, errors)
             if diverged_at is not None:
                 raise self._divergence(samples, diverged_at)
+            if errors is not NO_ERRORS:
+                errors = errors[len(block.rewards) :]
 
     def _run(self, block: Samples, errors: Floats) -> int | None:
         """Take a block through the loop, and return the time step of a blow-up if there is one."""
-        time, n_steps = self._td.time, len(block.rewards)
+        loop, channel = self._loop, self._channel
+        time = self._td.time
+        n_steps = len(block.rewards)
         sizes = self._step_sizes(time, n_steps)
         n_rounds = rounds_due(self._settings.period, time, n_steps)
-        if not self._loop.pauses:
-            return self._loop.run(block, sizes, self._channel.take_weights(n_rounds), errors)
-        self._channel.announce(n_rounds)
-        return self._loop.run_with_pauses(
-            block, sizes, errors, self._in_pause, self._channel.shrink_held
-        )
+        if not loop.pauses:
+            return loop.run(block, sizes, channel.take_weights(n_rounds), errors)
+        channel.announce(n_rounds)
+        return loop.run_with_pauses(block, sizes, errors, self._in_pause, channel.shrink_held)
 
     def _in_pause(self) -> None:
         """Hold the round for which the loop has paused."""

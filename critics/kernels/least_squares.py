@@ -114,8 +114,7 @@ class LeastSquaresSums:
         most_numbers = max(_AT_ONCE, self._matrix.size)
         terms = Terms.blank(self._direction, samples.features.shape, most_numbers)
         queue = self._queue_of(terms, self._waiting_rewards[:0])
-        for start in range(0, len(samples.rewards), len(terms.z)):
-            part = samples.steps(start, start + len(terms.z))
+        for part in samples.blocks(len(terms.z)):
             if not _enqueue(queue, part.box):
                 return False
             if len(part.ratios) and not np.abs(terms.z[: len(part.ratios)]).max() < LARGEST:

@@ -50,11 +50,12 @@ class TDState:
         self.arrays = StateArrays._make(
             array[..., : shape[-1]] for array, shape in zip(self.padded, shapes, strict=True)
         )
+        self._running = self.padded.running
 
     @property
     def time(self) -> int:
         """The number of the next time step."""
-        return int(self.padded.running.item(STEPS))
+        return int(self._running.item(STEPS))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy needs an aligned array of its own, and views of that."""

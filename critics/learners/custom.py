@@ -92,14 +92,14 @@ class CustomTD(TDCritic):
         super().__post_init__()
         if taken := set(names) & (_TAKEN | self._identity().keys()):
             raise ValueError(f"keeps has the name {taken.pop()!r}, which is in use: choose another")
-        self._apply(self.start, self._kept)
+        self._apply(self.start, self._vectors)
 
     @cached_property
     def scheme(self) -> Scheme:  # type: ignore[override]
         """The shape of the scheme. Its rules are this class's methods."""
         ones = tuple(np.ones((len(self.keeps), self._n_rows, self._n_entries)))
         message = self.send(ones, Step(0.1, 0, self.local_steps))
-        self._check_result(self.send, message, None)
+        _check_result(self.send, message, None, ones[0].shape)
         return _IDLE._replace(keeps=tuple(self.keeps), n_sent=len(message), pushes=self.pushes)
 
     @cached_property
@@ -109,14 +109,24 @@ class CustomTD(TDCritic):
     def _in_pause(self) -> None:
         time, step_size, g = self._loop.last_step()
         step = Step(step_size, time, self.local_steps)
-        self._apply(self.learn, self._kept, g.copy(), step)
+        self._apply(self.learn, self._vectors, g.copy(), step)
         if rounds_due(step.period, time, 1):
-            message = np.empty((self._n_rows, self.scheme.n_sent, self._n_entries))
-            self._apply(self.send, message.swapaxes(0, 1), step)
+            message, vectors_sent = self._outbox
+            self._apply(self.send, vectors_sent, step)
             floats = checks.integer("floats_a_message()", self.floats_a_message(), 0)
-            heard = self._channel.exchange(message.reshape(len(message), -1), floats)
-            vectors = tuple(heard.reshape(message.shape).swapaxes(0, 1))
-            self._apply(self.merge, self._kept, vectors, g, step)
+            message[...] = self._channel.exchange(message, floats)
+            self._apply(self.merge, self._vectors, _copies(vectors_sent), g, step)
+
+    @cached_property
+    def _vectors(self) -> Vectors:
+        """Views of what the agents keep."""
+        return tuple(self._kept)
+
+    @cached_property
+    def _outbox(self) -> tuple[Floats, Vectors]:
+        """Room for the agents' messages, (N, k), and a view of each vector in them."""
+        message = np.zeros((self._n_rows, self._channel.form.width))
+        return message, tuple(np.hsplit(message, self.scheme.n_sent))
 
     def _run(self, block: Samples, errors: Floats) -> int | None:
         diverged_at = super()._run(block, errors)
@@ -125,31 +135,12 @@ class CustomTD(TDCritic):
             return self._td.time - 1
         return diverged_at
 
-    def _apply(self, method: Any, results: Floats, *arguments: Any) -> None:
-        """Call a rule on what the agents keep, and write its vectors to `results`.
-
-        It gets copies, since it may change them, or return them in another order.
-        """
-        vectors = method(tuple(self._kept.copy()), *arguments)
-        self._check_result(method, vectors, len(results))
-        for k, vector in enumerate(vectors):
-            results[k] = vector
-
-    def _check_result(self, method: Any, vectors: Any, count: int | None) -> None:
-        """Refuse all but `count` vectors, or without one, all but some. Each may be a number."""
-        is_tuple = isinstance(vectors, tuple | list)
-        if not (is_tuple and vectors and count in (None, len(vectors))):
-            raise ValueError(
-                f"{method.__qualname__} must return a tuple of {count or 'one or more'} arrays, as "
-                f"in `return (w,)`, got {len(vectors) if is_tuple else type(vectors).__name__}"
-            )
-        shape = self._n_rows, self._n_entries
-        for vector in vectors:
-            if vector is None or np.shape(vector) not in (shape, (shape[0], 1), ()):
-                got = None if vector is None else f"the shape {np.shape(vector)}"
-                raise ValueError(
-                    f"{method.__qualname__} returned {got}: expected an array of shape {shape}"
-                )
+    def _apply(self, method: Any, results: Vectors, *arguments: Any) -> None:
+        """Call a rule on what the agents keep, and write its vectors to `results`."""
+        vectors = method(_copies(self._vectors), *arguments)
+        _check_result(method, vectors, len(results), results[0].shape)
+        for k, result in enumerate(results):
+            result[...] = vectors[k]
 
     def _remedy(self) -> str:
         return f"check that the rules give no NaN, then {super()._remedy()}"
@@ -165,3 +156,25 @@ class CustomTD(TDCritic):
 def _are_distinct_names(names: Any) -> bool:
     is_text = isinstance(names, tuple | list) and all(isinstance(name, str) for name in names)
     return is_text and len(set(names)) == len(names)
+
+
+def _copies(vectors: Vectors) -> Vectors:
+    """A rule may change its arguments, or return them in another order."""
+    return tuple(map(np.ndarray.copy, vectors))
+
+
+def _check_result(method: Any, vectors: Any, count: int | None, shape: tuple[int, ...]) -> None:
+    """Refuse all but `count` vectors, if that is given. A number or a column does for a vector."""
+    is_tuple = isinstance(vectors, (tuple, list))
+    if not (is_tuple and vectors and count in (None, len(vectors))):
+        raise ValueError(
+            f"{method.__qualname__} must return a tuple of {count or 'one or more'} arrays, as in "
+            f"`return (w,)`, got {len(vectors) if is_tuple else type(vectors).__name__}"
+        )
+    for vector in vectors:
+        got = None if vector is None else np.shape(vector)
+        if got != shape and got not in ((shape[0], 1), ()):
+            returned = None if got is None else f"the shape {got}"
+            raise ValueError(
+                f"{method.__qualname__} returned {returned}: expected an array of shape {shape}"
+            )

@@ -28,6 +28,12 @@ class Samples(NamedTuple):
         """Views of the time steps from `start` to `stop`."""
         return Samples._make(array[start:stop] for array in self)
 
+    def blocks(self, most: int) -> "list[Samples]":
+        """The samples in order, in blocks of at most so many time steps."""
+        if len(self.rewards) <= most:
+            return [self]
+        return [self.steps(start, start + most) for start in range(0, len(self.rewards), most)]
+
     @property
     def box(self) -> "Box[Samples]":
         """The samples as one argument of a kernel."""
