@@ -57,8 +57,10 @@ def as_finite(name: str, value: Any) -> Floats:
 def as_flags(name: str, value: Any) -> Flags:
     """A C-ordered boolean array, from booleans or from zeros and ones."""
     array = as_array(name, value)
-    if array.dtype.kind != "b" and (odd := array[(array != 0) & (array != 1)]).size:
-        raise ValueError(f"{name} must hold only booleans, or 0 and 1, got {odd[0]}")
+    if array.dtype.kind != "b":
+        odd = array[(array != 0) & (array != 1)]
+        if odd.size:
+            raise ValueError(f"{name} must hold only booleans, or 0 and 1, got {odd[0]}")
     return np.asarray(array, np.bool_, "C")
 
 
@@ -70,7 +72,8 @@ def as_distributions(name: str, value: Any) -> Floats:
     if array.min() < 0:
         raise ValueError(f"{name} must hold probabilities, got {array.min():g}")
     sums = array.sum(-1, keepdims=True)
-    if len(wrong := np.argwhere(np.abs(sums - 1) > 1e-5)):
+    wrong = np.argwhere(np.abs(sums - 1) > 1e-5)
+    if len(wrong):
         index = wrong[0].tolist()
         raise ValueError(f"{name}{index[:-1] or ''} sums to {sums[tuple(index)]:g}: expected 1")
     return array / sums

@@ -51,12 +51,12 @@ def rule(function: Function) -> Function:
     )
 
 
-def kernel(function: Function, variant: str = "") -> Function:
-    """Compile a loop at its first call, and cache it on disk. `variant` tells apart closures.
+def kernel(function: Function) -> Function:
+    """Compile a loop at its first call, and cache it on disk.
 
     Define it below the rules that it calls, or its cache will not notice edits to what they reach.
     """
-    return _cached(partial(numba.njit, nogil=True), function, variant)
+    return _cached(partial(numba.njit, nogil=True), function, variant="")
 
 
 def unchecked(compiled: Any) -> Callable[..., Any]:
@@ -91,6 +91,7 @@ def callback(function: Callable[..., int], example: tuple[Any, ...], variant: st
     """Compile a loop now, for arguments like `example`, and cache it on disk.
 
     Kernels run it through `call_back` and its `.address`, so one of them serves many such loops.
+    `variant` tells apart closures of one function.
     """
     signature = numba.int64(*map(numba.typeof, example))
     return _cached(partial(numba.cfunc, signature, _nrt=False), function, variant)
@@ -114,28 +115,30 @@ def _cached(compiler: Callable[..., Any], function: Callable[..., Any], variant:
     """
     reached = _reached(function, set())
     files = {Path(__file__), *(Path(inspect.getfile(each)) for each in reached)}
-    used = {(name, each.__globals__.get(name)) for each in reached for name in _numbers(each)}
     cache = all(file.is_file() for file in files)  # rules typed at a prompt have no file
     if cache:
-        source = (
-            b"".join(sorted(file.read_bytes() for file in files))
-            + f"{variant} {sorted(used)}".encode()
-        )
-        digest = hashlib.sha256(source).hexdigest()[:16]
-        function.__qualname__ = f"{function.__name__}_{digest}"
-        # The cache's key holds a pickle of the closure, which is the same in the next process only
-        # for functions that their module knows by name.
-        for name, inner in inspect.getclosurevars(function).nonlocals.items():
-            if inspect.isfunction(inner) and "<locals>" in inner.__qualname__:
-                inner.__qualname__ = f"{name}_{digest}"
-                inner.__globals__[inner.__qualname__] = inner
+        numbers = {(name, each.__globals__[name]) for each in reached for name in _numbers(each)}
+        sources = b"".join(sorted(file.read_bytes() for file in files))
+        digest = hashlib.sha256(sources + f"{variant} {sorted(numbers)}".encode()).hexdigest()[:16]
+        _name_after(digest, function)
     try:
         return compiler(cache=cache, **_OPTIONS)(function)
     except RuntimeError:  # neither the install folder nor the home folder can be written
         return compiler(**_OPTIONS)(function)
 
 
+def _name_after(digest: str, function: Callable[..., Any]) -> None:
+    function.__qualname__ = f"{function.__name__}_{digest}"
+    # The cache's key holds a pickle of the closure, which is the same in the next process only
+    # for functions that their module knows by name.
+    for name, inner in inspect.getclosurevars(function).nonlocals.items():
+        if inspect.isfunction(inner) and "<locals>" in inner.__qualname__:
+            inner.__qualname__ = f"{name}_{digest}"
+            inner.__globals__[inner.__qualname__] = inner
+
+
 def _reached(function: Callable[..., Any], found: set[Any]) -> set[Any]:
+    """Add to `found` this function, and those of ours that it calls at any depth."""
     found.add(function)
     in_closure = inspect.getclosurevars(function).nonlocals.values()
     for value in (*in_closure, *map(function.__globals__.get, _names(function.__code__))):
@@ -148,6 +151,7 @@ def _reached(function: Callable[..., Any], found: set[Any]) -> set[Any]:
 
 
 def _numbers(function: Callable[..., Any]) -> list[str]:
+    """The names of the global numbers that a function reads."""
     known = function.__globals__
     return [name for name in _names(function.__code__) if type(known.get(name)) in (int, float)]
 

@@ -21,5 +21,6 @@ def least_norm_solve(matrix: Floats, targets: Floats) -> Floats:
     left, singular, right = np.linalg.svd(matrix / size / size.T)
     kept = singular > _RANK_TOLERANCE * singular[0]
     solution = (right[kept].T / singular[kept]) @ (left[:, kept].T @ (targets / size)) / size
+    # That is the shortest solution in the scaled units. Take out what the matrix leaves free.
     free, _ = np.linalg.qr(right[~kept].T / size)
     return solution - free @ (free.T @ solution)

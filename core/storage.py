@@ -49,7 +49,8 @@ def read(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
         try:
             entries = np.lib.npyio.NpzFile(file)
             header = json.loads(entries["header"].item())
-            found, newer = header["kind"], header["format"] > FORMAT
+            found = header["kind"]
+            newer = header["format"] > FORMAT
             tree = {} if newer else _unpack(header["tree"], entries)
         except Exception as error:  # zipfile, NumPy and json each have several ways to say so
             raise ValueError(f"{damaged}: {error}") from None

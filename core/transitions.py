@@ -61,4 +61,5 @@ class Transitions:
             return cls(**tree)
 
     def _arrays(self) -> dict[str, Any]:
-        return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        return {name: array for name, array in arrays.items() if array is not None}

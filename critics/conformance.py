@@ -20,8 +20,8 @@ from marlpe.critics.base.saving import is_ours, settings_of
 from marlpe.critics.checkpoint import load
 from marlpe.critics.network import Network
 
-_D = 3
-_T = 240
+_D = 3  # features
+_T = 240  # time steps
 _MOST_PASSES = 50  # over the samples, for a critic that gathers large batches
 _LONG_PATH = 300
 
@@ -58,6 +58,8 @@ def check_critic(
 
 @dataclass
 class _Trial:
+    """Critics of one view and number of copies, and random samples for them."""
+
     make: Callable[..., Critic]
     view: str
     n_copies: int | None
@@ -99,7 +101,9 @@ class _Trial:
 
 
 def _locality(trial: _Trial) -> None:
-    network, samples = Network.path(_LONG_PATH), trial.samples(_LONG_PATH)
+    """A change in one agent's rewards moves at most one hop along a path in each round."""
+    network = Network.path(_LONG_PATH)
+    samples = trial.samples(_LONG_PATH)
     changed = replace(samples, rewards=samples.rewards + 5 * (np.arange(_LONG_PATH) == 0))
     for n_steps, agrees in product((1, 7, 101), (False, True)):
         critics = trial.critic(network), trial.critic(network)
@@ -120,6 +124,7 @@ def _locality(trial: _Trial) -> None:
 
 
 def _agreement(trial: _Trial) -> None:
+    """After `agree` all agents hold the same, and every agent's rewards have counted alike."""
     samples = trial.samples()
 
     def learned(bonus: Floats, passes: int) -> Floats:
@@ -135,14 +140,14 @@ def _agreement(trial: _Trial) -> None:
     for passes in (1, _MOST_PASSES):
         plain = learned(np.zeros(5), passes)
         effects = np.array([learned(bonus, passes) - plain for bonus in np.eye(5)])
-        if (sizes := np.abs(effects).max(axis=(1, 2))).any():
+        sizes = np.abs(effects).max(axis=(1, 2))
+        if sizes.any():
             break
     heard = sizes.min() > 1e-6 * np.abs(plain).max()
     trial.require(heard, 1, f"the rewards of agent {sizes.argmin()} never reach the others")
     if trial.view == "shared":
-        alike = (
-            np.ptp(effects, axis=0).max() <= 0.2 * sizes.max()
-        )  # push-sum and rounding schemes are not exact
+        # Push-sum, and schemes that round their messages, are not exact.
+        alike = np.ptp(effects, axis=0).max() <= 0.2 * sizes.max()
         trial.require(alike, 4, "some agents' rewards count for more than others'")
 
 
@@ -161,10 +166,11 @@ def _cuts(trial: _Trial) -> None:
             else:
                 cut.update(part)
             if turn % 2:
-                cut.save(path := Path(folder, "critic.npz"))
-                cut = load(path, **functions)
+                cut.save(Path(folder, "critic.npz"))
+                cut = load(Path(folder, "critic.npz"), **functions)
             else:
-                state, cut = cut.state_dict(), trial.critic()
+                state = cut.state_dict()
+                cut = trial.critic()
                 cut.load_state_dict(state)
     whole.agree()
     cut.agree()
@@ -174,7 +180,8 @@ def _cuts(trial: _Trial) -> None:
 
 
 def _bad_input(trial: _Trial) -> None:
-    samples, critic = trial.samples(), trial.critic()
+    samples = trial.samples()
+    critic = trial.critic()
     critic.update(samples[:33])
     before = critic.state_dict()
     for name in ("features", "rewards", "next_features", "terminated", "truncated"):
@@ -184,13 +191,15 @@ def _bad_input(trial: _Trial) -> None:
             faults[str(value)] = good.astype(float)
             faults[str(value)].flat[-1] = value
         for fault, bad in faults.items():
-            batch, what = replace(samples, **{name: bad}), f"{fault} in {name}"
+            batch = replace(samples, **{name: bad})
+            what = f"{fault} in {name}"
             trial.require_error(partial(critic.update, batch), name, 3, what)
             trial.require(_is_unchanged(critic, before), 3, f"{what} changed the critic")
 
 
 def _blow_up(trial: _Trial) -> None:
-    samples, critic = trial.samples(), trial.critic()
+    samples = trial.samples()
+    critic = trial.critic()
     critic.update(samples[:33])
     before = critic.state_dict()
     huge = replace(

@@ -139,7 +139,8 @@ def is_ours(kind: type) -> bool:
 
 def to_tree(critic: Saved) -> dict[str, Any]:
     """All that makes up a critic, with the agents of every process, as plain values and arrays."""
-    placement, state = critic._placement, critic.state_dict()
+    placement = critic._placement
+    state = critic.state_dict()
     axes = critic._agent_axes() | dict.fromkeys(critic._channel.held, 1)
     for name, value in state.items():
         if name in axes:

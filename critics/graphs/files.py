@@ -15,7 +15,7 @@ from marlpe._core.storage import FilePath
 _MOST_BYTES = 2**28
 _SOURCES = ("source", "src", "from", "sender", "start", "u", "1", "a", "source", "src")
 _TARGETS = ("target", "dst", "to", "receiver", "end", "v", "2", "b", "destination", "dest")
-_HEADINGS = tuple(zip(_SOURCES, _TARGETS, strict=True))
+_HEADINGS = tuple(zip(_SOURCES, _TARGETS, strict=True))  # pairs of names for the two columns
 _FILLER = re.compile(r"[\W_]|node|agent|name|id")  # as in "source_id" or "Node 1"
 _COMMENT = re.compile(r"^\s*#.*|\s#(\s.*)?$")  # but not the name "robot #1"
 _ATTRIBUTES = re.compile(r"\s\{.*\}$")  # as networkx writes them after an edge
@@ -30,12 +30,7 @@ def read_graph(path: FilePath, directed: bool | None) -> nx.Graph:
         if path.stat().st_size > _MOST_BYTES:
             raise ValueError(f"it is larger than the limit of {_MOST_BYTES >> 20} MiB")
         if path.suffix.lower() in (".graphml", ".xml"):
-            graph = nx.read_graphml(path)
-            if directed and not graph.is_directed():
-                raise ValueError("its edges have no direction: leave out directed=True")
-            graph = graph.to_undirected() if directed is False else graph
-            if all(re.fullmatch("0|[1-9][0-9]{0,17}", node) for node in graph):
-                graph = nx.relabel_nodes(graph, int)
+            graph = _graphml(path, directed)
         else:
             graph = _edge_list(unicodedata.normalize("NFC", path.read_text("utf-8-sig")), directed)
         if not len(graph):
@@ -52,10 +47,20 @@ def read_graph(path: FilePath, directed: bool | None) -> nx.Graph:
     return ordered
 
 
+def _graphml(path: Path, directed: bool | None) -> nx.Graph:
+    graph = nx.read_graphml(path)
+    if directed and not graph.is_directed():
+        raise ValueError("its edges have no direction: leave out directed=True")
+    if directed is False:
+        graph = graph.to_undirected()
+    are_numbers = all(re.fullmatch("0|[1-9][0-9]{0,17}", node) for node in graph)
+    return nx.relabel_nodes(graph, int) if are_numbers else graph
+
+
 def _edge_list(text: str, directed: bool | None) -> nx.Graph:
     """networkx's reader would take a header for an edge, and skip a line that it cannot split."""
     rows, names = _below_header(_rows(text))
-    source, target = next((pair for pair in _HEADINGS if set(pair) <= set(names)), names[:2])
+    source, target = _headings_among(names) or names[:2]
     lines = []
     for number, fields in rows:
         entry = dict(zip(names, fields, strict=False))
@@ -74,24 +79,29 @@ def _edge_list(text: str, directed: bool | None) -> nx.Graph:
         lines.append(f"{entry[source]}\n{entry[target]}")
     kind = nx.DiGraph if directed else nx.Graph
     graph = nx.parse_edgelist(lines, comments=None, delimiter="\n", create_using=kind, data=False)
+    _require_one_spelling(graph)
+    return nx.relabel_nodes(graph, _as_numbers(graph))
+
+
+def _require_one_spelling(names: Collection[str]) -> None:
     spellings: dict[str, str] = {}
-    for name in graph:
-        first = spellings.setdefault(
-            unicodedata.normalize("NFKC", name).casefold().rstrip("."), name
-        )
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        first = spellings.setdefault(plain, name)
         if first != name and len(name) > 1 and _number(name) is None:
             raise ValueError(
                 f"{first!r:.40} and {name!r:.40} look like one agent: spell it one way"
             )
-    return nx.relabel_nodes(graph, _as_numbers(graph))
 
 
 def _rows(text: str) -> list[Row]:
+    """The lines that hold something, split at the mark that most of them have, or at spaces."""
     lines = [_ATTRIBUTES.sub("", _COMMENT.sub("", line).rstrip()) for line in text.splitlines()]
     counts = {mark: sum(mark in line.strip() for line in lines) for mark in "\t;,|"}
     delimiter = max(counts, key=counts.__getitem__)
     if 2 * counts[delimiter] <= sum(map(bool, lines)):
-        delimiter, lines = " ", [line.replace("\t", " ").strip() for line in lines]
+        delimiter = " "
+        lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     rows = []
     for row in reader:
@@ -107,9 +117,9 @@ def _below_header(rows: list[Row]) -> tuple[list[Row], list[str]]:
     """The rows that hold edges, and the names of their columns."""
     usual = ["source", "target", "weight"]
     for place, (number, fields) in enumerate(rows[:10]):
-        names, rest = [_FILLER.sub("", field.lower()) for field in fields], rows[place + 1 :]
-        pair = next((pair for pair in _HEADINGS if set(pair) <= set(names)), None)
-        rest = [row for row in rest if row[1] != fields]  # joined files repeat their header
+        names = [_FILLER.sub("", field.lower()) for field in fields]
+        pair = _headings_among(names)
+        rest = [row for row in rows[place + 1 :] if row[1] != fields]  # joined files repeat theirs
         if pair and _is_header([fields[names.index(name)] for name in pair], rows[:place] + rest):
             return rest, names
         if names[2:] == ["weight"]:
@@ -118,7 +128,11 @@ def _below_header(rows: list[Row]) -> tuple[list[Row], list[str]]:
             raise ValueError(f"the header on line {number} lacks the columns source and target")
     is_numeric = [[_number(field) is not None for field in fields[:2]] for _, fields in rows]
     has_header = len(rows) > 1 and not any(is_numeric[0]) and all(map(all, is_numeric[1:]))
-    return rows[has_header:], usual
+    return rows[1:] if has_header else rows, usual
+
+
+def _headings_among(names: list[str]) -> tuple[str, str] | None:
+    return next((pair for pair in _HEADINGS if set(pair) <= set(names)), None)
 
 
 def _is_header(words: list[str], rest: list[Row]) -> bool:

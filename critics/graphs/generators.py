@@ -67,6 +67,7 @@ def _linking_probability(n: int) -> float:
 def _connected(draw: Callable[[np.random.Generator], nx.Graph], knob: str, seed: int) -> nx.Graph:
     rng = np.random.default_rng(checks.integer("seed", seed, 0))
     for _ in range(_DRAWS):
-        if nx.is_connected(graph := draw(rng)):
+        graph = draw(rng)
+        if nx.is_connected(graph):
             return graph
     raise ValueError(f"all {_DRAWS} random graphs were disconnected: raise {knob}")

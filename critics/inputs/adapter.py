@@ -1,4 +1,4 @@
-"""The adapter at every critic's door: whatever users pass, as arrays of one form."""
+"""Whatever users pass to a critic, checked and turned into arrays of one form."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -8,8 +8,8 @@ import numpy as np
 from marlpe._core.arrays import Flags, Floats, Reals, as_finite, as_flags, as_floats, as_reals
 from marlpe._core.labels import columns
 from marlpe._core.transitions import Transitions
-from marlpe.critics.inputs.dicts import Roster, is_list_of_dicts
-from marlpe.critics.inputs.single_step import OneStep
+from marlpe.critics.inputs.dicts import DictReader, is_list_of_dicts
+from marlpe.critics.inputs.single_step import SingleStep
 from marlpe.critics.kernels.finite import require_finite
 from marlpe.critics.rules.samples import NO_FLAGS, NO_RATIOS, Samples
 
@@ -17,7 +17,15 @@ Convert = Callable[[str, Any], Reals]
 
 
 class Adapter:
-    """Checks and converts the arguments of one critic."""
+    """Checks and converts the arguments of one critic.
+
+    Args:
+        holder: what has these agents, in the words of an error message.
+
+    Attributes:
+        state_shape: that of one state's features: (d,), or (N, d) in the own view.
+        trace_shape: (B, V, d), as in `Samples`.
+    """
 
     def __init__(
         self,
@@ -25,20 +33,22 @@ class Adapter:
         n_features: int,
         view: str,
         n_copies: int | None,
-        holder: str = "the network",
+        holder: str,
     ) -> None:
-        self.agents, self.holder = agents, holder
-        self.is_own = view == "own"
-        self.n_copies = n_copies
-        n, copies = len(agents), () if n_copies is None else (n_copies,)
-        self.viewers = (n,) if self.is_own else ()
-        self.state_shape = (*self.viewers, n_features)
-        self.reward_shape = (*copies, n)
-        self.trace_shape = (n_copies or 1, n if self.is_own else 1, n_features)
-        self._as_rewards = (-1, n_copies or 1, n)
+        n_agents = len(agents)
+        copies = () if n_copies is None else (n_copies,)
+        self.agents = agents
+        self.dicts = DictReader(agents, holder)
+        self._holder = holder
+        self._is_own_view = view == "own"
+        self._n_copies = n_copies
+        self._viewers = (n_agents,) if self._is_own_view else ()
+        self._reward_shape = (*copies, n_agents)  # of one time step
+        self.state_shape = (*self._viewers, n_features)
+        self.trace_shape = (n_copies or 1, n_agents if self._is_own_view else 1, n_features)
+        self._as_rewards = (-1, n_copies or 1, n_agents)
         self._as_features = (-1, *self.trace_shape)
-        self.roster = Roster(agents, holder)
-        self._one_step = OneStep(copies, self.viewers, n, n_features)
+        self._single_step = SingleStep(copies, self._viewers, n_agents, n_features)
 
     def samples(
         self,
@@ -64,19 +74,19 @@ class Adapter:
                 raise ValueError(
                     "a critic needs features, rewards and next_features, or a Transitions"
                 )
-            rewards = self.roster.stacked("rewards", rewards, 0.0)
+            rewards = self.dicts.stacked("rewards", rewards, 0.0)
             features = self._features("features", features, convert)
             next_features = self._features("next_features", next_features, convert)
-            if rewards.ndim == 1 and self.roster.are_all_false(terminated, truncated):
+            if rewards.ndim == 1 and self.dicts.are_all_false(terminated, truncated):
                 terminated = truncated = None
-        if step := self._one_step.filled(
+        step = self._single_step.fill(
             features, rewards, next_features, terminated, truncated, ratios
-        ):
+        )
+        if step is not None:
             return step
 
         rewards = as_floats("rewards", rewards)
-        lead = self._leading_axes(rewards.shape)
-        shape = lead + self.state_shape
+        shape = self._leading_axes(rewards.shape) + self.state_shape
         features = self._shaped("features", convert("features", features), shape, rewards)
         next_features = convert("next_features", next_features)
         next_features = self._shaped("next_features", next_features, shape, rewards)
@@ -95,14 +105,15 @@ class Adapter:
 
     def require_finite(self, samples: Samples) -> None:
         """Refuse a NaN or an infinity, naming its place as (time step, ...)."""
-        shape = (-1, *self.reward_shape[:-1], *self.state_shape)
-        shapes = {"rewards": (-1, *self.reward_shape), "features": shape, "next_features": shape}
+        shape = (-1, *self._reward_shape[:-1], *self.state_shape)
+        shapes = {"rewards": (-1, *self._reward_shape), "features": shape, "next_features": shape}
         for name, its_shape in shapes.items():
             require_finite(name, getattr(samples, name).reshape(its_shape))
 
     def states(self, features: Any) -> Reals:
         """The argument of `value`: (..., d), or (..., N, d) in the own view."""
-        require_finite("features", array := self._features("features", features, as_reals))
+        array = self._features("features", features, as_reals)
+        require_finite("features", array)
         if array.shape[-len(self.state_shape) :] != self.state_shape:
             wanted = ", ".join(map(str, self.state_shape))
             raise ValueError(
@@ -120,20 +131,23 @@ class Adapter:
         if batch.agents is None or tuple(batch.agents) == self.agents:
             return samples
         order = columns(self.agents, tuple(batch.agents))
-        moved = [a.take(order, axis=2) if a.shape[2] == len(order) else a for a in samples]
-        return Samples._make(moved)
+        return Samples._make(
+            array.take(order, axis=2) if array.shape[2] == len(order) else array
+            for array in samples
+        )
 
     def _leading_axes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        one = self.reward_shape
+        """Those of rewards of this shape, which the other arguments must have too."""
+        one = self._reward_shape
         if shape == one or shape[1:] == one:
             return shape[:-1]
         if len(shape) - len(one) in (0, 1) and shape[-1] != one[-1]:
             wanted = str(shape[: -len(one)] + one)
         else:
             wanted = f"{one} or (T, {', '.join(map(str, one))})"
-        cause = f"{self.holder} has {one[-1]} agents"
-        if self.n_copies is not None or len(shape) > 2:
-            cause += f" and n_copies is {self.n_copies}"
+        cause = f"{self._holder} has {one[-1]} agents"
+        if self._n_copies is not None or len(shape) > 2:
+            cause += f" and n_copies is {self._n_copies}"
         raise ValueError(f"rewards has shape {shape}, but {cause}: expected {wanted}")
 
     def _shaped(self, name: str, array: Any, shape: tuple[int, ...], rewards: Floats) -> Any:
@@ -145,40 +159,42 @@ class Adapter:
         return array
 
     def _describe(self) -> str:
-        view = "own" if self.is_own else "shared"
+        view = "own" if self._is_own_view else "shared"
         return f"the critic has {self.state_shape[-1]} features in the {view} view"
 
     def _features(self, name: str, value: Any, convert: Convert) -> Reals:
         if type(value) is np.ndarray or hasattr(value, "detach"):
             return convert(name, value)
-        if self.is_own:
-            return self.roster.stacked(name, value, 0.0, axis=-2)
-        return self.roster.common(name, value)
+        if self._is_own_view:
+            return self.dicts.stacked(name, value, 0.0, axis=-2)
+        return self.dicts.common(name, value)
 
     def _flags(self, terminated: Any, truncated: Any, rewards: Floats) -> tuple[Flags, Flags]:
-        # An agent that has left counts as terminated.
+        """Both flags, as `Samples` has them. An agent that has left counts as terminated."""
         stopped = self._flag("terminated", terminated, True, rewards)
         cut = self._flag("truncated", truncated, False, rewards)
         if terminated is None and isinstance(truncated, Mapping):
             stopped = self._flag("truncated", truncated, True, rewards) & ~cut
-        if not self.is_own and stopped.shape[2] + cut.shape[2] > 2:
-            # These came by agent. The team's episode ends when everyone's has.
+        came_by_agent = stopped.shape[2] > 1 or cut.shape[2] > 1
+        if came_by_agent and not self._is_own_view:  # the team's episode ends when everyone's has
             cut = np.asarray((stopped | cut).all(2, keepdims=True) & cut.any(2, keepdims=True))
             stopped = np.asarray(stopped.all(2, keepdims=True))
         return stopped, cut
 
     def _flag(self, name: str, value: Any, absent: bool, rewards: Floats) -> Flags:
-        shape, kernel_shape = rewards.shape[:-1] + self.viewers, self._as_features[:-1]
+        shape = rewards.shape[:-1] + self._viewers
+        kernel_shape = self._as_features[:-1]
         if value is None:
             value = np.zeros(shape, dtype=bool)
         elif isinstance(value, Mapping) or is_list_of_dicts(value):
-            value = self.roster.stacked(name, value, absent)
+            value = self.dicts.stacked(name, value, absent)
             shape, kernel_shape = rewards.shape, self._as_rewards
         return self._shaped(name, as_flags(name, value), shape, rewards).reshape(kernel_shape)
 
     def _ratios(self, value: Any, rewards: Floats) -> Floats:
         """One for each sample, of the joint action, in either view."""
-        ratios, lead = as_finite("ratios", value), rewards.shape[:-1]
+        ratios = as_finite("ratios", value)
+        lead = rewards.shape[:-1]
         if ratios.shape != lead:
             raise ValueError(
                 f"ratios has shape {ratios.shape}, but rewards has shape {rewards.shape}: expected "

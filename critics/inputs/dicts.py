@@ -11,15 +11,18 @@ _BOOLS = {bool, np.bool_}
 _PLAIN = _BOOLS | {int, float, np.int64, np.float32, np.float64, np.ndarray}
 
 
-class Roster:
-    """The agents that a dict may name. It may also be a list of dicts, one for each time step."""
+class DictReader:
+    """Reads a dict by agent, or a list of such dicts with one for each time step."""
 
     def __init__(self, agents: tuple[Hashable, ...], holder: str) -> None:
-        self.agents, self.holder, self._known = agents, holder, set(agents)
+        self._agents = agents
+        self._known = set(agents)
+        self._holder = holder
 
     def stacked(self, name: str, value: Any, absent: float, axis: int = -1) -> Floats:
-        """An array as it is, or the agents' entries stacked along an axis."""
-        if (rows := self._all_at_once(value)) is not None and rows.ndim <= -axis:
+        """An array as it is, or the agents' entries along an axis, `absent` for those missing."""
+        rows = self._all_at_once(value)
+        if rows is not None and rows.ndim <= -axis:
             return rows
         if is_list_of_dicts(value):
             return _stack(name, [self.stacked(name, step, absent, axis) for step in value], 0)
@@ -27,7 +30,7 @@ class Roster:
             return as_floats(name, value)
         entries = self._entries(name, value)
         blank = np.full_like(next(iter(entries.values())), absent)
-        return _stack(name, [entries.get(agent, blank) for agent in self.agents], axis)
+        return _stack(name, [entries.get(agent, blank) for agent in self._agents], axis)
 
     def common(self, name: str, value: Any) -> Floats:
         """An array as it is, or the features that every agent in the dict must have."""
@@ -57,9 +60,9 @@ class Roster:
 
     def _all_at_once(self, value: Any) -> Floats | None:
         """A row for each agent, if this is a dict with nothing amiss. It is ten times quicker."""
-        if type(value) is not dict or len(value) != len(self.agents):
+        if type(value) is not dict or len(value) != len(self._agents):
             return None
-        entries = list(map(value.get, self.agents))
+        entries = list(map(value.get, self._agents))
         if not _PLAIN.issuperset(map(type, entries)):
             return None
         try:
@@ -72,8 +75,8 @@ class Roster:
             raise ValueError(f"{name} is an empty dict: expected an entry for each live agent")
         if unknown := value.keys() - self._known:
             raise ValueError(
-                f"{name} has the key {unknown.pop()!r}, but {self.holder}'s agents are "
-                f"{list(self.agents)!r:.200}"
+                f"{name} has the key {unknown.pop()!r}, but {self._holder}'s agents are "
+                f"{list(self._agents)!r:.200}"
             )
         return {agent: as_floats(f"{name}[{agent!r}]", entry) for agent, entry in value.items()}
 

@@ -22,7 +22,7 @@ def presence(adapter: Adapter, active: Any, given: Any, samples: Samples) -> Fla
             return None
         listed = np.array([[agent in step for agent in adapter.agents] for step in steps])
         return np.broadcast_to(listed[:, None], samples.rewards.shape)
-    flags = as_flags("active", adapter.roster.stacked("active", active, False))
+    flags = as_flags("active", adapter.dicts.stacked("active", active, False))
     shape = _shape_of(adapter, rewards)
     if flags.shape != shape:
         raise ValueError(f"active has shape {flags.shape}: expected that of rewards, {shape}")
@@ -54,7 +54,7 @@ def as_given(adapter: Adapter, results: tuple[Floats, ...], given: Any, features
 def _shape_of(adapter: Adapter, rewards: Any) -> tuple[int, ...]:
     if hasattr(rewards, "shape"):
         return tuple(rewards.shape)
-    return adapter.roster.stacked("rewards", rewards, 0.0).shape
+    return adapter.dicts.stacked("rewards", rewards, 0.0).shape
 
 
 def _first_entry(value: Any) -> Any:

@@ -21,27 +21,36 @@ class _Reused(Samples):
         return boxed(Samples._make(self))
 
 
-class OneStep:
-    """Room for one time step. It takes only what is plainly right, and leaves errors to others."""
+class SingleStep:
+    """Room for one time step. It takes only what is plainly right, and leaves errors to others.
+
+    Args:
+        copies: (B,), or () without copies.
+        viewers: (N,) in the own view, or () in the shared view.
+    """
 
     def __init__(self, copies: tuple[int, ...], viewers: tuple[int, ...], n: int, d: int) -> None:
-        lead, grid = (*copies, *viewers), (1, math.prod(copies), math.prod(viewers))
+        lead = (*copies, *viewers)
         self._shapes: Any = None
-        if math.prod(lead) * d > _WORTH_COPYING or math.prod(copies) * n > _WORTH_COPYING:
+        if max(math.prod(lead) * d, math.prod(copies) * n) > _WORTH_COPYING:
             return
         self._shapes = (*lead, d), (*copies, n), (*lead, d)
-        self._single_flags = {type(None)} if lead else {type(None), bool, np.bool_}
+        self._scalar_flags = {type(None)} if lead else {type(None), bool, np.bool_}
         self._takes_a_ratio = not copies
+
         # These have the caller's shapes, and the samples are views of them.
-        self._arrays = phi, rewards, next_phi = tuple(map(np.zeros, self._shapes))
-        self._flags, self._ratio = (np.zeros(lead, bool), np.zeros(lead, bool)), np.zeros(grid)
+        grid = 1, math.prod(copies), math.prod(viewers)  # (T, B, V)
+        self._arrays = tuple(map(np.zeros, self._shapes))
+        self._flags = np.zeros(lead, bool), np.zeros(lead, bool)
+        self._ratio = np.zeros(grid)
+        phi, rewards, next_phi = self._arrays
         numbers = phi.reshape(*grid, d), rewards.reshape(1, -1, n), next_phi.reshape(*grid, d)
         flags = [each.reshape(grid) for each in self._flags]
         self._plain = _Reused._make([*numbers, NO_FLAGS, NO_FLAGS, NO_RATIOS])
         self._flagged = _Reused._make([*numbers, *flags, NO_RATIOS])
         self._weighted = _Reused._make([*numbers, *flags, self._ratio])
 
-    def filled(
+    def fill(
         self,
         features: Any,
         rewards: Any,
@@ -50,21 +59,23 @@ class OneStep:
         truncated: Any,
         ratio: Any,
     ) -> Samples | None:
-        """Three arrays and the other arguments as samples, which last until the next call."""
+        """The arguments as samples, which last until the next call; or `None` if in doubt."""
         if (features.shape, rewards.shape, next_features.shape) != self._shapes:
             return None
         if not features.dtype.kind == rewards.dtype.kind == next_features.dtype.kind == "f":
             return None
-        first, second, third = self._arrays
-        first[...], second[...], third[...] = features, rewards, next_features
+        our_features, our_rewards, our_next_features = self._arrays
+        our_features[...] = features
+        our_rewards[...] = rewards
+        our_next_features[...] = next_features
         if terminated is truncated is ratio is None:
             return self._plain
-        single = self._single_flags
-        are_single = type(terminated) in single and type(truncated) in single
-        if are_single and not (terminated or truncated) and ratio is None:
+        scalar = self._scalar_flags
+        are_scalar = type(terminated) in scalar and type(truncated) in scalar
+        if are_scalar and not (terminated or truncated) and ratio is None:
             return self._plain
         for room, given in zip(self._flags, (terminated, truncated), strict=True):
-            if type(given) in single:
+            if type(given) in scalar:
                 room[...] = bool(given)
             elif type(given) is np.ndarray and given.dtype == bool and given.shape == room.shape:
                 room[...] = given

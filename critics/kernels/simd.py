@@ -1,9 +1,11 @@
-"""Neighbouring entries of a vector as one number, for compiled code.
+"""`Simd`: neighbouring entries of a vector as one value in registers, for compiled code.
 
-The processor adds or multiplies four in one instruction. The compiler would find that by itself in
-a long loop, but feature vectors are short, and it then spends more time on entering the loop than
-in it. Rules need not know: lanes take + - * / and `np.maximum`. Their length is part of their type.
-`loads.py` moves them from and to arrays.
+The processor adds or multiplies four entries in one instruction. The compiler would find that by
+itself in a long loop, but feature vectors are short, and it then spends more time on entering the
+loop than in it. Rules need not know: a `Simd` takes + - * / and `np.maximum`. Its length is part of
+its type. `simd_arrays.py` loads and stores it.
+
+Each `@intrinsic` here returns its Numba signature, and a function that emits its LLVM code.
 """
 
 import operator
@@ -20,10 +22,11 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 Simd = Any  # exists only in compiled code
 Instruction = Callable[[Any, Any, Any], Any]  # takes LLVM's builder and two registers
 
-REGISTER = 4  # the length of lanes is a multiple of this
+REGISTER = 4  # the entries in a register. The length of a `Simd` is a multiple of this
 FOUR_FLOATS = ir.VectorType(ir.DoubleType(), REGISTER)
 
-parts, whole = cgutils.unpack_tuple, cgutils.pack_array  # of a tuple, or the registers of lanes
+unpack = cgutils.unpack_tuple  # a tuple into its items, or a `Simd` into its registers
+pack = cgutils.pack_array
 
 binding.initialize_native_asmparser()  # for `next_index`
 
@@ -31,7 +34,7 @@ binding.initialize_native_asmparser()  # for `next_index`
 class SimdType(types.Type):
     def __init__(self, length: int) -> None:
         self.n_registers = length // REGISTER
-        super().__init__(f"lanes{length}")
+        super().__init__(f"simd{length}")
 
 
 @register_model(SimdType)
@@ -41,7 +44,7 @@ class _SimdModel(models.PrimitiveModel):
 
 
 def simd_type(length: Any) -> SimdType:
-    """The type for an argument that gives a length: a constant, or other lanes that have it."""
+    """The type for an argument that gives a length: a constant, or another `Simd` that has it."""
     return length if isinstance(length, SimdType) else SimdType(length.literal_value)
 
 
@@ -58,30 +61,37 @@ def next_index(typing: Any, index: Any, stride: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def zeros(typing: Any, length: Any) -> Any:
-    """Simd of -0.0, to which the compiler adds at no cost."""
-    kind, register = simd_type(length), FOUR_FLOATS([-0.0] * REGISTER)
+    """A `Simd` of -0.0, to which the compiler adds at no cost."""
+    kind = simd_type(length)
+    register = FOUR_FLOATS([-0.0] * REGISTER)
     return kind(length), lambda *_: ir.Constant.literal_array([register] * kind.n_registers)
 
 
 @intrinsic(prefer_literal=True)
-def several(typing: Any, lanes: Any, count: Any) -> Any:
-    """`(lanes,) * count`, for a constant count."""
-    kind = types.UniTuple(lanes, count.literal_value)
-    return kind(lanes, count), lambda _, builder, __, values: whole(builder, values[:1] * len(kind))
+def several(typing: Any, simd: Any, count: Any) -> Any:
+    """`(simd,) * count`, for a constant count."""
+    kind = types.UniTuple(simd, count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return pack(builder, [values[0]] * len(kind))
+
+    return kind(simd, count), emit
 
 
 @intrinsic
 def add_scaled(typing: Any, sums: Any, factor: Any, terms: Any) -> Any:
-    """`sums + factor * terms`, for tuples of lanes."""
+    """`sums + factor * terms`, for tuples of `Simd`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        scale = repeated(builder, values[1])
+        all_sums, number, all_terms = values
+        scale = repeated(builder, number)
 
         def added(old: Any, new: Any) -> Any:
-            pairs = zip(parts(builder, old), parts(builder, new), strict=True)
-            return whole(builder, [_fused(builder, scale, b, a) for a, b in pairs])
+            pairs = zip(unpack(builder, old), unpack(builder, new), strict=True)
+            return pack(builder, [_fused(builder, scale, b, a) for a, b in pairs])
 
-        return whole(builder, list(map(added, *(parts(builder, each) for each in values[::2]))))
+        results = map(added, unpack(builder, all_sums), unpack(builder, all_terms))
+        return pack(builder, list(results))
 
     return sums(sums, types.float64, terms), emit
 
@@ -91,11 +101,11 @@ def dot(typing: Any, a: Any, b: Any) -> Any:
     """One register, whose `total` is the inner product."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first, *others = zip(*(parts(builder, each) for each in values), strict=True)
+        first, *others = zip(*(unpack(builder, each) for each in values), strict=True)
         result = _times(builder, *first)
         for x, y in others:
             result = _fused(builder, x, y, result)
-        return whole(builder, [result])
+        return pack(builder, [result])
 
     return SimdType(REGISTER)(a, b), emit
 
@@ -108,29 +118,29 @@ def totals(typing: Any, four: Any) -> Any:
         def added(a: Any, b: Any, some: tuple[int, ...], others: tuple[int, ...]) -> Any:
             return _add(builder, *_two_picks(builder, a, b, some, others))
 
-        (a,), (b,), (c,), (d,) = (parts(builder, lanes) for lanes in parts(builder, *values))
+        (a,), (b,), (c,), (d,) = (unpack(builder, simd) for simd in unpack(builder, *values))
         ab, cd = (added(*pair, (0, 5, 2, 7), (1, 4, 3, 6)) for pair in ((a, b), (c, d)))
-        return whole(builder, [added(ab, cd, (0, 1, 6, 7), (2, 3, 4, 5))])
+        return pack(builder, [added(ab, cd, (0, 1, 6, 7), (2, 3, 4, 5))])
 
     return SimdType(REGISTER)(four), emit
 
 
 @intrinsic
-def total(typing: Any, lanes: Any) -> Any:
+def total(typing: Any, simd: Any) -> Any:
     """The sum of the entries, in the same order as `totals`."""
-    return types.float64(lanes), partial(_reduced, _add)
+    return types.float64(simd), partial(_reduced, _add)
 
 
 @intrinsic
-def greatest(typing: Any, lanes: Any) -> Any:
+def greatest(typing: Any, simd: Any) -> Any:
     """The largest entry."""
-    return types.float64(lanes), partial(_reduced, _larger)
+    return types.float64(simd), partial(_reduced, _larger)
 
 
 def registers(context: Any, builder: Any, value: Any, kind: Any, like: SimdType) -> list[Any]:
-    """Those of some lanes, or of lanes that hold a number throughout."""
+    """The registers of a `Simd`, or of one that holds a number throughout."""
     if kind == like:
-        return parts(builder, value)
+        return unpack(builder, value)
     return [repeated(builder, context.cast(builder, value, kind, types.float64))] * like.n_registers
 
 
@@ -153,13 +163,15 @@ def _picked(builder: Any, a: Any, b: Any, places: Sequence[int]) -> Any:
 
 
 def _two_picks(builder: Any, a: Any, b: Any, some: Sequence[int], others: Sequence[int]) -> Any:
-    """Fenced, or LLVM would add them with a slower instruction, and not always round alike."""
-    name, picks = f"llvm.arithmetic.fence.v{len(some)}f64", (some, others)
-    return [call(builder, name, v.type, v) for v in (_picked(builder, a, b, k) for k in picks)]
+    """Two `_picked`, fenced: or LLVM adds them more slowly, and does not always round alike."""
+    fence = f"llvm.arithmetic.fence.v{len(some)}f64"
+    picks = _picked(builder, a, b, some), _picked(builder, a, b, others)
+    return [call(builder, fence, pick.type, pick) for pick in picks]
 
 
 def _reduced(instruction: Instruction, context: Any, builder: Any, _: Any, values: Any) -> Any:
-    rest = reduce(partial(instruction, builder), parts(builder, *values))
+    """All entries of a `Simd`, combined into one number."""
+    rest = reduce(partial(instruction, builder), unpack(builder, *values))
     for halves in (((0, 2), (1, 3)), ((0,), (1,))):
         rest = instruction(builder, *_two_picks(builder, rest, rest, *halves))
     return builder.extract_element(rest, cgutils.int32_t(0))
@@ -182,8 +194,8 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), b, a)
 
 
-def _teach(operation: Callable[..., Any], instruction: Instruction) -> None:
-    """Let an operation take lanes, with lanes or with a number."""
+def _overload(operation: Callable[..., Any], instruction: Instruction) -> None:
+    """Let an operation take a `Simd`, with another or with a number."""
 
     @type_callable(operation)
     def typing(context: Any) -> Any:
@@ -193,14 +205,14 @@ def _teach(operation: Callable[..., Any], instruction: Instruction) -> None:
     @lower_builtin(operation, SimdType, types.Number)
     @lower_builtin(operation, types.Number, SimdType)
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        given, like = zip(values, signature.args, strict=True), signature.return_type
-        left, right = (registers(context, builder, *each, like) for each in given)
-        return whole(builder, list(map(partial(instruction, builder), left, right)))
+        given = zip(values, signature.args, strict=True)
+        left, right = (registers(context, builder, *each, signature.return_type) for each in given)
+        return pack(builder, list(map(partial(instruction, builder), left, right)))
 
 
-_teach(operator.add, _add)
-_teach(operator.iadd, _add)
-_teach(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
-_teach(operator.mul, _times)
-_teach(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
-_teach(np.maximum, _larger)
+_overload(operator.add, _add)
+_overload(operator.iadd, _add)
+_overload(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
+_overload(operator.mul, _times)
+_overload(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_overload(np.maximum, _larger)

@@ -1,7 +1,7 @@
-"""Moving lanes between arrays and registers.
+"""Moving a `Simd` between arrays and registers.
 
 Nothing here checks bounds. Arrays are float64 in C order, and their last axis is `padded`. An index
-that is no tuple is a flat one. A length is a constant, or other lanes that have it.
+that is no tuple is a flat one. A length is a constant, or another `Simd` that has it.
 """
 
 import math
@@ -23,59 +23,64 @@ from marlpe.critics.kernels.simd import (
     dot,
     greatest,
     next_index,
-    parts,
+    pack,
     registers,
     repeated,
     simd_type,
     total,
-    whole,
+    unpack,
     zeros,
 )
 
 WIDTH = 8  # the entries in one line of the processor's cache
-LONG = 4 * WIDTH  # lanes for a pass over a whole array
+LONG = 4 * WIDTH  # the entries taken at a time in a pass over a whole array
 
 
 def padded(length: int) -> int:
-    """The room for a vector: a multiple of `WIDTH`, and for a long one, of longer lanes."""
-    unit = WIDTH if length <= 80 else 2 * WIDTH if length <= 256 else LONG
-    return -(-length // unit) * unit
+    """The room for a vector: a multiple of `WIDTH`, and of more for a long one."""
+    unit = WIDTH
+    if length > 80:
+        unit = LONG if length > 256 else 2 * WIDTH
+    return math.ceil(length / unit) * unit
 
 
 def aligned_zeros(shape: tuple[int, ...]) -> Floats:
     """Zeros that start with a line of the cache. A register that lies across two costs twice."""
-    room = np.zeros(math.prod(shape) + WIDTH)
-    return room[-room.ctypes.data // room.itemsize % WIDTH :][: room.size - WIDTH].reshape(shape)
+    size = math.prod(shape)
+    room = np.zeros(size + WIDTH)
+    offset = -room.ctypes.data // room.itemsize % WIDTH
+    return room[offset : offset + size].reshape(shape)
 
 
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, index: Any, length: Any) -> Any:
     """The entries from `array[index]` on."""
     kind = simd_type(length)
-    return kind(array, index, length), lambda *place: _loaded(place, kind)
+    return kind(array, index, length), lambda *site: _loaded(site, kind)
 
 
 @intrinsic(prefer_literal=True)
 def load_fixed(typing: Any, array: Any, index: Any, length: Any) -> Any:
     """As `load`, from an array that the whole callback only reads, and so may keep in registers."""
     kind = simd_type(length)
-    return kind(array, index, length), lambda *place: _loaded(place, kind, is_fixed=True)
+    return kind(array, index, length), lambda *site: _loaded(site, kind, is_fixed=True)
 
 
 @intrinsic(prefer_literal=True)
 def load_some(typing: Any, array: Any, index: Any, length: Any, count: Any) -> Any:
     """As `load`, but with zeros after the first `count`. The array need not be padded."""
-    kind, places = simd_type(length), ir.VectorType(cgutils.intp_t, REGISTER)
+    kind = simd_type(length)
+    places = ir.VectorType(cgutils.intp_t, REGISTER)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def masked_load(k: int, pointer: Any) -> Any:
             own = places(list(range(k * REGISTER, (k + 1) * REGISTER)))
             mask = builder.icmp_signed("<", own, repeated(builder, values[3]))
-            name, nothing = f"llvm.masked.load.v{REGISTER}f64.p0", FOUR_FLOATS(None)
-            return call(builder, name, FOUR_FLOATS, pointer, cgutils.int32_t(8), mask, nothing)
+            arguments = pointer, cgutils.int32_t(8), mask, FOUR_FLOATS(None)  # aligned to 8 bytes
+            return call(builder, f"llvm.masked.load.v{REGISTER}f64.p0", FOUR_FLOATS, *arguments)
 
         pointers = _pointers((context, builder, signature, values), kind)
-        return whole(builder, [masked_load(*each) for each in enumerate(pointers)])
+        return pack(builder, [masked_load(*each) for each in enumerate(pointers)])
 
     return kind(array, index, length, types.int64), emit
 
@@ -84,28 +89,28 @@ def load_some(typing: Any, array: Any, index: Any, length: Any, count: Any) -> A
 def load_each(typing: Any, stack: Any, index: Any, lengths: Any) -> Any:
     """`load(stack, (k, *index), lengths[k])` for each k, as a tuple."""
 
-    def emit(*place: Any) -> Any:
-        return whole(place[1], [_loaded(place, kind, k) for k, kind in enumerate(lengths)])
+    def emit(*site: Any) -> Any:
+        return pack(site[1], [_loaded(site, kind, k) for k, kind in enumerate(lengths)])
 
     return lengths(stack, index, lengths), emit
 
 
 @intrinsic
-def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+def store(typing: Any, array: Any, index: Any, simd: Any) -> Any:
     """The reverse of `load`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        _store((context, builder, signature, values), lanes, parts(builder, values[2]))
+        _store((context, builder, signature, values), simd, unpack(builder, values[2]))
 
-    return types.void(array, index, lanes), emit
+    return types.void(array, index, simd), emit
 
 
 @intrinsic
 def store_each(typing: Any, stack: Any, index: Any, entries: Any) -> Any:
-    """The reverse of `load_each`. A number among the entries fills lanes like the first."""
+    """The reverse of `load_each`. A number among the entries fills a `Simd` like the first."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for k, entry in enumerate(parts(builder, values[2])):
+        for k, entry in enumerate(unpack(builder, values[2])):
             filled = registers(context, builder, entry, entries[k], entries[0])
             _store((context, builder, signature, values), entries[0], filled, k)
 
@@ -115,7 +120,8 @@ def store_each(typing: Any, stack: Any, index: Any, entries: Any) -> Any:
 @rule
 def sum_of_squares(array: Any) -> float:
     """Over a whole array, which need not be padded."""
-    squares, most = zeros(REGISTER), array.size // LONG * LONG
+    squares = zeros(REGISTER)
+    most = array.size // LONG * LONG
     for k in range(0, most, LONG):
         some = load(array, k, LONG)
         squares += dot(some, some)
@@ -126,7 +132,8 @@ def sum_of_squares(array: Any) -> float:
 @rule
 def largest_square(array: Any) -> float:
     """Over a whole array, which need not be padded. A NaN may go unnoticed."""
-    largest, most = zeros(LONG), array.size // LONG * LONG
+    largest = zeros(LONG)
+    most = array.size // LONG * LONG
     for k in range(0, most, LONG):
         some = load(array, k, LONG)
         largest = np.maximum(largest, some * some)
@@ -152,33 +159,36 @@ def multiply(array: Any, factor: float) -> None:
         k = next_index(k, WIDTH)
 
 
-Place = tuple[Any, ...]  # what an intrinsic emits code from. Its arguments start: array, index.
+# What an intrinsic emits code from: Numba's context, LLVM's builder, the signature, and the values
+# of its arguments, which start with an array and an index.
+Site = tuple[Any, ...]
 
 
-def _loaded(place: Place, kind: SimdType, *first: int, is_fixed: bool = False) -> Any:
-    builder = place[1]
-    loads = [builder.load(pointer, align=8) for pointer in _pointers(place, kind, *first)]
-    for each in loads if is_fixed else ():
-        each.set_metadata("invariant.load", builder.module.add_metadata([]))
-    return whole(builder, loads)
+def _loaded(site: Site, kind: SimdType, *first: int, is_fixed: bool = False) -> Any:
+    builder = site[1]
+    loads = [builder.load(pointer, align=8) for pointer in _pointers(site, kind, *first)]
+    if is_fixed:
+        for each in loads:
+            each.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return pack(builder, loads)
 
 
-def _store(place: Place, kind: SimdType, values: list[Any], *first: int) -> None:
-    for register, pointer in zip(values, _pointers(place, kind, *first), strict=True):
-        place[1].store(register, pointer, align=8)
+def _store(site: Site, kind: SimdType, values: list[Any], *first: int) -> None:
+    for register, pointer in zip(values, _pointers(site, kind, *first), strict=True):
+        site[1].store(register, pointer, align=8)
 
 
-def _pointers(place: Place, lanes: SimdType, *first: int) -> list[Any]:
+def _pointers(site: Site, simd: SimdType, *first: int) -> list[Any]:
     """To each register from `array[(*first, *index)]` on."""
-    context, builder, signature, values = place
+    context, builder, signature, values = site
     kind, index_kinds = signature.args[:2]
     array = context.make_array(kind)(context, builder, values[0])
     if isinstance(index_kinds, types.Integer):
         entry = builder.gep(array.data, [values[1]])
     else:
-        index = zip(parts(builder, values[1]), index_kinds, strict=True)
+        index = zip(unpack(builder, values[1]), index_kinds, strict=True)
         places = [context.cast(builder, each, its_kind, types.intp) for each, its_kind in index]
         places = [*map(cgutils.intp_t, first), *places]
         entry = cgutils.get_item_pointer(context, builder, kind, array, places)
     start = builder.bitcast(entry, FOUR_FLOATS.as_pointer())
-    return [builder.gep(start, [cgutils.intp_t(k)]) for k in range(lanes.n_registers)]
+    return [builder.gep(start, [cgutils.intp_t(k)]) for k in range(simd.n_registers)]
