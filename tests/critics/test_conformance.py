@@ -22,7 +22,7 @@ def test_our_critics_keep_the_promises(name):
     check_critic(partial(CRITICS[name], lam=0.6, **options), copies=[2])
 
 
-def test_so_do_a_users_schedule_and_average_reward():
+def test_a_users_schedule_and_average_reward_keep_the_promises():
     make = partial(LocalTD, step_size=lambda k: 1 / (k + 10), average_reward=True, average_from=9)
     check_critic(make, gamma=1, views="own", copies=[None])
 

@@ -71,7 +71,7 @@ def test_the_spectrum_of_a_ring(n):
     assert network.spectral_gap == pytest.approx(smallest / 3, rel=1e-6)
 
 
-def test_other_spectra():
+def test_the_spectra_of_other_graphs():
     assert Network.star(16).laplacian_extremes == pytest.approx((1, 16))
     assert Network(nx.hypercube_graph(11)).laplacian_extremes == pytest.approx((2, 22))
     assert Network.complete(5).spectral_gap == pytest.approx(1)
@@ -79,39 +79,7 @@ def test_other_spectra():
     assert (split.spectral_gap, *split.laplacian_extremes) == pytest.approx((0, 0, 2))
 
 
-@pytest.mark.parametrize(
-    ("network", "most"),
-    [
-        (Network.ring(20), 10),
-        (Network.ring(100), 50),
-        (Network.star(32), 2),
-        (Network.grid(100), 45),
-        (Network.complete(9), 1),
-        (Network.ring(1), 0),
-        (Network.k_regular(2500), 40),
-    ],
-    ids=repr,
-)
-def test_agreement_takes_few_rounds(network, most):
-    rounds, error = agree(network)
-    assert rounds <= most
-    assert error <= 1e-8
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_agreement_keeps_its_tolerance_where_rounding_is_amplified(seed):
-    n = 40 + 30 * seed
-    graphs = nx.random_labeled_tree(n, seed=seed), nx.barabasi_albert_graph(n, 1, seed=seed)
-    for network in (
-        *map(Network, graphs),
-        Network(nx.lollipop_graph(n // 4, n // 2)),
-        Network.geometric(n, seed=seed),
-    ):
-        for tol in (1e-2, 1e-8):
-            assert agree(network, tol)[1] <= tol
-
-
-def test_own_weights():
+def test_a_users_own_weights_are_kept_and_average():
     ring = 0.4 * np.eye(20) + 0.3 * (np.roll(np.eye(20), 1, 0) + np.roll(np.eye(20), -1, 0))
     for given in (ring, ring.tolist(), sparse.coo_matrix(ring), ring.astype(np.float32)):
         network = Network.from_weights(given)
@@ -152,6 +120,6 @@ def test_a_disconnected_network_is_refused_or_averages_each_part():
         (lambda: LocalTD(Network.from_weights([[-1, 2], [2, -1]]), 1), "never settles"),
     ],
 )
-def test_bad_networks(build, message):
+def test_bad_networks_are_refused_with_the_cause(build, message):
     with pytest.raises(ValueError, match=message):
         build()

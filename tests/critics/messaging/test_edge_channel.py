@@ -82,14 +82,14 @@ def test_both_paths_give_the_same_and_a_stage_sees_all_that_is_counted(name, net
 
 
 @pytest.mark.parametrize("name", sorted(LEARNERS.keys() - {"lstd", "neural"}))
-def test_so_they_do_with_copies_traces_and_an_averaged_iterate_in_the_own_view(name):
+def test_both_paths_agree_with_copies_traces_and_an_averaged_iterate_in_the_own_view(name):
     given, _ = random_samples(np.random.default_rng(0), 50, 5, 3, "own", 2)
     settings = {"view": "own", "n_copies": 2, "lam": 0.5, "step_size": 0.05, "average_from": 9}
     assert_both_paths_agree(name, "lossy", given, **settings)
 
 
 @pytest.mark.parametrize("name", ["consensus", "local", "tracking"])
-def test_so_they_do_over_many_stretches_of_the_compiled_loop(name):
+def test_both_paths_agree_over_many_stretches_of_the_compiled_loop(name):
     given, _ = random_samples(np.random.default_rng(0), 1200, 5, 3)
     assert_both_paths_agree(name, "failing", given, step_size=0.02)
 

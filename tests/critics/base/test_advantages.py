@@ -28,7 +28,7 @@ def batch(view="shared", seed=0):
     ("flag", "expected"),
     [("terminated", [1.8932, 1.31, 0.5]), ("truncated", [2.82632, 2.606, 2.3])],
 )
-def test_the_small_case(flag, expected):
+def test_gae_of_a_case_with_literal_answers(flag, expected):
     advantages, returns = critic_with([[1.0]], gamma=0.9).advantages(
         [[0.5]] * 3,
         [[1]] * 3,
@@ -43,7 +43,7 @@ def test_the_small_case(flag, expected):
 
 @pytest.mark.filterwarnings("ignore")  # torchrl warns as it is imported
 @pytest.mark.parametrize("view", ["shared", "own"])
-def test_they_equal_torchrls(view):
+def test_advantages_equal_torchrls(view):
     functional = pytest.importorskip("torchrl.objectives.value.functional")
     import torch
 

@@ -43,12 +43,12 @@ def test_corrected_local_td_is_exact(name):
 
 @pytest.mark.parametrize("name", ["ring", "grid", "bipartite"])
 @pytest.mark.parametrize("make", [TrackingTD, partial(CorrectedLocalTD, local_steps=10)])
-def test_they_are_stable_at_the_steepest_curvature_of_unit_features(make, name):
+def test_both_are_stable_at_the_steepest_curvature_of_unit_features(make, name):
     assert worst_error(make, NETWORKS[name], np.array([[-1.0]])) < 1e-8
 
 
 @pytest.mark.parametrize("make", [ConsensusTD, LocalTD])
-def test_plain_schemes_are_not(make):
+def test_consensus_and_local_td_leave_unlike_agents_apart(make):
     assert worst_error(make, NETWORKS["ring"], CHAIN) > 0.1
 
 

@@ -170,7 +170,7 @@ def test_forgetting_weighs_samples_by_their_age(view, n_copies):
         (ConsensusLSTD, {"forget": 1.5}, "forget must be"),
     ],
 )
-def test_bad_settings(make, settings, message):
+def test_bad_settings_are_refused_with_the_cause(make, settings, message):
     with pytest.raises(ValueError, match=message):
         make(NETWORK, 3, **settings)
 
@@ -185,7 +185,7 @@ def test_bad_settings(make, settings, message):
         ({"average_reward": True}, [1, 1], "cannot be used with average_reward"),
     ],
 )
-def test_bad_ratios(make, settings, ratios, message):
+def test_bad_ratios_are_refused_with_the_cause(make, settings, ratios, message):
     given, _ = random_samples(np.random.default_rng(0), 2, 5, 3)
     with pytest.raises(ValueError, match=message):
         make(NETWORK, 3, **settings).update(*given, ratios=ratios)

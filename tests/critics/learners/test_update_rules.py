@@ -221,7 +221,7 @@ def test_the_default_eta_is_half_the_stability_limit():
         (PrimalDualTD, 50, 2),
     ],
 )
-def test_traffic(learner, rounds, vectors):
+def test_traffic_counts_each_round_and_vector(learner, rounds, vectors):
     given, _ = random_samples(np.random.default_rng(0), 50, 7, 3)
     network = Network(GRAPH)
     for critic in (learner(network, 3), learner(network, 3)):

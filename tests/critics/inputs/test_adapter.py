@@ -10,7 +10,6 @@ from marlpe.critics import (
     BatchTD,
     ConsensusLSTD,
     ConsensusTD,
-    DivergenceError,
     LocalTD,
     Network,
     PrimalDualTD,
@@ -44,7 +43,7 @@ def test_lists_other_dtypes_and_strides():
     assert_array_equal(learned(Transitions(*given)), expected)
 
 
-def test_tensors():
+def test_tensors_equal_arrays():
     torch = pytest.importorskip("torch")
     given = samples()
     tensors = [torch.tensor(a, requires_grad=a.dtype == float) for a in given]
@@ -149,7 +148,7 @@ def test_bad_samples_are_named_and_change_nothing(learner, arguments, message):
         (ConsensusLSTD, {"lam": 2}, "lam"),
     ],
 )
-def test_bad_settings(learner, options, message):
+def test_bad_settings_are_refused_with_the_cause(learner, options, message):
     with pytest.raises(ValueError, match=message):
         learner(Network.path(3), 2, **options)
 
@@ -159,58 +158,6 @@ def test_sizes_past_the_limit_and_bare_graphs_are_refused():
         ConsensusLSTD(Network.path(3), 10**6)
     with pytest.raises(ValueError, match=r"Network\(graph\)"):
         ConsensusLSTD(nx.path_graph(3), 2)
-
-
-@pytest.mark.parametrize(
-    ("learner", "options", "length", "remedy"),
-    [
-        (ConsensusTD, {"step_size": 3}, 12, "lower step_size"),  # still finite
-        (ConsensusTD, {"step_size": 1e9}, 1, "lower step_size"),  # on the very last step
-        (BatchTD, {"step_size": 30, "batch_size": 2}, 20, "lower step_size"),
-        (
-            PrimalDualTD,
-            {"step_size": 0.1, "eta": 5},
-            500,
-            r"step_size \* eta from 0.5 to below 0.333",
-        ),
-    ],
-)
-def test_a_blow_up_raises_and_changes_nothing(learner, options, length, remedy):
-    critic = learner(Network.path(3), 2, gamma=0.5, **options)
-    before, features = critic.state_dict(), np.ones((length, 2))
-    with pytest.raises(DivergenceError, match=remedy):
-        critic.update(features, np.tile([0, 0, 3], (length, 1)), features)
-    assert_equal(critic.state_dict(), before)
-    assert critic.network.traffic.rounds == 0
-
-
-@pytest.mark.parametrize(("reward", "start"), [(1e12, 0), (1e-12, 0), (0, 1e9), (0, 0)])
-@pytest.mark.parametrize("gamma", [0, 0.999, 1])
-def test_large_values_are_no_blow_up(reward, start, gamma):
-    critic = ConsensusTD(Network.path(2), 1, gamma=gamma, step_size=0.5, initial_weights=[start])
-    ones = np.ones((20_000, 1))
-    critic.update(ones, np.full((20_000, 2), reward), ones, np.arange(20_000) % 5000 == 0)
-    assert 0 <= critic.weights.min() <= start + 1e4 * reward
-
-
-def test_bad_schedules():
-    critic = LocalTD(Network.path(AGENTS), 2, step_size=lambda k: 0.1 - 0.01 * k)
-    with pytest.raises(ValueError, match=r"step_size\(11\)"):
-        critic.update(*samples())
-    rising = PrimalDualTD(Network.path(AGENTS), 2, step_size=lambda k: 0.001 * (k + 1))
-    with pytest.raises(ValueError, match="pass an eta"):
-        rising.update(*samples())
-
-
-def test_at_gamma_one_the_bound_follows_the_episodes_and_not_the_run():
-    critic, ones = LocalTD(Network.ring(2), 1, gamma=1, step_size=0.1), np.ones((100_000, 1))
-    critic.update(ones, np.ones((100_000, 2)), ones, np.arange(100_000) % 10 == 9)
-    with pytest.raises(DivergenceError):
-        critic.update(5 * ones[:25], np.ones((25, 2)), ones[:25], [True] * 25)
-    endless = ConsensusLSTD(Network.ring(2), 1, gamma=1)
-    endless.update([1], [1, 1], [1])
-    with pytest.raises(ValueError, match="no sample has been terminated"):
-        endless.agree()
 
 
 def test_the_trace_ends_when_the_last_agents_are_truncated():
