@@ -83,8 +83,8 @@ class FeatureStream:
         steps = checks.integer("steps", steps, 0, most)
         features = np.empty((2, steps, *step_shape))  # of the states and of the next states
         parts = []
-        for start in range(0, steps, self._featuriser.chunk):
-            out = features[:, start : start + self._featuriser.chunk]
+        for start in range(0, steps, self._featuriser.chunk_size):
+            out = features[:, start : start + self._featuriser.chunk_size]
             parts.append(self._featuriser(self._task.take(out.shape[1]), out))
         if len(parts) == 1:
             return as_transitions(parts[0], self._task)

@@ -14,7 +14,7 @@ from marlpe.critics.base.linear import LinearCritic
 from marlpe.critics.graphs.rounds import Weighting
 from marlpe.critics.kernels.divergence import BLOW_UP
 from marlpe.critics.kernels.finite import largest_reward_square
-from marlpe.critics.kernels.layout import Settings
+from marlpe.critics.kernels.layout import LoopSettings
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop
 from marlpe.critics.kernels.state import ERROR_SCALE, INITIAL_SIZE, RUNNING, TDState
 from marlpe.critics.messaging.agreement import average
@@ -212,8 +212,8 @@ class TDCritic(LinearCritic):
         return TDLoop(self.scheme, self._settings, type(self._constants()), self._td, links)
 
     @cached_property
-    def _settings(self) -> Settings:
-        return Settings(
+    def _settings(self) -> LoopSettings:
+        return LoopSettings(
             self._direction,
             is_step_automatic=self.step_size is None,
             has_mass=bool(self.scheme.pushes),

@@ -11,7 +11,7 @@ from marlpe.critics.rules.direction import Direction
 MOST_IN_REGISTERS = 40  # entries that fit in the registers, with a few to spare
 
 
-class Settings(NamedTuple):
+class LoopSettings(NamedTuple):
     """A TD critic's settings, as kernels take them."""
 
     direction: Direction

@@ -16,7 +16,7 @@ from marlpe._core.boxes import Box, boxed
 from marlpe._core.compiling import call_back, kernel, rule, unchecked
 from marlpe.critics.graphs.rounds import Links
 from marlpe.critics.kernels.divergence import count_bounded, error_limit
-from marlpe.critics.kernels.layout import Buffers, Layout, Settings, Stretch
+from marlpe.critics.kernels.layout import Buffers, Layout, LoopSettings, Stretch
 from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded
 from marlpe.critics.kernels.state import STEPS, StateArrays, TDState
 from marlpe.critics.kernels.sweep import NO_PAUSE, Timing, compiled_sweep
@@ -43,7 +43,7 @@ class _Workspace(NamedTuple):
     """All that one loop works with in every call."""
 
     sweep: int  # its address
-    settings: Settings
+    settings: LoopSettings
     state: StateArrays
     buffers: Buffers
     terms: Terms
@@ -71,7 +71,7 @@ class TDLoop:
     def __init__(
         self,
         scheme: Scheme,
-        settings: Settings,
+        settings: LoopSettings,
         constants_type: type,
         state: TDState,
         links: Links | None,

@@ -5,7 +5,7 @@ import numpy as np
 from marlpe._core.arrays import Floats
 from marlpe._core.compiling import rule
 from marlpe.critics.kernels.divergence import note_rewards
-from marlpe.critics.kernels.layout import Settings, Stretch
+from marlpe.critics.kernels.layout import LoopSettings, Stretch
 from marlpe.critics.kernels.simd import total, zeros
 from marlpe.critics.kernels.simd_arrays import (
     WIDTH,
@@ -31,7 +31,7 @@ _EARLY_STEPS = 1000
 
 @rule
 def prepare(
-    settings: Settings,
+    settings: LoopSettings,
     state: StateArrays,
     samples: Samples,
     step_sizes: Floats,
@@ -82,13 +82,13 @@ def prepare(
 
 
 @rule
-def is_early(settings: Settings, time: int) -> bool:
+def is_early(settings: LoopSettings, time: int) -> bool:
     """Whether this time step may need `shrink_after_tiny_start`."""
     return settings.is_step_automatic and time < _EARLY_STEPS
 
 
 @rule
-def shrink_after_tiny_start(settings: Settings, state: StateArrays) -> float:
+def shrink_after_tiny_start(settings: LoopSettings, state: StateArrays) -> float:
     """Shrink what the automatic step learned on features that turn out to have been tiny.
 
     It took huge steps on those. The factor, which is returned, depends on features alone, so all

@@ -13,7 +13,7 @@ from marlpe.critics.graphs.rounds import Weighting
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 
 
-class Constants(NamedTuple):
+class PrimalDualConstants(NamedTuple):
     eta: float
 
 
@@ -51,8 +51,8 @@ class PrimalDualTD(TDCritic):
     def _weighting(self) -> Weighting:
         return "laplacian"
 
-    def _constants(self) -> Constants:
-        return Constants(self._eta)
+    def _constants(self) -> PrimalDualConstants:
+        return PrimalDualConstants(self._eta)
 
     def _step_sizes(self, first: int, count: int) -> Floats:
         sizes = super()._step_sizes(first, count)

@@ -13,7 +13,7 @@ from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 _TINY = 1e-100
 
 
-class Constants(NamedTuple):
+class PushSumConstants(NamedTuple):
     least_mass: float  # with less, an agent moves only part of the way to x / y
 
 
@@ -66,9 +66,9 @@ class PushSumTD(TDCritic):
         w, x, _ = self._kept
         x[:] = w
 
-    def _constants(self) -> Constants:
+    def _constants(self) -> PushSumConstants:
         are_alike = self._topology.rounds().are_alike
-        return Constants(least_mass=_TINY if are_alike else 0.25 * self._topology.least_mass)
+        return PushSumConstants(least_mass=_TINY if are_alike else 0.25 * self._topology.least_mass)
 
     def _automatic_step(self) -> float:
         activity = min(1, 3 * self._topology.rounds().least_activity)

@@ -14,7 +14,7 @@ from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 _ROOM = 2 / 3
 
 
-class Constants(NamedTuple):
+class TrackingConstants(NamedTuple):
     laziness: float
 
 
@@ -68,8 +68,8 @@ class TrackingTD(TDCritic):
         # An agent follows what it last heard, noise included, until it hears again.
         return super()._automatic_step() * min(1, 2 * self._topology.rounds().least_activity)
 
-    def _constants(self) -> Constants:
+    def _constants(self) -> TrackingConstants:
         if self.laziness is not None:
-            return Constants(self.laziness)
+            return TrackingConstants(self.laziness)
         room = self._topology.room_to_oscillate(_ROOM)
-        return Constants(laziness=(_ROOM - room) / (2 - room))
+        return TrackingConstants(laziness=(_ROOM - room) / (2 - room))

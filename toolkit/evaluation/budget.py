@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.steps import Steps
+from marlpe._core.steps import ALL, Steps
 from marlpe.wrappers.rollout.log import Log
-from marlpe.wrappers.rollout.task import ALL
 
 _TRAINING_SHARE = 0.8
 _MOST_EPISODES = 10**8

@@ -7,7 +7,7 @@ from marlpe._core.errors import PolicyError
 from marlpe._core.transitions import Transitions
 from marlpe.evaluation.evaluate import evaluate
 from marlpe.reports.comparison import Comparison
-from marlpe.wrappers.policies.forms import check_policy
+from marlpe.wrappers.policies.forms import as_policy
 
 
 def compare(env: Any, policies: Mapping[str, Any], **settings: Any) -> Comparison:
@@ -19,8 +19,8 @@ def compare(env: Any, policies: Mapping[str, Any], **settings: Any) -> Compariso
         )
     if isinstance(env, Transitions):
         raise ValueError("a log holds one policy's experience: to compare, pass the environment")
-    for policy in policies.values():  # before the first of them is run
-        check_policy(policy)
+    for policy in policies.values():  # refuse a bad one before the first is run
+        as_policy(policy)
     reports = {}
     for name, policy in policies.items():
         try:

@@ -23,7 +23,7 @@ from marlpe.wrappers.rollout.featurising import Experience, Featuriser
 def make_network(network: Any, agents: tuple[Hashable, ...], seed: int) -> Network:
     """A network whose agent axis is in the environment's order."""
     if isinstance(network, str):
-        return Network.named(network, agents, seed=seeds.derive(seed, seeds.Stream.NETWORK))
+        return Network.named(network, agents, seed=seeds.derive(seed, seeds.Purpose.NETWORK))
     if isinstance(network, nx.Graph):
         network = Network(network)
     if not isinstance(network, Network):
@@ -59,7 +59,7 @@ def make_critic(
         settings["lam"] = featuriser.default.lam
     elif is_named and choice not in ("lstd", "neural") and task.view == "own":
         # Agents cannot derive one step size from their own features, so it is part of the set-up.
-        features = featuriser(warm_up.rows(slice(featuriser.chunk))).states
+        features = featuriser(warm_up.rows(slice(featuriser.chunk_size))).states
         largest_square = np.square(features).sum(-1).max() or 1.0
         settings["step_size"] = (1.0 if choice == "batch" else 0.1) / largest_square
     make = CRITICS[choice] if is_named else choice

@@ -9,7 +9,7 @@ from marlpe.estimators.collection import Estimators
 from marlpe.estimators.endings import Endings
 from marlpe.evaluation import defaults
 from marlpe.evaluation.budget import Budget, Count
-from marlpe.evaluation.experience import Subject, open_subject
+from marlpe.evaluation.experience import Setup, open_setup
 from marlpe.evaluation.gathering import Gatherer
 from marlpe.evaluation.split import TrainingSplit
 from marlpe.parallel.pool import MOST_WORKERS
@@ -79,10 +79,10 @@ def evaluate(
     quantity = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
     with (
         globals_restored(),
-        open_subject(env, policy, env_kwargs, view=view, seed=seed, **quantity) as subject,
-        progress_bar(progress, subject.env_name) as show_progress,
+        open_setup(env, policy, env_kwargs, view=view, seed=seed, **quantity) as setup,
+        progress_bar(progress, setup.env_name) as show_progress,
     ):
-        task = subject.task
+        task = setup.task
         gamma = task.quantity.gamma  # as checked
         if isinstance(task, Log):
             budget = Budget.of_log(task, episodes, steps)
@@ -90,12 +90,12 @@ def evaluate(
         network = defaults.make_network(network, task.agents, task.seed)
 
         first_steps = warm_up(task, *budget.allowance(Count()))
-        subject.notes.extend(warm_up_warnings(task, first_steps))
+        setup.notes.extend(warm_up_warnings(task, first_steps))
         featuriser = Featuriser.fit(features, task, first_steps)
         untrained = defaults.make_critic(critic, network, task, featuriser, first_steps)
         training = defaults.choose_training(critic, untrained, featuriser)
         estimators = Estimators(len(task.agents), gamma, defaults.is_linear(untrained))
-        chunks = Gatherer(subject, featuriser, budget).gather(first_steps, workers)
+        chunks = Gatherer(setup, featuriser, budget).gather(first_steps, workers)
         run = TrainingSplit(chunks, budget, show_progress)
 
         for chunk in run.training():
@@ -109,7 +109,7 @@ def evaluate(
         for chunk in run.held_out():
             estimators.add_held_out(chunk, trained)
 
-    return _report(subject, featuriser, trained, estimators, run.done.steps, asked)
+    return _report(setup, featuriser, trained, estimators, run.done.steps, asked)
 
 
 def _require_a_value(gamma: float, endings: Endings, n_episodes: int) -> None:
@@ -121,7 +121,7 @@ def _require_a_value(gamma: float, endings: Endings, n_episodes: int) -> None:
 
 
 def _report(
-    subject: Subject,
+    setup: Setup,
     featuriser: Featuriser,
     critic: Critic,
     estimators: Estimators,
@@ -129,21 +129,21 @@ def _report(
     asked: dict[str, Any],
 ) -> Report:
     """`asked` holds the settings that are reported as the user gave them."""
-    task = subject.task
+    task = setup.task
     settings = {
-        "env": subject.env_name,
-        "policy": subject.policy_name,
+        "env": setup.env_name,
+        "policy": setup.policy_name,
         "gamma": task.quantity.gamma,
         "horizon": estimators.endings.time_limit or task.quantity.horizon or featuriser.horizon,
         "continuing": task.quantity.continuing,
-        "step_cap": subject.step_cap,
+        "step_cap": setup.step_cap,
         "view": task.view,
     }
     by_agent = estimators.agent_returns
     explained, baseline = estimators.critic_fit.explained_variances(by_agent.largest_reward)
     report = Report(
         values=estimators.start_values.values(critic),
-        exact=subject.exact,
+        exact=setup.exact,
         table=estimators.by_episode(),
         agent_returns=dict(zip(task.agents, by_agent.moments.estimates(), strict=True)),
         explained_variance=explained,
@@ -154,7 +154,7 @@ def _report(
         critic=critic,
         features=featuriser.features,
         state_shape=featuriser.state_shape,
-        warnings=list(subject.notes),
+        warnings=list(setup.notes),
         settings=json_ready(settings | asked),
         seed=task.seed,
         versions=dict(versions()),

@@ -28,7 +28,7 @@ _FADED = 1e-3  # a discount below which rewards may be left out of a return
 
 
 @dataclass(frozen=True)
-class Subject:
+class Setup:
     """Experience, and what else is known of it.
 
     Attributes:
@@ -48,7 +48,7 @@ class Subject:
 
 
 @contextmanager
-def open_subject(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Iterator[Subject]:
+def open_setup(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Iterator[Setup]:
     """Open what `evaluate` was given, and close on leaving whatever was made for it.
 
     `settings` are its gamma, horizon, continuing, view and seed.
@@ -62,7 +62,7 @@ def open_subject(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Ite
         return
     open_task = partial(_open_task, env_maker(env, env_kwargs) or env, policy, **settings)
     with open_task() as task:
-        yield Subject(
+        yield Setup(
             task,
             env_name=registry.full_id(env) if isinstance(env, str) else _env_name(task.env),
             policy_name=policy.name,
@@ -80,7 +80,7 @@ def _logged(
     continuing: bool,
     view: str,
     seed: int,
-) -> Subject:
+) -> Setup:
     continuing = continuing or bool(transitions.continuing and horizon is None)
     quantity = Quantity.of(None, gamma, horizon, continuing)
     cap = _step_cap(quantity, None)
@@ -93,7 +93,7 @@ def _logged(
             f"The log is one trajectory, so it was cut every {cap:,} steps. The value is the mean "
             "over the states at those cuts, not over the environment's starts."
         )
-    return Subject(log, env_name="log", policy_name="as logged", step_cap=cap, notes=notes)
+    return Setup(log, env_name="log", policy_name="as logged", step_cap=cap, notes=notes)
 
 
 @contextmanager

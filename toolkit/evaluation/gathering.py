@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from marlpe._core.steps import Steps, join
 from marlpe.evaluation.budget import Budget, Count
-from marlpe.evaluation.experience import Subject
+from marlpe.evaluation.experience import Setup
 from marlpe.evaluation.workers import Workers
 from marlpe.wrappers.rollout.featurising import Featuriser
 
@@ -25,8 +25,8 @@ _NOT_REPEATABLE = (
 class Gatherer:
     """Takes steps in this process or from workers, and counts them against the budget."""
 
-    def __init__(self, subject: Subject, featuriser: Featuriser, budget: Budget) -> None:
-        self._subject = subject
+    def __init__(self, setup: Setup, featuriser: Featuriser, budget: Budget) -> None:
+        self._setup = setup
         self._featuriser = featuriser
         self._budget = budget
         self._done = Count()
@@ -62,27 +62,27 @@ class Gatherer:
                 return
 
     def _in_chunks(self, steps: Steps) -> Iterator[Steps]:
-        size = self._featuriser.chunk
+        size = self._featuriser.chunk_size
         for start in range(0, len(steps.ends), size):
             yield self._featuriser(steps.rows(slice(start, start + size)))
 
     def _start_workers(self, n_workers: int, warm_up: Steps) -> Workers | None:
         """Workers, if they could save time and would give the same episodes."""
-        if n_workers == 1 or self._subject.open_task is None:
+        if n_workers == 1 or self._setup.open_task is None:
             return None
-        workers = Workers(n_workers, self._subject.open_task)
+        workers = Workers(n_workers, self._setup.open_task)
         if workers.can_repeat(warm_up):
             return workers
-        self._subject.notes.append(_NOT_REPEATABLE)
+        self._setup.notes.append(_NOT_REPEATABLE)
         return None
 
     def _block_size(self) -> int:
         """The episodes in a block, from the mean length of those so far."""
         length = self._done.steps / self._done.episodes
-        if self._subject.open_task:
-            return math.ceil(min(_BLOCK_STEPS, self._featuriser.chunk) / length)
+        if self._setup.open_task:
+            return math.ceil(min(_BLOCK_STEPS, self._featuriser.chunk_size) / length)
         # One chunk of whole episodes, which compiled code can run side by side.
-        return max(int(self._featuriser.chunk / length), 1)
+        return max(int(self._featuriser.chunk_size / length), 1)
 
     def _next_block_sizes(self, block_size: int, most_blocks: int) -> list[int]:
         """Blocks that cover what seems to be left of the budget."""
@@ -103,12 +103,12 @@ class Gatherer:
         """A whole chunk, unless the block or the budget ends first."""
         parts = []
         done = replace(self._done)
-        stop_step = done.steps + self._featuriser.chunk
+        stop_step = done.steps + self._featuriser.chunk_size
         while done.steps < stop_step and done.episodes < stop_episode:
             steps, episodes = self._budget.allowance(done)
             steps = min(steps, stop_step - done.steps)
             episodes = min(episodes, stop_episode - done.episodes)
-            part = self._subject.task.take(steps, episodes)
+            part = self._setup.task.take(steps, episodes)
             parts.append(part)
             done.add(part)
             if part.ends[-1] and self._budget.is_met(done.steps, done.episodes):

@@ -61,7 +61,7 @@ def _run_blocks(shared: tuple[OpenTask, Featuriser], blocks: list[range]) -> lis
         for block in blocks:
             episodes_left = len(block)
             while episodes_left:
-                steps = task.take(featuriser.chunk, episodes_left)
+                steps = task.take(featuriser.chunk_size, episodes_left)
                 episodes_left -= int(steps.ends.sum())
                 chunks.append(featuriser(steps))
     return chunks

@@ -30,11 +30,6 @@ def as_policy(given: Any) -> Policy:
     return DictForm(given, parts)
 
 
-def check_policy(given: Any) -> None:
-    """Refuse what is no form of policy."""
-    as_policy(given)
-
-
 def _in_first_form(given: Any, forms: Iterable[type[Policy]]) -> Any:
     if isinstance(given, type):
         raise ValueError(f"policy is a class: pass an instance, such as {given.__name__}()")

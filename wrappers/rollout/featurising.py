@@ -69,7 +69,7 @@ class Featuriser:
         state_shape: that of one state, or in the own view of one agent's observation.
         horizon: the time limit that the map was fitted to.
         default: what goes with the default features, if they are in use.
-        chunk: how many steps to hold at a time.
+        chunk_size: how many steps to hold at a time.
     """
 
     features: FeatureMap
@@ -77,14 +77,14 @@ class Featuriser:
     state_shape: tuple[int, ...]
     horizon: int | None
     default: Default | None
-    chunk: int
+    chunk_size: int
 
     @classmethod
     def fit(cls, features: Any, task: Experience, steps: Steps) -> "Featuriser":
         """Fit the user's features, or the default ones, to the steps of a warm-up."""
         require_finite(steps.states, "number in the state", steps)
         states, times = _present_states(steps)
-        rng = np.random.default_rng(seeds.derive(task.seed, seeds.Stream.FEATURES))
+        rng = np.random.default_rng(seeds.derive(task.seed, seeds.Purpose.FEATURES))
         seen = WarmUp(states, times, task.quantity.gamma, _horizon(task, steps), task.space, rng)
         default = default_features(seen, task.is_tabular) if features is None else None
         if default and task.view == "own":

@@ -75,10 +75,10 @@ class Runner(Source):
         if self.copies.env is not None:
             _last_to_reset[id(self.copies.env.unwrapped)] = self
         if self.seeds_globals:
-            seeds.seed_globals(seeds.derive(self.seed, seeds.Stream.GLOBALS, seed_numbers[0]))
-        env_seeds = seeds.derive_each(self.seed, seeds.Stream.ENVIRONMENT, seed_numbers)
+            seeds.seed_globals(seeds.derive(self.seed, seeds.Purpose.GLOBALS, seed_numbers[0]))
+        env_seeds = seeds.derive_each(self.seed, seeds.Purpose.ENVIRONMENT, seed_numbers)
         self._states = self.copies.reset(env_seeds)
-        self.actor.reset(episodes, seeds.derive(self.seed, seeds.Stream.POLICY, seed_numbers[0]))
+        self.actor.reset(episodes, seeds.derive(self.seed, seeds.Purpose.POLICY, seed_numbers[0]))
 
     def _play(self, times: range) -> Steps:
         """Take these steps of the batch's episodes, or fewer if all of them end."""

@@ -1,4 +1,4 @@
-"""One seed, split into streams that do not disturb each other."""
+"""One seed, split by purpose, so that its uses do not disturb each other."""
 
 import hashlib
 import random
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 
-class Stream(IntEnum):
+class Purpose(IntEnum):
     """What a seed is for."""
 
     ENVIRONMENT = 0
@@ -21,15 +21,15 @@ class Stream(IntEnum):
     GLOBALS = 4
 
 
-def derive(seed: int, stream: Stream, episode: int = 0) -> int:
-    """A seed for one stream and episode: a plain int below 2^31, which every library accepts."""
-    digest = hashlib.blake2b(b"%d %d %d" % (seed, stream, episode), digest_size=4).digest()
+def derive(seed: int, purpose: Purpose, episode: int = 0) -> int:
+    """A seed for one purpose and episode: a plain int below 2^31, which every library accepts."""
+    digest = hashlib.blake2b(b"%d %d %d" % (seed, purpose, episode), digest_size=4).digest()
     return int.from_bytes(digest) >> 1
 
 
-def derive_each(seed: int, stream: Stream, episodes: range) -> list[int]:
+def derive_each(seed: int, purpose: Purpose, episodes: range) -> list[int]:
     """`derive` for many episodes."""
-    return [derive(seed, stream, episode) for episode in episodes]
+    return [derive(seed, purpose, episode) for episode in episodes]
 
 
 def seed_globals(seed: int) -> None:

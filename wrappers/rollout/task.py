@@ -117,8 +117,8 @@ class Task:
                 self.view,
                 limit=self.stated_limit or cap or ALL,
                 iid=iid,
-                env_seeds=partial(seeds.derive_each, self.seed, seeds.Stream.ENVIRONMENT),
-                policy_seed=seeds.derive(self.seed, seeds.Stream.POLICY),
+                env_seeds=partial(seeds.derive_each, self.seed, seeds.Purpose.ENVIRONMENT),
+                policy_seed=seeds.derive(self.seed, seeds.Purpose.POLICY),
             )
             rollout = self.env.compiled_rollout(policy.table, settings)
         if iid and rollout is None:

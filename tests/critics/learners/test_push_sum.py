@@ -15,7 +15,7 @@ from marlpe.critics import (
     Traffic,
     load,
 )
-from marlpe.critics.learners.push_sum import Constants
+from marlpe.critics.learners.push_sum import PushSumConstants
 from marlpe.critics.network import topology_of
 
 GRAPH = nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0), (3, 0), (2, 1)])
@@ -38,7 +38,7 @@ def test_push_sum_equals_running_sums_sent_message_by_message(loss):
 
     class Published(PushSumTD):
         def _constants(self):
-            return Constants(least_mass=1e-100)
+            return PushSumConstants(least_mass=1e-100)
 
     critic = Published(network, 3, gamma=0.9, step_size=0.05, initial_weights=start)
     critic.update(*given)

@@ -23,7 +23,7 @@ def make_task(env, policy, view="shared"):
 
 
 def env_seed(number):
-    return seeds.derive(SEED, seeds.Stream.ENVIRONMENT, number)
+    return seeds.derive(SEED, seeds.Purpose.ENVIRONMENT, number)
 
 
 def lean(observation):

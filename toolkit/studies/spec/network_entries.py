@@ -186,4 +186,4 @@ def _constructor(name: str) -> Callable[..., Network]:
 
 
 def _seed_for(use: int, trial_seed: int) -> int:
-    return seeds.derive(trial_seed, seeds.Stream.NETWORK, use)
+    return seeds.derive(trial_seed, seeds.Purpose.NETWORK, use)

@@ -32,7 +32,7 @@ def open_stream(plan: StudyPlan, task: int, seed: int) -> Iterator[tuple[Any, Fe
     arguments = map_nested(with_seed, plan.tasks[task])
     # Sums round differently on several threads, and results must not depend on the workers.
     with seeds.globals_restored(), threadpool_limits(1), ExitStack() as stack:
-        seeds.seed_globals(seeds.derive(seed, seeds.Stream.GLOBALS))
+        seeds.seed_globals(seeds.derive(seed, seeds.Purpose.GLOBALS))
         with errors_at("env_kwargs" if arguments else ""):
             env = stack.enter_context(opened(env_maker(plan.env, arguments) or plan.env))
         features = plan.features

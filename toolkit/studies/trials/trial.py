@@ -63,4 +63,4 @@ def build_recorders(
 
 def _seed_learner(seed: int, block: int) -> None:
     """Start the global generators afresh, so that no learner's draws move another's."""
-    seeds.seed_globals(seeds.derive(seed, seeds.Stream.GLOBALS, 1 + block))
+    seeds.seed_globals(seeds.derive(seed, seeds.Purpose.GLOBALS, 1 + block))
