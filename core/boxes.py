@@ -5,7 +5,6 @@ is unpacked once, when it is made.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, Generic, TypeVar
 
 from numba import types
@@ -30,18 +29,29 @@ class Box(structref.StructRefProxy, Generic[Content]):
 structref.define_proxy(Box, _BoxType, ["content"])
 
 
+_packers: dict[type, Callable[..., Any]] = {}
+
+
 def boxed(content: Content) -> Box[Content]:
     """As for `unchecked`, each field must have the same type in all tuples of one class."""
-    box = _packer(type(content))(content)
+    kind = type(content)
+    if kind not in _packers:
+        _packers[kind] = _packer(content)
+    box = _packers[kind](content)
     box.content = content
     return box
 
 
-@cache
-def _packer(kind: type) -> Callable[..., Any]:
-    return unchecked(_pack)
+def _packer(example: Any) -> Callable[..., Any]:
+    def pack(content: Any) -> Any:
+        return Box(content)
+
+    # With a cache entry for all classes, Numba would fail to read it once any of them had moved.
+    return unchecked(kernel(pack, variant=_describe(example)))
 
 
-@kernel
-def _pack(content: Any) -> Any:
-    return Box(content)
+def _describe(value: Any) -> str:
+    """The classes and fields of a named tuple, and of those within it."""
+    if not hasattr(value, "_fields"):
+        return ""
+    return f"{type(value)}{value._fields}" + "".join(map(_describe, value))

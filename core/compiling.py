@@ -51,12 +51,12 @@ def rule(function: Function) -> Function:
     )
 
 
-def kernel(function: Function) -> Function:
-    """Compile a loop at its first call, and cache it on disk.
+def kernel(function: Function, variant: str = "") -> Function:
+    """Compile a loop at its first call, and cache it on disk. `variant` tells apart closures.
 
     Define it below the rules that it calls, or its cache will not notice edits to what they reach.
     """
-    return _cached(partial(numba.njit, nogil=True), function, variant="")
+    return _cached(partial(numba.njit, nogil=True), function, variant)
 
 
 def unchecked(compiled: Any) -> Callable[..., Any]:
@@ -91,7 +91,6 @@ def callback(function: Callable[..., int], example: tuple[Any, ...], variant: st
     """Compile a loop now, for arguments like `example`, and cache it on disk.
 
     Kernels run it through `call_back` and its `.address`, so one of them serves many such loops.
-    `variant` tells apart closures of one function.
     """
     signature = numba.int64(*map(numba.typeof, example))
     return _cached(partial(numba.cfunc, signature, _nrt=False), function, variant)
@@ -110,11 +109,12 @@ def call_back(typing: Any, address: Any, arguments: Any) -> Any:
 
 
 def _cached(compiler: Callable[..., Any], function: Callable[..., Any], variant: str) -> Any:
-    """Numba notices edits to the kernel's own file only. So the cache entry is named after every
-    file whose rules the kernel reaches, the numbers that they import, and `variant`.
+    """Numba notices edits to the kernel's own file only. So the entry is named after `variant`,
+    every file whose rules it reaches, and the numbers and named tuples that those import.
     """
     reached = _reached(function, set())
-    files = {Path(__file__), *(Path(inspect.getfile(each)) for each in reached)}
+    tuples = {kind for each in reached for kind in _named_tuples(each)}
+    files = {Path(__file__), *(Path(inspect.getfile(each)) for each in reached | tuples)}
     cache = all(file.is_file() for file in files)  # rules typed at a prompt have no file
     if cache:
         numbers = {(name, each.__globals__[name]) for each in reached for name in _numbers(each)}
@@ -148,6 +148,12 @@ def _reached(function: Callable[..., Any], found: set[Any]) -> set[Any]:
         if value not in found:
             _reached(value, found)
     return found
+
+
+def _named_tuples(function: Callable[..., Any]) -> list[type]:
+    """Those that the function's module knows. Compiled code finds their fields by position."""
+    known = function.__globals__.values()
+    return [each for each in known if isinstance(each, type) and issubclass(each, tuple)]
 
 
 def _numbers(function: Callable[..., Any]) -> list[str]:

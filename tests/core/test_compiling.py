@@ -70,3 +70,36 @@ print([each.__name__ for each in named if compiling._reached(each, set()) != nam
 
 def test_every_kernel_comes_after_the_rules_that_its_cache_must_watch(tmp_path):
     assert run(tmp_path, EVERY_KERNEL) == "[]\n"
+
+
+BOXED = """
+from marlpe._core.boxes import boxed
+from marlpe._core.compiling import kernel
+from shapes import Outer, example
+@kernel
+def width(box):
+    return box.content.width
+"""
+SHAPES = """
+from typing import NamedTuple
+from {module} import Inner
+class Outer(NamedTuple):
+    {first}: int
+    {second}: int
+    inner: Inner
+example = Outer(width=1, height=2, inner=Inner(3))
+"""
+INNER = "from typing import NamedTuple\nclass Inner(NamedTuple):\n    depth: int\n"
+
+
+def test_the_cache_survives_an_upgrade_that_moves_or_reorders_a_named_tuple(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "kernels.py").write_text(BOXED)
+    script = "from kernels import *; print(width(boxed(example)))"
+    versions = [("old", "width", "height"), ("new", "width", "height"), ("new", "height", "width")]
+    for module, first, second in versions:
+        (tmp_path / "old.py").unlink(missing_ok=True)
+        (tmp_path / f"{module}.py").write_text(INNER)
+        shapes = SHAPES.format(module=module, first=first, second=second)
+        (tmp_path / "shapes.py").write_text(shapes)
+        assert run(tmp_path, script) == "1\n"
