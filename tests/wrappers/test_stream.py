@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
@@ -50,8 +51,9 @@ def test_a_stream_closes_only_what_it_made():
     assert (made.closed, given.closed) == (True, False)
 
 
-def test_streams_that_share_an_environment_are_refused():
-    env = Payer()
+@pytest.mark.parametrize("make", [Payer, lambda: gymnasium.make("CartPole-v1")])
+def test_streams_that_share_an_environment_are_refused(make):
+    env = make()
     first, second = FeatureStream(env), FeatureStream(env)
     first.take(2)
     second.take(1)

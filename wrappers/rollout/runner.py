@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags
 from marlpe._core.policy import Actor, Copies, StepResult
+from marlpe._core.quantity import layers
 from marlpe._core.steps import Source, Steps, side_by_side
 from marlpe.wrappers.environments.time_limits import lifted
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.recording import Recording
 
-_last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()  # by environment's id
+# By the id of the innermost environment, since each stream may put wrappers of its own around it.
+_last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()
 
 
 @dataclass(eq=False)
@@ -73,7 +75,7 @@ class Runner(Source):
             batch = first_episode // n_copies
             seed_numbers = range(batch, batch + 1)
         if self.copies.env is not None:
-            _last_to_reset[id(self.copies.env.unwrapped)] = self
+            _last_to_reset[id(layers(self.copies.env)[-1])] = self
         if self.seeds_globals:
             seeds.seed_globals(seeds.derive(self.seed, seeds.Purpose.GLOBALS, seed_numbers[0]))
         env_seeds = seeds.derive_each(self.seed, seeds.Purpose.ENVIRONMENT, seed_numbers)
@@ -95,7 +97,7 @@ class Runner(Source):
 
     def _require_undisturbed(self) -> None:
         env = self.copies.env
-        if env is not None and _last_to_reset.get(id(env.unwrapped)) is not self:
+        if env is not None and _last_to_reset.get(id(layers(env)[-1])) is not self:
             raise ValueError(
                 "another stream or an evaluation has used this one's environment in mid-episode: "
                 "give each its own, for example by passing an id or a function that makes one"
