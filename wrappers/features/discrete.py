@@ -10,13 +10,10 @@ from marlpe.wrappers.features.base import (
     MOST_FEATURES,
     Array,
     FeatureMap,
-    Table,
     WarmUp,
     require_single_numbers,
     state_indices,
 )
-
-__all__ = ["OneHot", "Table", "one_hot"]
 
 
 @dataclass(frozen=True, eq=False)
