@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags
 from marlpe._core.policy import Actor, Copies, StepResult
-from marlpe._core.quantity import layers
 from marlpe._core.steps import Source, Steps, side_by_side
+from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.environments.time_limits import lifted
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.recording import Recording
 
-# By the id of the innermost environment, since each stream may put wrappers of its own around it.
-_last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()
+_last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()  # by `_identity`
 
 
 @dataclass(eq=False)
@@ -75,7 +74,7 @@ class Runner(Source):
             batch = first_episode // n_copies
             seed_numbers = range(batch, batch + 1)
         if self.copies.env is not None:
-            _last_to_reset[id(layers(self.copies.env)[-1])] = self
+            _last_to_reset[_identity(self.copies.env)] = self
         if self.seeds_globals:
             seeds.seed_globals(seeds.derive(self.seed, seeds.Purpose.GLOBALS, seed_numbers[0]))
         env_seeds = seeds.derive_each(self.seed, seeds.Purpose.ENVIRONMENT, seed_numbers)
@@ -97,11 +96,17 @@ class Runner(Source):
 
     def _require_undisturbed(self) -> None:
         env = self.copies.env
-        if env is not None and _last_to_reset.get(id(layers(env)[-1])) is not self:
+        if env is not None and _last_to_reset.get(_identity(env)) is not self:
             raise ValueError(
                 "another stream or an evaluation has used this one's environment in mid-episode: "
                 "give each its own, for example by passing an id or a function that makes one"
             )
+
+
+def _identity(env: Any) -> int:
+    """The same for all wrappers of one environment. Each stream makes a team of its own."""
+    inner = env.unwrapped
+    return id(inner.env.unwrapped if isinstance(inner, GymnasiumTeam) else inner)
 
 
 def _as_steps(first_states: Any, results: list[StepResult], first_time: int, limit: int) -> Steps:
