@@ -117,7 +117,7 @@ class Network:
             message_loss: the chance that one message is lost. Its sender does not know.
         """
         topology = self._topology
-        if topology.conditions.link_failure or topology.conditions.message_loss:
+        if topology.conditions.faults:
             raise ValueError("this network is already unreliable: give both chances in one call")
         _require_shares(topology, "an unreliable network")
         conditions = topology.conditions._replace(
@@ -226,8 +226,7 @@ class Network:
             rounds = f"{len(self._topology.matrices)} graphs {order}"
         else:
             rounds = f"{self._topology.n_edges} messages a round"
-        risks = {"link_failure": conditions.link_failure, "message_loss": conditions.message_loss}
-        faults = "".join(f", {name}={risk:g}" for name, risk in risks.items() if risk)
+        faults = "".join(f", {name}={risk:g}" for name, risk in conditions.faults.items())
         return f"Network({self.n_agents} agents, {rounds}{faults})"
 
     @classmethod

@@ -66,14 +66,14 @@ class TDCritic(LinearCritic):
         if self.scheme.pushes:
             self._kept[-1] = 1
 
-    # What a learner may change besides its scheme.
+    # What a learner may change, besides its `scheme` and what it `_needs` of a network.
 
     def _period(self) -> int:
         """The time steps between rounds; 0 for never."""
         return 1
 
     def _constants(self) -> Any:
-        """What the scheme's rules get as `step.constants`."""
+        """The settings that the rules read as `step.constants`: a named tuple of floats."""
         return NoConstants()
 
     def _weighting(self) -> Weighting:
@@ -106,13 +106,13 @@ class TDCritic(LinearCritic):
         if not self._placement.has_all_agents:
             self._pool_error_scales(samples)
         for block in samples.blocks(self._most_steps):
-            diverged_at = self._run(block, errors)
+            diverged_at = self._learn_block(block, errors)
             if diverged_at is not None:
                 raise self._divergence(samples, diverged_at)
             if errors is not NO_ERRORS:
                 errors = errors[len(block.rewards) :]
 
-    def _run(self, block: Samples, errors: Floats) -> int | None:
+    def _learn_block(self, block: Samples, errors: Floats) -> int | None:
         """Take a block through the loop, and return the time step of a blow-up if there is one."""
         loop, channel = self._loop, self._channel
         time = self._td.time

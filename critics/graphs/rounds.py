@@ -32,6 +32,12 @@ class Conditions(NamedTuple):
     message_loss: float = 0.0
     fault_seed: int = 0
 
+    @property
+    def faults(self) -> dict[str, float]:
+        """Every field that is set, but for the seeds."""
+        fields = self._asdict().items()
+        return {name: value for name, value in fields if value and not name.endswith("_seed")}
+
 
 class Links(NamedTuple):
     """The L links that any round may use, sorted by receiver. Each agent has one to itself.
@@ -91,8 +97,8 @@ class Rounds:
         self._conditions = conditions
         self._weighting = weighting
         self._marks_losses = marks_losses
-        has_faults = conditions.link_failure > 0 or conditions.message_loss > 0
-        self.are_alike = len(matrices) == 1 and conditions.gossip_seed is None and not has_faults
+        has_one_graph = len(matrices) == 1 and conditions.gossip_seed is None
+        self.are_alike = has_one_graph and not conditions.faults
         self.most = max(1, _MOST_WEIGHTS // len(links.senders))
 
         self._edges = np.flatnonzero(~links.is_own)  # the links between two agents

@@ -104,8 +104,8 @@ class Topology:
     @cached_property
     def is_balanced(self) -> bool:
         """Whether every round is doubly stochastic, faults included."""
-        fails_one_way = self.conditions.link_failure > 0 and not self.is_symmetric
-        if self.conditions.message_loss or fails_one_way:
+        # Other faults strike both ends of a link alike, which keeps symmetric weights balanced.
+        if self.conditions.message_loss or (self.conditions.faults and not self.is_symmetric):
             return False
         return self.can_push and not self.wrong_sum(mixing.ROWS)
 

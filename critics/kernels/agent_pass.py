@@ -50,12 +50,12 @@ def pass_over_agents(scheme: Scheme, layout: Layout) -> Callable[..., float]:
 
     Give it constants for `action` and `finds_errors`, and the compiler drops the other branches.
     """
-    pass_over_entries = _pass_over_entries(scheme, layout)
+    over_entries = _pass_over_entries(scheme, layout)
     has_one_term = layout.has_one_term
     takes_four_at_once = layout.span <= _SHORT or not has_one_term
 
     @rule
-    def run(
+    def over_agents(
         action: int, finds_errors: bool, given: PassInput, buffers: Buffers, i: int, stop: int
     ) -> float:
         rewards = given.rewards
@@ -69,29 +69,29 @@ def pass_over_agents(scheme: Scheme, layout: Layout) -> Callable[..., float]:
                 first = second = third = fourth = zeros(REGISTER)
                 for k in range(REGISTER):  # the compiler unrolls this, and the shifts vanish
                     first, second, third = second, third, fourth
-                    fourth = pass_over_entries(action, True, given, buffers, m, i + k)
-                deltas = totals((first, second, third, fourth))
+                    fourth = over_entries(action, True, given, buffers, m, i + k)
                 b = rewarded_copy(m, given.terms, rewards)
+                four_rewards = zeros(REGISTER)
                 if b >= 0:
-                    deltas = td_error(load_fixed(rewards, (given.t + 1, b, i), REGISTER), deltas)
+                    four_rewards = load_fixed(rewards, (given.t + 1, b, i), REGISTER)
+                deltas = td_error(four_rewards, totals((first, second, third, fourth)))
                 store(buffers.delta, (m, i), given.next_scale * deltas)
                 squares_of_fours += deltas * deltas
             i += REGISTER
 
         while i < stop:
             for m in range(n_terms):
-                products = pass_over_entries(action, finds_errors, given, buffers, m, i)
+                products = over_entries(action, finds_errors, given, buffers, m, i)
                 if finds_errors:
-                    delta = total(products)
                     b = rewarded_copy(m, given.terms, rewards)
-                    if b >= 0:
-                        delta = td_error(rewards[uint64(given.t + 1), uint64(b), uint64(i)], delta)
+                    reward = rewards[uint64(given.t + 1), uint64(b), uint64(i)] if b >= 0 else 0.0
+                    delta = td_error(reward, total(products))
                     buffers.delta[m, uint64(i)] = given.next_scale * delta
                     squares_of_rest += delta * delta
             i = next_index(i, 1)
         return total(squares_of_fours) + squares_of_rest
 
-    return run
+    return over_agents
 
 
 def _pass_over_entries(scheme: Scheme, layout: Layout) -> Callable[..., Simd]:
@@ -109,7 +109,7 @@ def _pass_over_entries(scheme: Scheme, layout: Layout) -> Callable[..., Simd]:
     learning_length = REGISTER if has_one_term else length  # only sums gain from long pieces
 
     @rule
-    def run(
+    def over_entries(
         action: int, finds_errors: bool, given: PassInput, buffers: Buffers, m: int, i: int
     ) -> Simd:
         terms, t, step = given.terms, given.t, given.step
@@ -137,4 +137,4 @@ def _pass_over_entries(scheme: Scheme, layout: Layout) -> Callable[..., Simd]:
                 products += dot(change, load(kept, (0, i, j), piece))
         return products
 
-    return run
+    return over_entries

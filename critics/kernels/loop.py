@@ -117,7 +117,7 @@ class TDLoop:
             weights: (rounds, L) for the rounds that fall due, or (1, L) for all.
             errors: (T, N) to be filled with each agent's TD errors, or `NO_ERRORS`.
         """
-        outcome = _run(self._box, samples.box, step_sizes, weights, errors, False)
+        outcome = _loop(self._box, samples.box, step_sizes, weights, errors, False)
         return None if outcome == _DONE else outcome
 
     def run_with_pauses(
@@ -133,14 +133,14 @@ class TDLoop:
         Before that, `shrink` gets any factor by which the agents have shrunk what they keep.
         """
         arguments = self._box, samples.box, step_sizes, self._own_weights, errors
-        outcome = _run(*arguments, False)
+        outcome = _loop(*arguments, False)
         while True:
             if (factor := self._space.shrunk_by.item()) != 1:
                 shrink(factor)
             if outcome != _PAUSED:
                 return None if outcome == _DONE else outcome
             pause()
-            outcome = _run(*arguments, True)
+            outcome = _loop(*arguments, True)
 
     def last_step(self) -> tuple[int, float, Floats]:
         """In a pause that ends a time step: its number, its step size, and g, (N, entries)."""
@@ -151,7 +151,7 @@ class TDLoop:
 
 
 @rule
-def _learn(
+def _take_steps(
     space: _Workspace,
     samples: Samples,
     step_sizes: Floats,
@@ -208,7 +208,7 @@ def _learn(
 
 @unchecked
 @kernel
-def _run(
+def _loop(
     space: Box[_Workspace],
     samples: Box[Samples],
     step_sizes: Floats,
@@ -216,4 +216,4 @@ def _run(
     errors: Floats,
     resumes: bool,
 ) -> int:
-    return _learn(space.content, samples.content, step_sizes, weights, errors, resumes)
+    return _take_steps(space.content, samples.content, step_sizes, weights, errors, resumes)

@@ -41,12 +41,13 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
 
     It returns the row at which it has paused, or `NO_PAUSE` once it is done or has met a blow-up.
     """
+    n_constants = len(constants_type._fields)
+    scheme.check_rules(Step(1.0, 0, 1, constants_type(*[1.0] * n_constants)))
     run_pass = pass_over_agents(scheme, layout)
     # Compiled code can read a closure's plain values, but not the fields of its tuples.
     send = scheme.send
     learns = scheme.learn is not None
     n_kept, n_sent = len(scheme.keeps), scheme.n_sent
-    n_constants = len(constants_type._fields)
     width = layout.width
     block_size = max(1, _IN_CACHE // (n_kept * width * REGISTER)) * REGISTER
     # A round that ends a time step is held as the next opens, in the pass that finds its errors.

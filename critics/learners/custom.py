@@ -128,8 +128,8 @@ class CustomTD(TDCritic):
         message = np.zeros((self._n_rows, self._channel.form.width))
         return message, tuple(np.hsplit(message, self.scheme.n_sent))
 
-    def _run(self, block: Samples, errors: Floats) -> int | None:
-        diverged_at = super()._run(block, errors)
+    def _learn_block(self, block: Samples, errors: Floats) -> int | None:
+        diverged_at = super()._learn_block(block, errors)
         # No TD error has yet shown what the last step's rules gave.
         if diverged_at is None and not np.isfinite(self._kept).all():
             return self._td.time - 1

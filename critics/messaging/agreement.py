@@ -42,7 +42,8 @@ def average(channel: Channel, values: Floats, tol: float) -> Floats:
         channel = reopen(channel, resending.message_form(values.shape[1]))
         n_rounds = resending.rounds_needed(topology, channel.next_round, len(plan))
         send_plan = resending.send_plan
-    if not channel.is_linear:
+    if not channel.can_skip:
+        channel.require_exact()
         return send_plan(channel, plan, values, n_rounds)
     channel.skip(n_rounds)
     return _outcome_of_plan(topology, values, tol, is_wide)

@@ -25,7 +25,7 @@ class Channel:
         links: those that end in this process.
         held: what the stages keep between rounds, by name, each (L, k).
         has_weights: whether a round is only a weighted sum of rows that are all in this process.
-        is_linear: whether a round is one linear map of each column, with all rows here.
+        can_skip: whether the effect of rounds may be worked out, without their messages.
         most_rounds: how many to announce or take at a time, or `None` for any number.
     """
 
@@ -41,7 +41,7 @@ class Channel:
         self.links = placement.local_links(topology)
         self.held: dict[str, Floats] = {}
         self.has_weights = placement.has_all_agents
-        self.is_linear = placement.has_all_agents
+        self.can_skip = placement.has_all_agents
         self._floats = form.floats
         self._rounds = topology.rounds(form.weighting)
         self.most_rounds = None if self._rounds.are_alike else self._rounds.most
@@ -77,15 +77,21 @@ class Channel:
         return drawn.weights
 
     def skip(self, n_rounds: int, floats: int | None = None) -> None:
-        """Count rounds whose effect the caller has worked out, which needs `is_linear`."""
+        """Count rounds whose effect the caller has worked out, which needs `can_skip`."""
         while n_rounds:
             count = min(n_rounds, self.most_rounds or n_rounds)
             self._count(count, self._rounds.draw(self.next_round, count), floats)
             n_rounds -= count
 
+    def require_exact(self) -> None:
+        """Refuse a protocol that a changed or late message would throw off."""
+        for stage in self.stages:
+            if not stage.is_exact:
+                raise ValueError(f"no protocol averages through the stage {type(stage).__name__}")
+
     def held_vectors(self) -> dict[str, Floats]:
         """Views of `held`, each (the vectors in a message, L, their length)."""
-        shape = -1, self.form.n_vectors, self.form.length
+        shape = len(self.links.senders), self.form.n_vectors, self.form.length
         return {name: array.reshape(shape).swapaxes(0, 1) for name, array in self.held.items()}
 
     def shrink_held(self, factor: float) -> None:

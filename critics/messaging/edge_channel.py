@@ -10,6 +10,7 @@ from marlpe.critics.kernels.weighted_sum import add_weighted_rows
 from marlpe.critics.messaging.channel import Channel
 from marlpe.critics.messaging.messages import MessageForm, Messages, Stage, Tally
 from marlpe.critics.messaging.placement import Placement
+from marlpe.critics.messaging.stages import RunningSums
 
 
 class EdgeChannel(Channel):
@@ -28,7 +29,8 @@ class EdgeChannel(Channel):
         shape = len(self.links.senders), form.width
         self.held = {name: np.zeros(shape) for stage in stages for name in stage.holds}
         self.has_weights = False
-        self.is_linear = placement.has_all_agents and all(each.is_linear for each in stages)
+        # Running sums belong to the protocol. Any other stage must see the real messages.
+        self.can_skip &= all(isinstance(stage, RunningSums) for stage in stages)
         self._rounds = topology.rounds(form.weighting, marks_losses=True)
         self._senders = topology.links.senders[placement.links].astype(np.int64)
         self._receivers = topology.links.receivers[placement.links]

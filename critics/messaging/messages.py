@@ -66,7 +66,7 @@ class MessageForm(NamedTuple):
 class Messages(NamedTuple):
     """The E messages of one round to the agents in this process, sorted by receiver."""
 
-    round: int  # 0, 1, 2, ... A stage that draws random numbers seeds them with it.
+    round: int  # 0, 1, 2, ...
     links: Integers  # (E,): the row of each one's link in what stages hold
     senders: Integers  # (E,), as places among all agents
     receivers: Integers  # (E,), the same
@@ -80,15 +80,17 @@ class Messages(NamedTuple):
 class Stage(Protocol):
     """Something that happens to every message on its way, such as a fault or a compression.
 
+    A random one draws by the seed, the round, the sender and the receiver. Its results then do not
+    depend on how calls are cut, or on which process holds an agent.
+
     Attributes:
         holds: the names of the arrays that it keeps from round to round. Each starts at zero, has
             a payload for each link, (L, k), and is saved and rolled back with the critic.
-        is_linear: it treats all columns of the payload alike and linearly. If all stages do,
-            averaging may work out the effect of its rounds without sending the values.
+        is_exact: a message that arrives is what was sent, and on time. Averaging relies on that.
     """
 
     holds: tuple[str, ...]
-    is_linear: bool
+    is_exact: bool
 
     def __call__(self, messages: Messages, held: dict[str, Floats]) -> Messages:
         """The messages as they leave this stage. It may change `held` in place."""

@@ -24,7 +24,7 @@ def average(channel: Channel, values: Floats, tol: float, by_matrix: bool) -> Fl
     n_agents, width = values.shape
     floats = width if channel.topology.is_balanced else width + 1  # where masses stay 1, none go
     weighting = channel.topology.push_weighting
-    by_matrix = by_matrix and reopen(channel, MessageForm(weighting, 1)).is_linear
+    by_matrix = by_matrix and reopen(channel, MessageForm(weighting, 1)).can_skip
     held = np.column_stack([np.eye(n_agents) if by_matrix else values, np.ones(n_agents)])
     held = _push(reopen(channel, MessageForm(weighting, held.shape[1])), held, tol, floats)
     ratios = held[:, :-1] / held[:, -1:]
@@ -59,6 +59,7 @@ def settle(channel: Channel, sums: Floats, mass: Floats, others: Floats, tol: fl
 
 
 def _push(channel: Channel, held: Floats, tol: float, floats: int) -> Floats:
+    channel.require_exact()
     n_rounds = _rounds_needed(channel, held[:, -1], tol)
     channel.announce(n_rounds)
     for _ in range(n_rounds):

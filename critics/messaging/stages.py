@@ -17,7 +17,7 @@ class RunningSums:
     """
 
     holds: tuple[str, ...] = (PENDING,)
-    is_linear = True
+    is_exact = True
 
     def __call__(self, messages: Messages, held: dict[str, Floats]) -> Messages:
         pending = held[PENDING]

@@ -8,7 +8,8 @@ from marlpe._core.compiling import rule
 Vector = Any
 """In compiled code, a few entries of one agent's vector. In Python, all agents' vectors, (N, d).
 
-Rules treat all entries alike, so they read as equations on whole vectors either way.
+Rules treat all entries alike, so they read as equations on whole vectors either way. Compiled rules
+can use + - * / and `np.maximum` on vectors; `kernels/simd.py` is the place to teach them more.
 """
 Vectors = tuple[Vector, ...]
 
@@ -32,8 +33,8 @@ class Scheme(NamedTuple):
         kept = learn(kept, g, step)             if there is such a rule
         kept = merge(kept, heard, g, step)      if a round is due
 
-    where `heard` is the weighted sum of its own message and its neighbours'. A compiled `merge`
-    gets g only if there is no `learn`.
+    where `heard` is the weighted sum of its own message and its neighbours'. Under the automatic
+    step, g comes divided by the largest |phi|^2. With a `learn`, a compiled `merge` gets g = 0.
 
     Attributes:
         keeps: the names of the vectors that an agent keeps, with its weights first.
@@ -51,6 +52,18 @@ class Scheme(NamedTuple):
     send: Callable[[Vectors, Step], Vectors] | None = None
     talks_first: bool = False
     pushes: bool = False
+
+    def check_rules(self, step: Step) -> None:
+        """Refuse a rule that gives too few or too many vectors. Kernels would not notice."""
+        kept = (1.0,) * len(self.keeps)
+        results = {"merge": (self.merge(kept, (1.0,) * self.n_sent, 1.0, step), len(kept))}
+        if self.learn:
+            results["learn"] = self.learn(kept, 1.0, step), len(kept)
+        if self.send:
+            results["send"] = self.send(kept, step), self.n_sent
+        for name, (vectors, count) in results.items():
+            if len(vectors) != count:
+                raise ValueError(f"{name} must return {count} vectors, got {len(vectors)}")
 
 
 @rule

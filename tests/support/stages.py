@@ -17,7 +17,7 @@ def added_stage(stage):
 class Recorder:
     """Changes nothing, and notes what passes."""
 
-    holds, is_linear = (), False
+    holds, is_exact = (), True
 
     def __init__(self):
         self.rounds, self.receivers = [], []

@@ -30,5 +30,8 @@ class Estimators(Estimator):
     def by_episode(self) -> Columns:
         columns: Columns = {}
         for estimator in vars(self).values():
-            columns |= estimator.by_episode()
+            for name, column in estimator.by_episode().items():
+                if name in columns:
+                    raise ValueError(f"two estimators give a column {name!r}: rename one")
+                columns[name] = column
         return columns

@@ -83,3 +83,11 @@ def test_a_critic_is_freed_without_the_garbage_collector(kind):
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_a_compiled_rule_that_gives_too_few_vectors_is_refused():
+    class Forgetful(LocalTD):
+        scheme = LocalTD.scheme._replace(keeps=("weights", "velocity"), learn=None)
+
+    with pytest.raises(ValueError, match="merge must return 2 vectors, got 1"):
+        Forgetful(Network.path(2), 1).update([1], [1, 2], [1])

@@ -122,7 +122,7 @@ def test_a_round_has_each_senders_weights_once_for_each_neighbour():
 class Delay:
     """Each message arrives a round late, in half the floats."""
 
-    holds, is_linear = ("in_flight",), False
+    holds, is_exact = ("in_flight",), False
 
     def __call__(self, messages, held):
         late = held["in_flight"][messages.links]
@@ -142,6 +142,18 @@ def test_agents_hear_what_a_stage_makes_of_the_messages(kind):
         critic.update(np.zeros((6, 2)), np.zeros((6, 5)), np.zeros((6, 2)))
     assert_allclose(critic.weights, expected)
     assert critic.traffic == Traffic(6, 60, 60)
+
+
+@pytest.mark.parametrize("network", ["reliable", "failing", "directed"])
+@pytest.mark.parametrize("name", ["lstd", "push-sum"])
+def test_averaging_refuses_a_stage_that_changes_messages(name, network, tmp_path):
+    with added_stage(Delay()):
+        critic = build(name, network)
+        critic.update(*GIVEN)
+        with pytest.raises(ValueError, match="through the stage Delay"):
+            critic.agree()
+        critic.save(tmp_path / "critic")
+        assert_equal(load(tmp_path / "critic").state_dict(), critic.state_dict())
 
 
 def test_what_a_stage_holds_is_copied_saved_and_rolled_back_with_the_critic(tmp_path):

@@ -120,3 +120,10 @@ def test_memory_does_not_grow_with_episodes_times_agents():
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 10_000 * 8 * 5
+
+
+def test_a_column_cannot_replace_another():
+    estimators = estimated([episode([[1]])], chunk=1)
+    estimators.more_endings = estimators.endings
+    with pytest.raises(ValueError, match="two estimators give a column 'length'"):
+        estimators.by_episode()
