@@ -1,5 +1,6 @@
 """Array types, and the conversion of what users pass into them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,17 @@ Flags = NDArray[np.bool_]
 ByAgent = dict[Any, Any]  # as PettingZoo passes observations, actions, rewards and flags
 
 LARGEST = 1e100  # squares and sums of numbers below this cannot overflow
+MOST_NUMBERS = 2**29  # in one of a critic's arrays: 4 GiB
+
+
+def limited_zeros(shape: tuple[int, ...]) -> Floats:
+    """An array for a critic to keep, unless it would be too large."""
+    if math.prod(map(int, shape)) > MOST_NUMBERS:
+        raise ValueError(
+            f"the critic would hold an array of shape {shape}, and the limit is "
+            f"{MOST_NUMBERS:,} numbers: use fewer features"
+        )
+    return np.zeros(shape)
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:

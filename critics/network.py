@@ -16,9 +16,8 @@ from marlpe.critics.graphs import generators, mixing
 from marlpe.critics.graphs.files import read_graph
 from marlpe.critics.graphs.rounds import Conditions
 from marlpe.critics.graphs.topology import Topology
-from marlpe.critics.messaging import opening
-from marlpe.critics.messaging.channel import Channel
-from marlpe.critics.messaging.messages import MessageForm, Tally, Traffic
+from marlpe.critics.messaging.messages import Tally, Traffic
+from marlpe.critics.messaging.opening import place_agents
 from marlpe.critics.messaging.placement import Placement
 
 _RANDOM = ("k-regular", "erdos-renyi", "gnm", "geometric")
@@ -252,7 +251,7 @@ class Network:
         self.agents = agents
         self.weights = topology.weights
         self._topology = topology
-        self._placement = opening.place(comm, topology, agents)
+        self._placement = place_agents(comm, topology, agents)
         self._tally = Tally()
 
 
@@ -267,9 +266,8 @@ def placement_of(network: Network) -> Placement:
     return network._placement
 
 
-def open_channel(network: Network, form: MessageForm) -> Channel:
-    """A channel for one critic, whose traffic also counts as the network's."""
-    return opening.open_channel(network._topology, network._placement, Tally(network._tally), form)
+def tally_of(network: Network) -> Tally:
+    return network._tally
 
 
 def require_fixed(network: Network, what: str) -> None:

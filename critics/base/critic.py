@@ -1,6 +1,5 @@
 """The interface of every critic."""
 
-import math
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import Flags, Floats, Reals, as_finite, as_reals
 from marlpe.critics.base.advantages import active_next, gae
 from marlpe.critics.base.saving import Saved, settings_of
+from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee, why_biased
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.inputs.adapter import Adapter
@@ -20,8 +20,6 @@ from marlpe.critics.messaging.agreement import TOLERANCE, average
 from marlpe.critics.messaging.messages import Traffic
 from marlpe.critics.network import Network, topology_of
 from marlpe.critics.rules.samples import Samples
-
-MOST_NUMBERS = 2**29  # in one of a critic's arrays: 4 GiB
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,18 +82,18 @@ class Critic(Saved):
 
         Lists, tensors and dicts by agent label serve as well as arrays.
         """
-        with self._call("update"):
+        with self._call("update") as save:
             samples = self._adapter.samples(
                 features, rewards, next_features, terminated, truncated, ratios
             )
             self._require_same_in_all_processes(samples)
-            self._learn(samples)
+            self._learn(samples, save)
 
     def agree(self, tol: float = TOLERANCE) -> None:
         """Talk, without learning, until every agent holds the average to a relative `tol`."""
-        with self._call(f"agree({tol})"):
+        with self._call(f"agree({tol})") as save:
             tol = checks.number("tol", tol, 1e-15, 0.9)
-            self._transaction.save(*self._arrays().values())
+            save(*self._changed_by_agreeing())
             self._agree(tol)
 
     def value(self, features: Any) -> Floats:
@@ -131,7 +129,7 @@ class Critic(Saved):
         """
         adapter = self._adapter
         given = features if rewards is None else rewards
-        with self._call(f"advantages({share}, {gae_lambda})"):
+        with self._call(f"advantages({share}, {gae_lambda})") as save:
             share = checks.flag("share", share)
             lam = checks.number("gae_lambda", gae_lambda, 0, 1)
             samples = adapter.samples(
@@ -146,15 +144,15 @@ class Critic(Saved):
             self._require_same_in_all_processes(samples)
             active = presence(adapter, active, given, samples)
             if not self._is_agreed():
-                self._transaction.save(*self._arrays().values())
-                self._agree(TOLERANCE)
+                save(*self._changed_by_agreeing())
+                self.agree()
             results = self._advantages_and_returns(samples, active, share, lam)
             return as_given(adapter, results, given, features)
 
     @property
     def traffic(self) -> Traffic:
         """What this critic has sent."""
-        return Traffic(*self._channel.tally.counts)
+        return Traffic(*self._tally.counts)
 
     def __repr__(self) -> str:
         settings = settings_of(self).items()
@@ -162,8 +160,8 @@ class Critic(Saved):
         return f"{type(self).__name__}({self.network!r}, {listed})"
 
     @abstractmethod
-    def _learn(self, samples: Samples) -> None:
-        """Learn from the samples. Pass each array to `_transaction.save` before changing it."""
+    def _learn(self, samples: Samples, save: Save) -> None:
+        """Learn from the samples. Pass each array to `save` before changing it."""
 
     @abstractmethod
     def _agree(self, tol: float) -> None:
@@ -172,6 +170,9 @@ class Critic(Saved):
     @abstractmethod
     def _value(self, features: Reals) -> Floats:
         """`value`, for features that have been checked."""
+
+    def _changed_by_agreeing(self) -> list[Floats]:
+        return list(self._arrays().values())
 
     def _is_agreed(self) -> bool:
         """False if the critic cannot give values until the next `agree`."""
@@ -218,14 +219,6 @@ class Critic(Saved):
             # Name a NaN before it is found as a difference. Rewards are not compared.
             self._adapter.require_finite(samples._replace(rewards=samples.rewards[:0]))
             self._placement.require_same_samples(samples, self.view)
-
-    def _require_room(self, *shape: int) -> None:
-        """Refuse an array that is too large to hold."""
-        if math.prod(map(int, shape)) > MOST_NUMBERS:
-            raise ValueError(
-                f"{type(self).__name__} would hold an array of shape {shape}, and the limit is "
-                f"{MOST_NUMBERS:,} numbers: use fewer features"
-            )
 
     def _own_copy(self, setting: str) -> Floats:
         """A setting as an array. The critic keeps a copy, out of reach of the caller's changes."""

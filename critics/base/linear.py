@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats, Reals
+from marlpe._core.arrays import Floats, Reals, limited_zeros
 from marlpe.critics.base.critic import Critic
 from marlpe.critics.rules.direction import Direction
 from marlpe.critics.rules.samples import Samples
@@ -105,8 +105,7 @@ class LinearCritic(Critic):
 
     def _starting_weights(self) -> Floats:
         """Those of the agents in this process, (N, d)."""
-        self._require_room(self._n_rows, self.n_features)
-        weights = np.zeros((self._n_rows, self.n_features))
+        weights = limited_zeros((self._n_rows, self.n_features))
         if self.initial_weights is not None:
             given = self._own_copy("initial_weights")
             if given.shape == (self.network.n_agents, self.n_features):

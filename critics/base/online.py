@@ -20,8 +20,9 @@ def errors_while_learning(critic: Critic, batch: Transitions) -> Floats:
     """
     if _learns_from_these_errors(critic):
         errors = np.empty(batch.rewards.shape)
-        with critic._call("update"):
-            critic._learn(critic._adapter.samples(batch, None, None, None, None, None), errors)
+        with critic._call("update") as save:
+            samples = critic._adapter.samples(batch, None, None, None, None, None)
+            critic._learn(samples, save, errors)
         return errors
 
     values = np.empty((2, *batch.rewards.shape))

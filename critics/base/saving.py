@@ -13,10 +13,11 @@ from marlpe._core import storage
 from marlpe._core.arrays import Floats, as_array
 from marlpe.critics.base.transaction import Transaction
 from marlpe.critics.messaging.channel import Channel
-from marlpe.critics.messaging.messages import MessageForm
+from marlpe.critics.messaging.messages import MessageForm, Tally
+from marlpe.critics.messaging.opening import open_channel
 from marlpe.critics.messaging.placement import Placement
 from marlpe.critics.messaging.stages import PENDING
-from marlpe.critics.network import Network, network_to_tree, open_channel, placement_of
+from marlpe.critics.network import Network, network_to_tree, placement_of, tally_of, topology_of
 from marlpe.critics.rules import schedules
 
 _UNSTATED = {"average_reward": False, "forget": 1.0}  # what lacking a setting means, if not None
@@ -31,6 +32,7 @@ class Saved(ABC):
 
     network: Network
     _state: dict[str, Any] = field(init=False, default_factory=dict)
+    _held: dict[str, Floats] = field(init=False, default_factory=dict)  # by the channel's stages
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that has been learned and counted, as arrays and plain values."""
@@ -46,7 +48,7 @@ class Saved(ABC):
             raise ValueError("state has messages on their way: load it on the same lossy network")
         for name, array in arrays.items():
             array[...] = loaded[name]
-        self._channel.tally.counts = tuple(arrays["traffic"].tolist())
+        self._tally.counts = tuple(arrays["traffic"].tolist())
 
     def save(self, path: storage.FilePath) -> None:
         """Write the critic and its network to one file, which `marlpe.critics.load` reads.
@@ -65,15 +67,13 @@ class Saved(ABC):
             for name, value in vars(self).items()
             if not isinstance(getattr(type(self), name, None), cached_property)
         }
-        return own, self._channel.tally.counts, self._channel.held
+        return own, self._tally.counts
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         """With arrays of its own, since kernels write to them: joblib's may be read-only."""
-        own, traffic, held = state
-        vars(self).update(own, _state=deepcopy(own["_state"]))
-        self._channel.tally.counts = traffic
-        for name, array in held.items():
-            self._channel.held[name][...] = array
+        own, traffic = state
+        vars(self).update(own, _state=deepcopy(own["_state"]), _held=deepcopy(own["_held"]))
+        self._tally.counts = traffic
 
     @abstractmethod
     def _arrays(self) -> dict[str, Floats]:
@@ -103,10 +103,10 @@ class Saved(ABC):
         """The `with` block for a call that takes effect whole, in every process, or not at all."""
         if not self._placement.has_all_agents:
             self._placement.begin_call(calls=name, **self._common_facts())
-        return self._transaction
+        return Transaction(self._channel)
 
     def _all_arrays(self) -> dict[str, Any]:
-        traffic = np.array(self._channel.tally.counts)
+        traffic = np.array(self._tally.counts)
         return self._arrays() | self._channel.held_vectors() | {"traffic": traffic}
 
     @cached_property
@@ -118,12 +118,16 @@ class Saved(ABC):
         return placement_of(self.network)
 
     @cached_property
-    def _channel(self) -> Channel:
-        return open_channel(self.network, self._message_form())
+    def _tally(self) -> Tally:
+        return Tally(parent=tally_of(self.network))
 
     @cached_property
-    def _transaction(self) -> Transaction:
-        return Transaction(self._channel)
+    def _channel(self) -> Channel:
+        topology = topology_of(self.network)
+        channel = open_channel(topology, self._placement, self._tally, self._message_form())
+        channel.held |= self._held  # a copy of a critic comes with those arrays
+        self._held.update(channel.held)
+        return channel
 
 
 def settings_of(critic: Saved) -> dict[str, Any]:
@@ -161,13 +165,13 @@ def resume(critic: Saved, state: dict[str, Any]) -> None:
     """Give a new critic, on a new network, its part of the state in a tree."""
     placement = critic._placement
     own = state | {"agents": critic._labels}
-    for name, axis in critic._agent_axes().items():
-        own[name] = np.asarray(state[name])[(slice(None),) * axis + (placement.agents,)]
-    for name in critic._channel.held:
-        own[name] = np.asarray(state[name])[:, placement.links]
-    # Loading alone would leave the network's traffic at zero.
-    critic._channel.tally.move_to(tuple(_checked_array(state, "traffic", (3,)).tolist()))
+    if not placement.has_all_agents:
+        for name, axis in critic._agent_axes().items():
+            own[name] = state[name][(slice(None),) * axis + (placement.agents,)]
+        for name in critic._channel.held:
+            own[name] = state[name][:, placement.links]
     critic.load_state_dict(own)
+    tally_of(critic.network).add(*critic._tally.counts)
 
 
 def setting_from_tree(name: str, value: Any, callables: dict[str, Any]) -> Any:

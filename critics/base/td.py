@@ -11,6 +11,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import LARGEST, Floats
 from marlpe._core.errors import DivergenceError
 from marlpe.critics.base.linear import LinearCritic
+from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.rounds import Weighting
 from marlpe.critics.kernels.divergence import BLOW_UP
 from marlpe.critics.kernels.finite import largest_reward_square
@@ -56,8 +57,6 @@ class TDCritic(LinearCritic):
         n_kept = len(self.scheme.keeps)
         n_means = 0 if self.average_from is None else 1
         vector_shape = self._n_rows, self._n_entries
-        self._require_room(n_kept + n_means, *vector_shape)
-        self._require_room(*self._adapter.trace_shape)
         self._state["td"] = TDState(
             (n_kept, *vector_shape), (n_means, *vector_shape), self._adapter.trace_shape
         )
@@ -65,6 +64,7 @@ class TDCritic(LinearCritic):
             vector[:, : self.n_features] = self._starting_weights()
         if self.scheme.pushes:
             self._kept[-1] = 1
+        self._channel  # noqa: B018 - opened now, since what its stages hold may be too large
 
     # What a learner may change, besides its `scheme` and what it `_needs` of a network.
 
@@ -99,10 +99,10 @@ class TDCritic(LinearCritic):
 
     # The way of the samples.
 
-    def _learn(self, samples: Samples, errors: Floats = NO_ERRORS) -> None:
+    def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> None:
         """With `errors`, (T, N), also write down each agent's TD errors."""
         self._check_ratios(samples)
-        self._transaction.save(self._td.flat)
+        save(self._td.flat)
         if not self._placement.has_all_agents:
             self._pool_error_scales(samples)
         for block in samples.blocks(self._most_steps):

@@ -41,6 +41,11 @@ class Topology:
         """The mean matrix's weight on each of `links`."""
         return self.links.weights_in(self.weights)
 
+    @cached_property
+    def without_faults(self) -> "Topology":
+        """That of the mean matrix in every round."""
+        return Topology([self.weights], Conditions())
+
     def rounds(self, weighting: Weighting = "mix", marks_losses: bool = False) -> Rounds:
         key = weighting, marks_losses
         if key not in self._rounds:

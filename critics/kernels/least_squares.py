@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marlpe._core.arrays import LARGEST, Floats
+from marlpe._core.arrays import LARGEST, Floats, limited_zeros
 from marlpe._core.boxes import Box, boxed
 from marlpe._core.compiling import kernel, unchecked
 from marlpe._core.errors import DivergenceError
@@ -47,9 +47,9 @@ class LeastSquaresSums:
         self._direction = direction
         self._forget = forget
         self._trace_shape = trace_shape
-        self._matrix = np.zeros((n_viewers, n_entries, n_entries))
-        self._targets = np.zeros((n_agents, n_entries))
-        self._traces = np.zeros((n_copies, n_viewers, padded(d)))
+        self._matrix = limited_zeros((n_viewers, n_entries, n_entries))
+        self._targets = limited_zeros((n_agents, n_entries))
+        self._traces = limited_zeros((n_copies, n_viewers, padded(d)))
         self._counts = np.zeros(3)
 
     @property

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, limited_zeros
 from marlpe._core.compiling import rule
 from marlpe.critics.kernels.simd import (
     FOUR_FLOATS,
@@ -41,13 +41,13 @@ def padded(length: int) -> int:
     unit = WIDTH
     if length > 80:
         unit = LONG if length > 256 else 2 * WIDTH
-    return math.ceil(length / unit) * unit
+    return (length + unit - 1) // unit * unit
 
 
 def aligned_zeros(shape: tuple[int, ...]) -> Floats:
     """Zeros that start with a line of the cache. A register that lies across two costs twice."""
     size = math.prod(shape)
-    room = np.zeros(size + WIDTH)
+    room = limited_zeros((size + WIDTH,))
     offset = -room.ctypes.data // room.itemsize % WIDTH
     return room[offset : offset + size].reshape(shape)
 

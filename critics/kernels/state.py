@@ -1,6 +1,7 @@
 """All that a TD critic has learned, in one flat array, which is quick to copy and restore."""
 
 import math
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ class TDState:
         self._shapes = kept, mean, traces
         shapes = [*self._shapes, (len(RUNNING),)]
         padded_shapes = [(*shape[:-1], padded(shape[-1])) for shape in shapes]
-        ends = np.cumsum([math.prod(shape) for shape in padded_shapes])
+        ends = list(accumulate(math.prod(map(int, shape)) for shape in padded_shapes))
         self.flat = aligned_zeros((ends[-1],))
         parts = np.split(self.flat, ends[:-1])
         self.padded = StateArrays._make(map(np.reshape, parts, padded_shapes))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, limited_zeros
 from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.graphs.guarantees import Guarantee
@@ -97,7 +97,7 @@ class CustomTD(TDCritic):
     @cached_property
     def scheme(self) -> Scheme:  # type: ignore[override]
         """The shape of the scheme. Its rules are this class's methods."""
-        ones = tuple(np.ones((len(self.keeps), self._n_rows, self._n_entries)))
+        ones = tuple(1 + limited_zeros((len(self.keeps), self._n_rows, self._n_entries)))
         message = self.send(ones, Step(0.1, 0, self.local_steps))
         _check_result(self.send, message, None, ones[0].shape)
         return _IDLE._replace(keeps=tuple(self.keeps), n_sent=len(message), pushes=self.pushes)
@@ -131,7 +131,8 @@ class CustomTD(TDCritic):
     def _learn_block(self, block: Samples, errors: Floats) -> int | None:
         diverged_at = super()._learn_block(block, errors)
         # No TD error has yet shown what the last step's rules gave.
-        if diverged_at is None and not np.isfinite(self._kept).all():
+        results = self._kept, *self._channel.held.values()
+        if diverged_at is None and not all(np.isfinite(each).all() for each in results):
             return self._td.time - 1
         return diverged_at
 

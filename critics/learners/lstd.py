@@ -10,6 +10,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats
 from marlpe._core.linear import least_norm_solve
 from marlpe.critics.base.linear import LinearCritic
+from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.kernels.least_squares import LeastSquaresSums
 from marlpe.critics.messaging.agreement import average
@@ -54,24 +55,20 @@ class ConsensusLSTD(LinearCritic):
                 f"forget is the share that is kept at each time step, from 0.5 to 1, got "
                 f"{self.forget}: to lose that share, pass {1 - self.forget:g}"
             )
-        trace_shape, n_entries = self._adapter.trace_shape, self._n_entries
-        self._require_room(trace_shape[1], n_entries, n_entries)
-        self._require_room(*trace_shape)
-        weights = np.pad(self._starting_weights(), ((0, 0), (0, n_entries - d)))
         self._state["sums"] = LeastSquaresSums(
-            self._direction, self.forget, self._n_rows, trace_shape
+            self._direction, self.forget, self._n_rows, self._adapter.trace_shape
         )
         # The weights, what they were last agreed from, and how closely.
         self._state["agreed"] = {
-            "weights": weights,
+            "weights": np.pad(self._starting_weights(), ((0, 0), (0, self._n_entries - d))),
             "agreed_samples": np.zeros(()),
             "agreed_ridge": ridge * np.ones(d),
             "agreed_within": np.ones(()),
         }
 
-    def _learn(self, samples: Samples) -> None:
+    def _learn(self, samples: Samples, save: Save) -> None:
         self._check_ratios(samples)
-        if not self._sums.add(samples, self._transaction.save):
+        if not self._sums.add(samples, save):
             self._adapter.require_finite(samples)
             raise ValueError("features or rewards are so large that their sums would overflow")
 
@@ -94,6 +91,9 @@ class ConsensusLSTD(LinearCritic):
         state["agreed_samples"][...] = state["samples"]
         state["agreed_ridge"][...] = self.ridge
         state["agreed_within"][...] = tol
+
+    def _changed_by_agreeing(self) -> list[Floats]:
+        return list(self._state["agreed"].values())
 
     def _require_ends(self, state: dict[str, Floats]) -> None:
         needs_ends = self.gamma == 1 and not self.average_reward and state["samples"] > 0

@@ -9,7 +9,7 @@ from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.kernels.weighted_sum import follow_plan
 from marlpe.critics.messaging import ratio_consensus, resending
 from marlpe.critics.messaging.channel import Channel
-from marlpe.critics.messaging.messages import MessageForm
+from marlpe.critics.messaging.messages import MessageForm, Tally
 from marlpe.critics.messaging.opening import reopen
 
 TOLERANCE = 1e-8  # unless the user gives one
@@ -46,7 +46,12 @@ def average(channel: Channel, values: Floats, tol: float) -> Floats:
         channel.require_exact()
         return send_plan(channel, plan, values, n_rounds)
     channel.skip(n_rounds)
-    return _outcome_of_plan(topology, values, tol, is_wide)
+    if channel.placement.has_all_agents:
+        return _outcome_of_plan(topology, values, tol, is_wide)
+    # Faults are simulated, so processes need only the plan's own rounds to find its outcome.
+    form = MessageForm("mix", values.shape[1])
+    uncounted = Channel(topology.without_faults, channel.placement, Tally(), form)
+    return _send_plan(uncounted, plan, values, len(plan))
 
 
 def _suits_plan(topology: Topology, tol: float) -> bool:

@@ -41,7 +41,7 @@ class Channel:
         self.links = placement.local_links(topology)
         self.held: dict[str, Floats] = {}
         self.has_weights = placement.has_all_agents
-        self.can_skip = placement.has_all_agents
+        self.can_skip = True
         self._floats = form.floats
         self._rounds = topology.rounds(form.weighting)
         self.most_rounds = None if self._rounds.are_alike else self._rounds.most
@@ -76,11 +76,11 @@ class Channel:
             self._count(n_rounds, drawn)
         return drawn.weights
 
-    def skip(self, n_rounds: int, floats: int | None = None) -> None:
+    def skip(self, n_rounds: int) -> None:
         """Count rounds whose effect the caller has worked out, which needs `can_skip`."""
         while n_rounds:
             count = min(n_rounds, self.most_rounds or n_rounds)
-            self._count(count, self._rounds.draw(self.next_round, count), floats)
+            self._count(count, self._rounds.draw(self.next_round, count))
             n_rounds -= count
 
     def require_exact(self) -> None:

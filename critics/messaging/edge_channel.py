@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, limited_zeros
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.kernels.weighted_sum import add_weighted_rows
 from marlpe.critics.messaging.channel import Channel
@@ -27,10 +27,10 @@ class EdgeChannel(Channel):
         super().__init__(topology, placement, tally, form)
         self.stages = stages
         shape = len(self.links.senders), form.width
-        self.held = {name: np.zeros(shape) for stage in stages for name in stage.holds}
+        self.held = {name: limited_zeros(shape) for stage in stages for name in stage.holds}
         self.has_weights = False
         # Running sums belong to the protocol. Any other stage must see the real messages.
-        self.can_skip &= all(isinstance(stage, RunningSums) for stage in stages)
+        self.can_skip = all(isinstance(stage, RunningSums) for stage in stages)
         self._rounds = topology.rounds(form.weighting, marks_losses=True)
         self._senders = topology.links.senders[placement.links].astype(np.int64)
         self._receivers = topology.links.receivers[placement.links]
@@ -63,9 +63,10 @@ class EdgeChannel(Channel):
     def _aggregate(self, sent: Floats, messages: Messages) -> Floats:
         """Each agent's weighted sum of its own message and those that it got."""
         rows = self.links.receivers[messages.links]
-        # A lost share is simply missing. In a mean, the receiver's own message stands in for it.
-        stand_in = 0.0 if self.form.weighting == "push" else sent[rows]
-        payload = np.where(messages.is_lost[:, None], stand_in, messages.payload)
-        heard = messages.own_weights[:, None] * sent
-        add_weighted_rows(heard, rows, messages.weights, payload)
+        weights = np.where(messages.is_lost, 0.0, messages.weights)
+        own_weights = messages.own_weights
+        if self.form.weighting != "push":  # a receiver's own message stands in for a lost one
+            own_weights = own_weights + np.bincount(rows, messages.weights - weights, len(sent))
+        heard = own_weights[:, None] * sent
+        add_weighted_rows(heard, rows, weights, messages.payload)
         return heard

@@ -11,7 +11,7 @@ from marlpe.critics.messaging.placement import Placement
 from marlpe.critics.messaging.stages import stages_for
 
 
-def place(comm: Any, topology: Topology, agents: tuple[Hashable, ...]) -> Placement:
+def place_agents(comm: Any, topology: Topology, agents: tuple[Hashable, ...]) -> Placement:
     """All agents in this process, or with a communicator, a block of them in each of its ranks."""
     if comm is None:
         return Placement()

@@ -24,7 +24,8 @@ def average(channel: Channel, values: Floats, tol: float, by_matrix: bool) -> Fl
     n_agents, width = values.shape
     floats = width if channel.topology.is_balanced else width + 1  # where masses stay 1, none go
     weighting = channel.topology.push_weighting
-    by_matrix = by_matrix and reopen(channel, MessageForm(weighting, 1)).can_skip
+    if not (channel.can_skip and channel.placement.has_all_agents):
+        by_matrix = False
     held = np.column_stack([np.eye(n_agents) if by_matrix else values, np.ones(n_agents)])
     held = _push(reopen(channel, MessageForm(weighting, held.shape[1])), held, tol, floats)
     ratios = held[:, :-1] / held[:, -1:]

@@ -21,8 +21,8 @@ class RunningSums:
 
     def __call__(self, messages: Messages, held: dict[str, Floats]) -> Messages:
         pending = held[PENDING]
-        shares = messages.weights[:, None] * messages.payload
-        owed = pending.take(messages.links, axis=0) + shares
+        owed = messages.weights[:, None] * messages.payload
+        owed += pending.take(messages.links, axis=0)
         pending[messages.links] = np.where(messages.is_lost[:, None], owed, 0.0)
         return messages._replace(payload=owed, weights=np.ones(len(owed)))
 

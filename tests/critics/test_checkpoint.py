@@ -10,7 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 from transcriptions import random_samples
 
+from marlpe._core import storage
 from marlpe.critics import BatchTD, ConsensusLSTD, Harmonic, LocalTD, Network, load
+from marlpe.critics.base.saving import to_tree
 from marlpe.critics.catalogue import CRITICS
 
 GIVEN, _ = random_samples(np.random.default_rng(0), 33, 6, 3)
@@ -127,3 +129,12 @@ def test_a_state_is_refused_with_another_forget():
     kind = CRITICS["lstd"]
     with pytest.raises(ValueError, match="forget 0.9"):
         kind(Network.ring(3), 1).load_state_dict(kind(Network.ring(3), 1, forget=0.9).state_dict())
+
+
+@pytest.mark.parametrize("damage", [1, "x"])
+def test_a_damaged_array_is_named(damage, tmp_path):
+    tree = to_tree(LocalTD(Network.ring(4), 3))
+    tree["state"]["weights"] = damage
+    storage.write(tmp_path / "critic", "critic", tree)
+    with pytest.raises(ValueError, match=r"state\['weights'\]"):
+        load(tmp_path / "critic")

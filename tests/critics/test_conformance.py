@@ -28,9 +28,10 @@ def test_a_users_schedule_and_average_reward_keep_the_promises():
 
 
 class PeeksAtTheMean(ConsensusTD):
-    def _learn(self, samples):
+    def _learn(self, samples, save):
         super()._learn(
-            samples._replace(rewards=samples.rewards + samples.rewards.mean(-1, keepdims=True))
+            samples._replace(rewards=samples.rewards + samples.rewards.mean(-1, keepdims=True)),
+            save,
         )
 
 
@@ -46,9 +47,9 @@ class AgreesThroughAServer(LocalTD):
 
 
 class FavoursOneAgent(LocalTD):
-    def _learn(self, samples):
+    def _learn(self, samples, save):
         favour = 1 + (np.arange(self.network.n_agents) == 0)
-        super()._learn(samples._replace(rewards=samples.rewards * favour))
+        super()._learn(samples._replace(rewards=samples.rewards * favour), save)
 
 
 def test_a_critic_that_gathers_large_batches_passes():
@@ -61,29 +62,28 @@ class NeverAgrees(LocalTD):
 
 
 class ForgetsTraces(ConsensusTD):
-    def _learn(self, samples):
-        super()._learn(samples)
+    def _learn(self, samples, save):
+        super()._learn(samples, save)
         self._arrays()["traces"][:] = 0
 
 
 class HidesNaN(ConsensusTD):
-    def _learn(self, samples):
+    def _learn(self, samples, save):
         super()._learn(
-            samples._replace(rewards=np.where(np.isnan(samples.rewards), 0, samples.rewards))
+            samples._replace(rewards=np.where(np.isnan(samples.rewards), 0, samples.rewards)), save
         )
 
 
 class KeepsPartOfABadBlock(ConsensusTD):
-    def _learn(self, samples):
+    def _learn(self, samples, save):
         for t in range(len(samples.rewards)):
-            super()._learn(samples.steps(t, t + 1))
-            self._transaction._saved.clear()
+            super()._learn(samples.steps(t, t + 1), save=lambda *arrays: None)
 
 
 class HidesBlowUps(ConsensusTD):
-    def _learn(self, samples):
+    def _learn(self, samples, save):
         with suppress(DivergenceError):
-            return super()._learn(samples)
+            return super()._learn(samples, save)
         self._weights()[:] = 1e60
 
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, limited_zeros
 from marlpe._core.errors import DivergenceError
 from marlpe.critics.base.advantages import gae
 from marlpe.critics.base.critic import Critic
+from marlpe.critics.base.transaction import Save
 from marlpe.critics.kernels.divergence import BLOW_UP
 from marlpe.critics.learners.neural.buffer import FIELDS, RolloutBuffer, both_values, with_flags
 from marlpe.critics.learners.neural.normaliser import Normaliser
@@ -79,12 +80,10 @@ class NeuralTD(Critic):
 
         n_copies, n_viewers, d = self._adapter.trace_shape
         grid = self.rollout_length, n_copies
-        self._require_room(*grid, n_viewers, d)
-        self._require_room(*grid, self._n_rows)
         self._state.update(
-            features=np.zeros((*grid, n_viewers, d)),
-            rewards=np.zeros((*grid, self._n_rows)),
-            next_features=np.zeros((*grid, n_viewers, d)),
+            features=limited_zeros((*grid, n_viewers, d)),
+            rewards=limited_zeros((*grid, self._n_rows)),
+            next_features=limited_zeros((*grid, n_viewers, d)),
             terminated=np.zeros((*grid, n_viewers), bool),
             truncated=np.zeros((*grid, n_viewers), bool),
             **{name: array.copy() for name, array in self._ensemble.start.items()},
@@ -99,10 +98,10 @@ class NeuralTD(Critic):
         """`rollout`, or its default."""
         return int(self.rollout or max(25, 512 // (self.n_copies or 1)))
 
-    def _learn(self, samples: Samples) -> None:
+    def _learn(self, samples: Samples, save: Save) -> None:
         self._check(samples)
         samples = with_flags(samples)
-        state, save = self._state, self._transaction.save
+        state = self._state
         buffer = RolloutBuffer(state, int(state["time"]))
         if rollouts := list(buffer.completed_by(samples)):
             save(*(array for name, array in state.items() if name not in FIELDS))

@@ -10,9 +10,11 @@ from marlpe.critics import (
     BatchTD,
     ConsensusLSTD,
     ConsensusTD,
+    CustomTD,
     LocalTD,
     Network,
     PrimalDualTD,
+    PushSumTD,
     Transitions,
 )
 
@@ -213,3 +215,17 @@ def test_one_odd_entry_in_a_full_dict_is_named(position, entry, message):
 def test_a_single_steps_ratio_is_checked(ratio, message):
     with pytest.raises(ValueError, match=message):
         learned(np.ones(2), np.ones(3), np.ones(2), None, None, ratio)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: PushSumTD(Network.complete(100).unreliable(message_loss=0.1), 30_000),
+        lambda: LocalTD(Network.ring(3), 1, n_copies=2**28),
+        lambda: ConsensusLSTD(Network.ring(3), 1, n_copies=2**28),
+        lambda: CustomTD(Network.ring(3), 10**12),
+    ],
+)
+def test_the_limit_covers_all_that_a_critic_holds(build):
+    with pytest.raises(ValueError, match="the limit is"):
+        build()
