@@ -86,14 +86,16 @@ class Critic(Saved):
             samples = self._adapter.samples(
                 features, rewards, next_features, terminated, truncated, ratios
             )
-            self._require_same_in_all_processes(samples)
+            if not self._placement.has_all_agents:
+                self._require_same_in_all_processes(samples)
             self._learn(samples, save)
 
     def agree(self, tol: float = TOLERANCE) -> None:
         """Talk, without learning, until every agent holds the average to a relative `tol`."""
         with self._call(f"agree({tol})") as save:
             tol = checks.number("tol", tol, 1e-15, 0.9)
-            save(*self._changed_by_agreeing())
+            for array in self._changed_by_agreeing():
+                save(array)
             self._agree(tol)
 
     def value(self, features: Any) -> Floats:
@@ -141,10 +143,11 @@ class Critic(Saved):
                     "ratios: pass dataclasses.replace(transitions, ratios=None)"
                 )
             adapter.require_finite(samples)
-            self._require_same_in_all_processes(samples)
+            self._placement.require_same_samples(samples, self.view)
             active = presence(adapter, active, given, samples)
             if not self._is_agreed():
-                save(*self._changed_by_agreeing())
+                for array in self._changed_by_agreeing():
+                    save(array)
                 self.agree()
             results = self._advantages_and_returns(samples, active, share, lam)
             return as_given(adapter, results, given, features)
@@ -215,10 +218,9 @@ class Critic(Saved):
             raise ValueError(f"{cause}, or build the critic with allow_bias=True to study this")
 
     def _require_same_in_all_processes(self, samples: Samples) -> None:
-        if not self._placement.has_all_agents:
-            # Name a NaN before it is found as a difference. Rewards are not compared.
-            self._adapter.require_finite(samples._replace(rewards=samples.rewards[:0]))
-            self._placement.require_same_samples(samples, self.view)
+        # Name a NaN before it is found as a difference. Rewards are not compared.
+        self._adapter.require_finite(samples._replace(rewards=samples.rewards[:0]))
+        self._placement.require_same_samples(samples, self.view)
 
     def _own_copy(self, setting: str) -> Floats:
         """A setting as an array. The critic keeps a copy, out of reach of the caller's changes."""

@@ -65,8 +65,8 @@ class LinearCritic(Critic):
     def _centred(self, rewards: Floats) -> Floats:
         return rewards - self.reward_rate if self.average_reward else rewards
 
-    def _check_ratios(self, samples: Samples) -> None:
-        if self.average_reward and len(samples.ratios):
+    def _refuse_ratios(self, samples: Samples) -> None:
+        if len(samples.ratios):
             raise ValueError(
                 "ratios cannot be used with average_reward: they correct the actions, but not how "
                 "often each state is visited. Use samples of the policy itself, or a discount"

@@ -101,28 +101,28 @@ class TDCritic(LinearCritic):
 
     def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> None:
         """With `errors`, (T, N), also write down each agent's TD errors."""
-        self._check_ratios(samples)
-        save(self._td.flat)
-        if not self._placement.has_all_agents:
+        loop, channel, state = self._loop, self._channel, self._td
+        if self.average_reward:
+            self._refuse_ratios(samples)
+        save(state.flat)
+        if not channel.placement.has_all_agents:
             self._pool_error_scales(samples)
+
         for block in samples.blocks(self._most_steps):
-            diverged_at = self._learn_block(block, errors)
+            time = state.time()
+            n_steps = len(block.rewards)
+            sizes = self._step_sizes(time, n_steps)
+            n_rounds = rounds_due(self._settings.period, time, n_steps)
+            if loop.pauses:
+                channel.announce(n_rounds)
+                pause, shrink = self._in_pause, channel.shrink_held
+                diverged_at = loop.run_with_pauses(block, sizes, errors, pause, shrink)
+            else:
+                diverged_at = loop.run(block, sizes, channel.take_weights(n_rounds), errors)
             if diverged_at is not None:
                 raise self._divergence(samples, diverged_at)
             if errors is not NO_ERRORS:
-                errors = errors[len(block.rewards) :]
-
-    def _learn_block(self, block: Samples, errors: Floats) -> int | None:
-        """Take a block through the loop, and return the time step of a blow-up if there is one."""
-        loop, channel = self._loop, self._channel
-        time = self._td.time
-        n_steps = len(block.rewards)
-        sizes = self._step_sizes(time, n_steps)
-        n_rounds = rounds_due(self._settings.period, time, n_steps)
-        if not loop.pauses:
-            return loop.run(block, sizes, channel.take_weights(n_rounds), errors)
-        channel.announce(n_rounds)
-        return loop.run_with_pauses(block, sizes, errors, self._in_pause, channel.shrink_held)
+                errors = errors[n_steps:]
 
     def _in_pause(self) -> None:
         """Hold the round for which the loop has paused."""
@@ -137,7 +137,7 @@ class TDCritic(LinearCritic):
         if largest >= LARGEST**2:
             self._adapter.require_finite(samples)
         error_scale = self.network.n_agents * (self.n_copies or 1) * largest
-        initial_size = np.sum(self._kept[0] ** 2) if self._td.time == 0 else 0.0
+        initial_size = np.sum(self._kept[0] ** 2) if self._td.time() == 0 else 0.0
         scales, sizes = zip(*self._placement.share((error_scale, initial_size)), strict=True)
         running[ERROR_SCALE] = max(running[ERROR_SCALE], *scales)
         running[INITIAL_SIZE] = max(running[INITIAL_SIZE], sum(sizes))
@@ -179,7 +179,7 @@ class TDCritic(LinearCritic):
         return self._iterates()[-1]
 
     def _progress(self) -> float:
-        return self._td.time
+        return self._td.time()
 
     def _arrays(self) -> dict[str, Floats]:
         state, d = self._td.arrays, self.n_features

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from marlpe.critics.messaging.channel import Channel
 
-Save = Callable[..., None]
-"""Notes what some arrays hold now. Code that changes arrays in place first passes them to this."""
+Save = Callable[[NDArray[Any]], None]
+"""Notes what an array holds now. Code that changes an array in place first passes it to this."""
 
 
 class Transaction:
@@ -24,7 +24,8 @@ class Transaction:
         self._traffic = channel.tally.counts
         self._saved: list[tuple[NDArray[Any], NDArray[Any]]] = []
         if channel.held:
-            self._save(*channel.held.values())
+            for array in channel.held.values():
+                self._save(array)
 
     def __enter__(self) -> Save:
         return self._save
@@ -42,6 +43,5 @@ class Transaction:
                 for array, before in reversed(self._saved):
                     array[...] = before
 
-    def _save(self, *arrays: NDArray[Any]) -> None:
-        for array in arrays:
-            self._saved.append((array, array.copy()))
+    def _save(self, array: NDArray[Any]) -> None:
+        self._saved.append((array, array.copy()))

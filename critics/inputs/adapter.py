@@ -75,8 +75,9 @@ class Adapter:
                     "a critic needs features, rewards and next_features, or a Transitions"
                 )
             rewards = self.dicts.stacked("rewards", rewards, 0.0)
-            features = self._features("features", features, convert)
-            next_features = self._features("next_features", next_features, convert)
+            if not type(features) is type(next_features) is np.ndarray:
+                features = self._features("features", features, convert)
+                next_features = self._features("next_features", next_features, convert)
             if rewards.ndim == 1 and self.dicts.are_all_false(terminated, truncated):
                 terminated = truncated = None
         step = self._single_step.fill(

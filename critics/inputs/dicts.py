@@ -16,7 +16,7 @@ class DictReader:
 
     def __init__(self, agents: tuple[Hashable, ...], holder: str) -> None:
         self._agents = agents
-        self._known = set(agents)
+        self._all_false = dict.fromkeys(agents, False)
         self._holder = holder
 
     def stacked(self, name: str, value: Any, absent: float, axis: int = -1) -> Floats:
@@ -52,9 +52,8 @@ class DictReader:
     def are_all_false(self, *flags: Any) -> bool:
         """Whether each is a dict that says False for every agent, as in most time steps."""
         for each in flags:
-            if type(each) is not dict or each.keys() != self._known:
-                return False
-            if not _BOOLS.issuperset(map(type, each.values())) or any(each.values()):
+            holds_bools = type(each) is dict and _BOOLS.issuperset(map(type, each.values()))
+            if not holds_bools or each != self._all_false:
                 return False
         return True
 
@@ -66,14 +65,15 @@ class DictReader:
         if not _PLAIN.issuperset(map(type, entries)):
             return None
         try:
-            return as_floats("", np.array(entries))
+            rows = np.array(entries)
+            return rows if rows.dtype == np.float64 else as_floats("", rows)
         except ValueError:  # taken one by one, the entry at fault gets named
             return None
 
     def _entries(self, name: str, value: Mapping[Hashable, Any]) -> dict[Hashable, Floats]:
         if not value:
             raise ValueError(f"{name} is an empty dict: expected an entry for each live agent")
-        if unknown := value.keys() - self._known:
+        if unknown := value.keys() - self._agents:
             raise ValueError(
                 f"{name} has the key {unknown.pop()!r}, but {self._holder}'s agents are "
                 f"{list(self._agents)!r:.200}"

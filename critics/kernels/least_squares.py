@@ -67,7 +67,7 @@ class LeastSquaresSums:
             "terminations": self._counts[_TERMINATIONS, ...],
         }
 
-    def add(self, samples: Samples, save: Callable[..., None]) -> bool:
+    def add(self, samples: Samples, save: Callable[[Floats], None]) -> bool:
         """Take in the samples, and say whether their numbers were all moderate.
 
         `save` gets each array before it changes. If the answer is no, they must be restored.
@@ -82,7 +82,8 @@ class LeastSquaresSums:
         may_overflow = len(samples.ratios) and self._direction.lam  # by products of ratios
         if count <= room and not may_overflow and _enqueue(self._queue, samples.box):
             return True
-        save(self._matrix, self._targets)
+        save(self._matrix)
+        save(self._targets)
         self._empty_queue()
         return self._add_block(samples)
 

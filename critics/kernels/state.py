@@ -53,7 +53,6 @@ class TDState:
         )
         self._running = self.padded.running
 
-    @property
     def time(self) -> int:
         """The number of the next time step."""
         return int(self._running.item(STEPS))

@@ -67,7 +67,8 @@ class ConsensusLSTD(LinearCritic):
         }
 
     def _learn(self, samples: Samples, save: Save) -> None:
-        self._check_ratios(samples)
+        if self.average_reward:
+            self._refuse_ratios(samples)
         if not self._sums.add(samples, save):
             self._adapter.require_finite(samples)
             raise ValueError("features or rewards are so large that their sums would overflow")

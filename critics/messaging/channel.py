@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 from scipy import sparse
 
 from marlpe._core.arrays import Floats
@@ -11,6 +12,7 @@ from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging.messages import MessageForm, Stage, Tally
 from marlpe.critics.messaging.placement import Placement
 
+_NO_WEIGHTS = np.zeros((1, 0))
 _MOST_ANNOUNCED = 1000  # rounds. Only after them do processes learn that one of them has failed.
 
 
@@ -71,9 +73,10 @@ class Channel:
 
     def take_weights(self, n_rounds: int) -> Floats:
         """Count the next rounds, and return their weights: (n_rounds, L), or (1, L) if alike."""
+        if not n_rounds:
+            return _NO_WEIGHTS
         drawn = self._rounds.draw(self.next_round, n_rounds)
-        if n_rounds:
-            self._count(n_rounds, drawn)
+        self._count(n_rounds, drawn)
         return drawn.weights
 
     def skip(self, n_rounds: int) -> None:

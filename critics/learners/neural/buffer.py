@@ -35,7 +35,7 @@ class RolloutBuffer:
                 rollout = Samples._make(map(np.concatenate, zip(held, rollout, strict=True)))
             yield rollout
 
-    def hold_rest(self, samples: Samples, save: Callable[..., None]) -> None:
+    def hold_rest(self, samples: Samples, save: Callable[[Floats], None]) -> None:
         """Keep the steps after the completed rollouts. `save` gets each part before it changes."""
         n_new = len(samples.rewards)
         n_left = (self._n_held + n_new) % self._length
@@ -44,7 +44,8 @@ class RolloutBuffer:
             room = getattr(self._room, name)
             emptied = room[n_left : self._n_held]
             filled = room[n_left - len(rest.rewards) : n_left]
-            save(emptied, filled)
+            save(emptied)
+            save(filled)
             emptied[...] = 0
             filled[...] = getattr(rest, name)
 

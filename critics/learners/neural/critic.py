@@ -104,7 +104,8 @@ class NeuralTD(Critic):
         state = self._state
         buffer = RolloutBuffer(state, int(state["time"]))
         if rollouts := list(buffer.completed_by(samples)):
-            save(*(array for name, array in state.items() if name not in FIELDS))
+            for name in state.keys() - FIELDS:
+                save(state[name])
             self._ensemble.load(state)
             for number, rollout in enumerate(rollouts, start=buffer.n_completed + 1):
                 self._normalise(rollout, number)
