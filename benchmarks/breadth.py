@@ -30,6 +30,7 @@ def learners():
         "traces": (small, 11, {"lam": 0.8}),
         "average reward": (small, 11, {"average_reward": True}),
         "failing links": (small.unreliable(link_failure=0.2), 11, {"allow_bias": True}),
+        "lost messages": (small.unreliable(message_loss=0.2), 11, {"allow_bias": True}),
         "300, 70": (large, 70, {}),
     }
     heading("`update`, thousands of samples a second", "learner", *cases)
