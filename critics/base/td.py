@@ -112,7 +112,7 @@ class TDCritic(LinearCritic):
             time = state.time()
             n_steps = len(block.rewards)
             sizes = self._step_sizes(time, n_steps)
-            n_rounds = rounds_due(self._settings.period, time, n_steps)
+            n_rounds = rounds_due(self._loop_settings.period, time, n_steps)
             if loop.pauses:
                 channel.announce(n_rounds)
                 pause, shrink = self._in_pause, channel.shrink_held
@@ -209,10 +209,10 @@ class TDCritic(LinearCritic):
     @cached_property
     def _loop(self) -> TDLoop:
         links = self._channel.links if self._channel.has_weights else None
-        return TDLoop(self.scheme, self._settings, type(self._constants()), self._td, links)
+        return TDLoop(self.scheme, self._loop_settings, type(self._constants()), self._td, links)
 
     @cached_property
-    def _settings(self) -> LoopSettings:
+    def _loop_settings(self) -> LoopSettings:
         return LoopSettings(
             self._direction,
             is_step_automatic=self.step_size is None,
@@ -226,7 +226,8 @@ class TDCritic(LinearCritic):
     @cached_property
     def _most_steps(self) -> int:
         """In one block: as many as the channel has rounds for."""
-        return (self._channel.most_rounds or 0) * int(self._period()) or sys.maxsize
+        most_rounds, period = self._channel.most_rounds, self._loop_settings.period
+        return most_rounds * period if most_rounds and period else sys.maxsize
 
     @cached_property
     def _constant_step(self) -> Floats:

@@ -105,7 +105,8 @@ class CustomTD(TDCritic):
 
     @cached_property
     def _loop(self) -> TDLoop:
-        return TDLoop(_IDLE, self._settings._replace(period=1), NoConstants, self._td, links=None)
+        settings = self._loop_settings._replace(period=1)
+        return TDLoop(_IDLE, settings, NoConstants, self._td, links=None)
 
     def _in_pause(self) -> None:
         time, step_size, g = self._loop.last_step()

@@ -98,7 +98,7 @@ class Channel:
         return {name: array.reshape(shape).swapaxes(0, 1) for name, array in self.held.items()}
 
     def shrink_held(self, factor: float) -> None:
-        """Multiply what the stages hold by a factor, as the agents have what they keep."""
+        """Multiply what the stages hold by the factor by which the agents shrank their vectors."""
         for vectors in self.held_vectors().values():
             without_mass = vectors[:-1] if self.form.has_mass else vectors
             without_mass *= factor

@@ -1,4 +1,4 @@
-"""The per-edge path: a channel on which each message is an object of its own, and passes stages."""
+"""The per-edge path: each message is a row of its own, and passes through stages."""
 
 from collections.abc import Sequence
 

@@ -101,11 +101,11 @@ def only_neighbours_hear():
 
 def stages_see_each_message_on_one_rank():
     recorder = Recorder()
-    sound = Network.erdos_renyi(22)
+    reliable = Network.erdos_renyi(22)
     networks = {
-        "primal-dual": sound.unreliable(link_failure=0.3),
-        "custom": sound,
-        "push-sum": sound.unreliable(message_loss=0.3),
+        "primal-dual": reliable.unreliable(link_failure=0.3),
+        "custom": reliable,
+        "push-sum": reliable.unreliable(message_loss=0.3),
     }
     for name, network in networks.items():
         _, whole, _, _, local = matches(name, network)

@@ -17,10 +17,10 @@ def uniforms(seed, stream, k, width):
 
 @pytest.mark.parametrize("gossips", [False, True])
 def test_a_seed_gives_the_rounds_that_stored_critics_rely_on(gossips):
-    sound = Network(GRAPHS[0]).gossip(seed=4) if gossips else Network.changing(GRAPHS, seed=4)
-    topology = topology_of(sound.unreliable(**FAULTS))
+    reliable = Network(GRAPHS[0]).gossip(seed=4) if gossips else Network.changing(GRAPHS, seed=4)
+    topology = topology_of(reliable.unreliable(**FAULTS))
     links, drawn = topology.links, topology.rounds().draw(5, 40)
-    between = sound.weights.toarray() * (1 - np.eye(7)) != 0
+    between = reliable.weights.toarray() * (1 - np.eye(7)) != 0
     pairs = np.argwhere(np.triu(between))
     for k, weights, count in zip(range(5, 45), drawn.weights, drawn.n_messages, strict=True):
         if gossips:
