@@ -53,13 +53,13 @@ def open_setup(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Itera
 
     `settings` are its gamma, horizon, continuing, view and seed.
     """
-    policy = as_policy(policy)
     if isinstance(env, Transitions):
-        is_default_policy = policy.table is not None and policy.table.is_uniform
+        is_default_policy = isinstance(policy, str) and policy == "random"
         if env_kwargs or not is_default_policy:
             raise ValueError("a log holds its own experience: leave out policy and env_kwargs")
         yield _logged(env, **settings)
         return
+    policy = as_policy(policy)
     open_task = partial(_open_task, env_maker(env, env_kwargs) or env, policy, **settings)
     with open_task() as task:
         yield Setup(

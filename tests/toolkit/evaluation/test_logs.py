@@ -59,6 +59,7 @@ LOG = FeatureStream(Payer(), features=np.cos).take(50)
         (LOG, {"episodes": 11}, "at most 10"),
         (LOG, {"continuing": True}, "recorded with continuing=False"),
         (LOG, {"policy": np.cos}, "leave out policy"),
+        (LOG, {"policy": 0.95}, "leave out policy"),  # a gamma in the place of the policy
         (replace(LOG, terminated=LOG.terminated[1:]), {}, r"terminated has shape \(49,\)"),
         (replace(LOG, rewards=LOG.rewards * np.nan), {}, r"rewards\[0, 0\] is nan"),
     ],
