@@ -2,31 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe.envs.tabular.solution import Solution
 from marlpe.evaluation.exact import find_solver
+from marlpe.studies.trials.plan import StudyPlan
 from marlpe.wrappers import FeatureStream
 from marlpe.wrappers.policies.forms import as_policy
-
-
-class Sampling(Protocol):
-    """The settings of a study that decide its samples, and so its exact answer."""
-
-    @property
-    def policy(self) -> Any: ...
-
-    @property
-    def quantity(self) -> dict[str, Any]: ...
-
-    @property
-    def view(self) -> str: ...
-
-    @property
-    def join_episodes(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -50,7 +35,7 @@ class Truth:
         return self._targets[lam]
 
 
-def find_truth(plan: Sampling, env: Any, stream: FeatureStream) -> Truth | str:
+def find_truth(plan: StudyPlan, env: Any, stream: FeatureStream) -> Truth | str:
     """The truth, or why there is none."""
     solver = find_solver(env, as_policy(plan.policy))
     if isinstance(solver, str):
