@@ -23,7 +23,8 @@ class Workers:
     def __init__(self, count: int, open_task: OpenTask) -> None:
         self.count = count
         self._open_task = open_task
-        self._pool = Pool(count)
+        # Opening a task takes libraries that this module does not import.
+        self._pool = Pool(count, preload="marlpe.evaluation.evaluate")
 
     def can_repeat(self, warm_up: Steps) -> bool:
         """Whether the seed alone decides the episodes, as shown by running these first ones again.

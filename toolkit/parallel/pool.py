@@ -30,15 +30,20 @@ class Pool:
     Args:
         workers: 1 runs jobs in this process. `None` takes all that the backend has.
         fresh_code: send the user's code even to local workers, which may hold an older import.
+        preload: the module that a local worker imports before the user's files can stand in for
+            libraries. By default that of the job's function.
 
     Attributes:
         count: the number of workers.
     """
 
-    def __init__(self, workers: int | None, *, fresh_code: bool = False) -> None:
+    def __init__(
+        self, workers: int | None, *, fresh_code: bool = False, preload: str | None = None
+    ) -> None:
         backend, configured_count = get_active_backend()
         self._is_local = isinstance(backend, LokyBackend)
         self._sends_code = fresh_code or not self._is_local
+        self._preload = preload
         self._options: dict[str, Any] = {}
         if hasattr(backend, "client"):  # Dask
             backend = ClusterBackend(backend.client)
@@ -77,7 +82,8 @@ class Pool:
         if not self._is_local:
             return Parallel(**options)(delayed(_run)(__version__, payload, job) for job in jobs)
         path = list(sys.path)
-        calls = (delayed(_run_locally)(path, function.__module__, payload, job) for job in jobs)
+        module = self._preload or function.__module__
+        calls = (delayed(_run_locally)(path, module, payload, job) for job in jobs)
         with starting_workers() as start_options:
             return Parallel(**options, **start_options)(calls)
 

@@ -71,7 +71,7 @@ def test_workers_see_the_users_variables_and_otherwise_use_one_thread(tmp_path):
 def test_files_in_the_working_folder_do_not_stand_in_for_libraries(
     program, arguments, output, tmp_path
 ):
-    for name in ("random", "secrets", "timeit", "networkx"):
+    for name in ("random", "secrets", "timeit", "unittest", "networkx"):
         (tmp_path / f"{name}.py").write_text("open('ran', 'w').close()")
     (tmp_path / "mine.py").write_text("def act(seen):\n    return 0")
     (tmp_path / "s.toml").write_text(STUDY)
