@@ -17,9 +17,9 @@ class NavigationCopies(Copies):
 
     n_copies = None
 
-    def __init__(self, world: World, view: str) -> None:
-        self.agents = world.agents
-        self.action_spaces = dict.fromkeys(world.agents, world.action_space())
+    def __init__(self, world: World, action_spaces: dict[Any, Space[Any]], view: str) -> None:
+        self.agents = list(action_spaces)
+        self.action_spaces = action_spaces
         self._world = world
         self._view = view
 

@@ -126,7 +126,11 @@ class Navigation(ParallelEnv):
 
     def compiled_copies(self, view: str) -> Copies | None:
         """Copies for streams of a policy that takes batches. This environment is left untouched."""
-        return NavigationCopies(self._world, view) if keeps_dynamics(self, Navigation) else None
+        if not keeps_dynamics(self, Navigation):
+            return None
+        # A subclass may have labels and action spaces of its own.
+        action_spaces = {agent: self.action_space(agent) for agent in self.possible_agents}
+        return NavigationCopies(self._world, action_spaces, view)
 
     def _encode(self, actions: Mapping[str, Any]) -> NDArray[Any]:
         """Checked actions as the physics takes them, for one copy and step: (1, 1, N, 1 or 5)."""

@@ -63,7 +63,11 @@ class BatchActor(CheckedActor):
                     f"the BatchPolicy gave shape {rows.shape}: expected it to begin {shape}"
                 )
         except Exception as error:
-            raise self._failure(f"the agents {self._agents!r:.200}", 0, time, error) from error
+            acting = self._agents
+            if observed.by_copy:  # some may be absent, or wait for their turn
+                by_agent, _ = next(iter(observed.by_copy.values()))
+                acting = list(by_agent)
+            raise self._failure(f"the agents {acting!r:.200}", 0, time, error) from error
         return rows if observed.batch_shape else rows[None]
 
     def _checked_array(self, rows: NDArray[Any], time: int) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 import mpe2  # noqa: F401
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 from pettingzoo.utils import BaseParallelWrapper
 from rollouts import to_centre
 
@@ -129,3 +130,18 @@ def test_a_batch_policys_bad_action_is_placed(continuous, bad):
     stream = raw(Navigation(continuous_actions=continuous), BatchPolicy(policy))
     with pytest.raises(PolicyError, match=r"'agent_1' the action .* step 0 of episode 2"):
         stream.take(100)
+
+
+def test_a_batch_policy_meets_the_labels_and_action_spaces_of_a_subclass():
+    class Sideways(Navigation):
+        def __init__(self):
+            super().__init__(N=2)
+            self.possible_agents = ["left", "right"]
+            self.action_spaces = dict.fromkeys(self.possible_agents, Discrete(3))
+
+    def always(action):
+        return BatchPolicy(lambda seen: np.full(seen.shape[:-1], action))
+
+    assert raw(Sideways(), always(2)).agents == ("left", "right")
+    with pytest.raises(PolicyError, match=r"agent 'left' the action 3 .*Discrete\(3\)"):
+        raw(Sideways(), always(3))

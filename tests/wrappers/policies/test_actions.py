@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from rollouts import played, with_space
+from toys import PaidForAction
 
 from marlpe.wrappers import BatchPolicy, JointPolicy, PolicyError
 
@@ -73,3 +74,8 @@ def test_a_discrete_space_has_both_its_ends_and_nothing_beyond(kind):
     for action in (4, 8):
         with pytest.raises(PolicyError, match="outside its action space"):
             played(lambda seen, action=action: kind(action), env)
+
+
+def test_a_batch_policy_that_fails_names_only_the_agents_that_act():
+    with pytest.raises(PolicyError, match=r"failed for the agents \['agent_0'\] at step 0"):
+        played(BatchPolicy(lambda seen: 1 / 0), PaidForAction(joins=(0, 3)))
