@@ -30,7 +30,7 @@ class Observed(NamedTuple):
 
 
 class StepResult(NamedTuple):
-    """What one step led to in B copies. Each field is an array or a list, with a row for each copy.
+    """What one step led to in B copies. Each field is an array or a sequence of B rows.
 
     The first five are as in `Steps`. The rows of a copy whose episode had ended are not read.
     """

@@ -52,16 +52,7 @@ def join(parts: Sequence[Steps]) -> Steps:
     """One stretch of steps from several."""
     if len(parts) == 1:
         return parts[0]
-    shapes = {part.states.shape[1:] for part in parts}
-    if len(shapes) > 1:
-        raise unlike_states(*shapes)
     return Steps._make(np.concatenate(field) for field in zip(*parts, strict=True))
-
-
-def unlike_states(*shapes: tuple[int, ...]) -> ValueError:
-    """The error for states that cannot be the rows of one array."""
-    first, second, *_ = sorted(shapes)
-    return ValueError(f"the environment's states differ in shape, {first} and {second}: pad them")
 
 
 class Source(ABC):
@@ -83,8 +74,9 @@ class Source(ABC):
         parts = []
         stop = self._episode + episodes
         while count and self._episode < stop:
+            episode = self._episode
             try:
-                part = self.steps_from(self._episode, self._time, count, stop - self._episode)
+                part = self.steps_from(episode, self._time, count, stop - episode)
             except BaseException:
                 self.seek(self._episode + 1)  # this episode has a gap now
                 raise
@@ -92,7 +84,7 @@ class Source(ABC):
             if not len(part.ends):
                 break
             count -= len(part.ends)
-            self._episode += int(np.count_nonzero(part.ends))
+            self._episode = episode + int(np.count_nonzero(part.ends))
             self._time = 0 if part.ends[-1] else int(part.times[-1]) + 1
         return join(parts)
 
@@ -101,7 +93,8 @@ class Source(ABC):
         """Up to `count` steps in up to `episodes` episodes, from step `time` of `episode` on.
 
         Unless `time` is 0, that is where the last call stopped. `take` asks again for whatever is
-        missing, until it gets no steps at all.
+        missing, until it gets no steps at all. After an error it gives up `episode`; a source that
+        has got further by then says so with `seek`.
         """
 
 

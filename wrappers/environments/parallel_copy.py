@@ -9,7 +9,6 @@ from gymnasium.spaces import Space
 from marlpe._core.arrays import ByAgent
 from marlpe._core.policy import Copies, Observed, StepResult
 from marlpe._core.quantity import layers, own_limit
-from marlpe._core.steps import unlike_states
 from marlpe.wrappers.environments.states import Reader, as_reward, make_reader, read_next
 
 
@@ -50,7 +49,7 @@ class ParallelCopy(Copies):
             self.state_space = self._reader.space
             self.state_error = self._reader.state_error
         self._state = self._reader(self._observations)
-        return [self._state]
+        return (self._state,)
 
     def observe(self) -> Observed:
         acting = self.env.agents_to_act if self._takes_turns else self._live
@@ -69,10 +68,7 @@ class ParallelCopy(Copies):
         has_ended = not self._live
 
         assert self._reader is not None
-        previous = self._state
-        self._state = read_next(self._reader, self._observations, previous, has_ended)
-        if self._state.shape != previous.shape:
-            raise unlike_states(previous.shape, self._state.shape)
+        self._state = read_next(self._reader, self._observations, self._state, has_ended)
         rewards = [as_reward(paid.get(agent, 0.0)) for agent in self.agents]
         if self._view == "own":
             terminated, truncated, present = self._own_flags(set(was_live), set(timed_out))
@@ -80,8 +76,9 @@ class ParallelCopy(Copies):
             terminated = has_ended and not timed_out
             truncated = has_ended and bool(timed_out)
             present = True
+        # Thousands of these are held at a time. Lists would keep the garbage collector busy.
         return StepResult(
-            [self._state], [rewards], [terminated], [truncated], [present], [has_ended]
+            (self._state,), (tuple(rewards),), (terminated,), (truncated,), (present,), (has_ended,)
         )
 
     def _update_live(self, terminations: ByAgent, truncations: ByAgent) -> list[Hashable]:

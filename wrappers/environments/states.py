@@ -73,6 +73,8 @@ def to_array(space: spaces.Space[Any] | None, value: Any) -> NDArray[Any]:
     """A copy of one value. Arrays and single numbers keep their shape; the rest is flattened."""
     if type(space) is spaces.Box and type(value) is np.ndarray:
         return value.copy()
+    if type(space) is spaces.Discrete and type(value) is int:
+        return np.array(value)
     if space is None and isinstance(value, Mapping):
         parts = [to_array(None, value[key]).ravel() for key in sorted(value, key=str)]
         return np.concatenate(parts)

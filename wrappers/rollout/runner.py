@@ -11,12 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags
-from marlpe._core.policy import Actor, Copies, StepResult
-from marlpe._core.steps import Source, Steps, side_by_side
+from marlpe._core.policy import Actor, Copies
+from marlpe._core.steps import ALL, Source, Steps, side_by_side
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.environments.time_limits import lifted
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.recording import Recording
+
+# One step in B copies: its time, the states before it, and then the fields of its `StepResult`.
+_Record = tuple[Any, ...]
 
 _last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()  # by `_identity`
 
@@ -48,20 +51,35 @@ class Runner(Source):
 
     def steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
         n_copies = self.copies.n_copies
-        if n_copies not in (None, 1):
-            copy = episode % n_copies
-            batch = self._whole_batch(episode - copy, n_copies)
-            return batch.steps_from(copy, time, count, episodes)
-        if time == 0:
-            self._reset(episode, n_copies or side_by_side(self.limit, count, episodes))
-        else:
-            self._require_undisturbed()
-        return self._play(range(time, min(time + count, self.limit)))
+        if n_copies == 1:
+            return self._one_after_another(range(episode, episode + episodes), time, count)
+        if n_copies is None:
+            if time == 0:
+                self._reset(episode, side_by_side(self.limit, count, episodes))
+            return _as_steps(self._play(time, count), self.limit)
+        copy = episode % n_copies
+        batch = self._whole_batch(episode - copy, n_copies)
+        return batch.steps_from(copy, time, count, episodes)
+
+    def _one_after_another(self, episodes: range, time: int, count: int) -> Steps:
+        """A single copy's steps. Arrays are made once, as that takes as long as a short episode."""
+        records: list[_Record] = []
+        for episode in episodes:
+            self.seek(episode)  # so that after an error `take` goes on with the next
+            if time == 0:
+                self._reset(episode, 1)
+            else:
+                self._require_undisturbed()
+            records += self._play(time, count - len(records))
+            if len(records) == count:
+                break
+            time = 0
+        return _as_steps(records, self.limit)
 
     def _whole_batch(self, first_episode: int, n_copies: int) -> Recording:
         if self._batch is None or first_episode != self._batch_start:
             self._reset(first_episode, n_copies)
-            self._batch = Recording(self._play(range(self.limit)))
+            self._batch = Recording(_as_steps(self._play(0, ALL), self.limit))
             self._batch_start = first_episode
         return self._batch
 
@@ -81,22 +99,21 @@ class Runner(Source):
         self._states = self.copies.reset(env_seeds)
         self.actor.reset(episodes, seeds.derive(self.seed, seeds.Purpose.POLICY, seed_numbers[0]))
 
-    def _play(self, times: range) -> Steps:
-        """Take these steps of the batch's episodes, or fewer if all of them end."""
-        results = []
+    def _play(self, first_time: int, count: int) -> list[_Record]:
+        """Take `count` steps of the batch's episodes, or fewer if all of them end."""
+        records = []
         with lifted(self.copies.env) if self.lifts_limit else nullcontext():
-            for time in times:
+            for time in range(first_time, min(first_time + count, self.limit)):
                 actions = self.actor.act(self.copies.observe(), time)
-                results.append(self.copies.step(actions))
-                if all(results[-1].ended):
+                result = self.copies.step(actions)
+                records.append((time, self._states, *result))
+                self._states = result.next_states
+                if all(result.ended):
                     break
-        first_states = self._states
-        self._states = results[-1].next_states
-        return _as_steps(first_states, results, times.start, self.limit)
+        return records
 
     def _require_undisturbed(self) -> None:
-        env = self.copies.env
-        if env is not None and _last_to_reset.get(_identity(env)) is not self:
+        if _last_to_reset.get(_identity(self.copies.env)) is not self:
             raise ValueError(
                 "another stream or an evaluation has used this one's environment in mid-episode: "
                 "give each its own, for example by passing an id or a function that makes one"
@@ -109,19 +126,21 @@ def _identity(env: Any) -> int:
     return id(inner.env.unwrapped if isinstance(inner, GymnasiumTeam) else inner)
 
 
-def _as_steps(first_states: Any, results: list[StepResult], first_time: int, limit: int) -> Steps:
-    """The results of T steps in B copies, as the steps of one episode after another."""
-    next_states, rewards, terminated, truncated, present, ended = zip(*results, strict=True)
-    if len(first_states) == 1:  # the general way would take as long as a short episode
+def _as_steps(records: list[_Record], limit: int) -> Steps:
+    """T steps in B copies, as the steps of one copy after another."""
+    columns = zip(*records, strict=True)
+    step_times, states, next_states, rewards, terminated, truncated, present, ended = columns
+    times = np.array(step_times)
+    if len(states[0]) == 1:
+        _require_one_shape(states + next_states)
         gather = _rows_of_only_copy
-        times = np.arange(first_time, first_time + len(results))
     else:
-        is_live = np.ones((len(first_states), len(results)), dtype=bool)
+        is_live = np.ones((len(states[0]), len(records)), dtype=bool)
         is_live[:, 1:] = ~np.array(ended).T[:, :-1]
         gather = partial(_live_rows, is_live=is_live)
-        times = first_time + is_live.nonzero()[1]
+        times = times[is_live.nonzero()[1]]
     return Steps(
-        states=gather((first_states, *next_states[:-1])),
+        states=gather(states),
         rewards=gather(rewards),
         next_states=gather(next_states),
         terminated=gather(terminated),
@@ -130,6 +149,14 @@ def _as_steps(first_states: Any, results: list[StepResult], first_time: int, lim
         times=times,
         ends=gather(ended) | (times == limit - 1),
     )
+
+
+def _require_one_shape(states: Sequence[Any]) -> None:
+    shapes = sorted({rows[0].shape for rows in states})
+    if len(shapes) > 1:
+        raise ValueError(
+            f"the environment's states differ in shape, {shapes[0]} and {shapes[1]}: pad them"
+        )
 
 
 def _rows_of_only_copy(field: Sequence[Any]) -> NDArray[Any]:

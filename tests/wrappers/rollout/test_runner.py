@@ -1,5 +1,7 @@
 """The runner, against loops that are written out by hand."""
 
+from itertools import count
+
 import gymnasium
 import numpy as np
 import pytest
@@ -112,6 +114,15 @@ def test_an_episode_in_which_the_policy_failed_is_not_resumed():
     with pytest.raises(PolicyError, match="step 2 of episode 0"):
         task.take(4)
     assert task.take(2).times.tolist() == [0, 1]
+
+
+def test_episodes_that_came_before_a_failure_are_not_played_again():
+    calls = count()
+    task = make_task(Counter(2), lambda observation: 0 if next(calls) < 5 else 9)
+    with pytest.raises(PolicyError, match="step 1 of episode 2"):
+        task.take(100)
+    with pytest.raises(PolicyError, match="step 0 of episode 3"):
+        task.take(1)
 
 
 def test_a_fault_in_one_copy_names_that_copys_episode():
