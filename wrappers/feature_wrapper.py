@@ -78,9 +78,8 @@ class FeatureWrapper(BaseParallelWrapper):
         for agent, observation in observations.items():
             if agent not in self._rows:
                 continue
-            by_agent[agent] = (
-                features[self._rows[agent]] if self.view == "own" else features
-            ).copy()
+            seen = features[self._rows[agent]] if self.view == "own" else features
+            by_agent[agent] = seen.copy()
             infos[agent] = {**infos.get(agent, {}), "observation": observation}
             mask = find_mask(observation, None)
             if mask is not None:

@@ -1,7 +1,7 @@
-"""Policies that are asked for one agent's action at a time, and dicts of them."""
+"""Policies that are asked for one agent at a time, such as functions, and dicts of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from random import Random
 from typing import Any
 
@@ -45,6 +45,25 @@ class AgentForm(Policy):
     def notes(self, copies: Copies) -> list[str]:
         is_shared = len(copies.action_spaces) > 1
         return [_SHARED_MEMORY] if is_shared and reset_methods([self.given]) else []
+
+
+class FunctionForm(AgentForm):
+    """A function from one agent's observation to its action."""
+
+    @staticmethod
+    def accepts(given: Any) -> bool:
+        return callable(given)
+
+    def chooser(self, agent: Hashable, copies: Copies, rng: Random) -> Chooser:
+        return FunctionChooser(self.given)
+
+
+class FunctionChooser(Chooser):
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def choose(self, observation: Any, mask: Any) -> Any:
+        return self._function(observation)
 
 
 class DictForm(Policy):

@@ -5,20 +5,13 @@ from typing import Any
 
 from marlpe._core.policy import Policy
 from marlpe.wrappers.policies.batch import BatchForm
-from marlpe.wrappers.policies.by_agent import AgentForm, DictForm
-from marlpe.wrappers.policies.function import FunctionForm
+from marlpe.wrappers.policies.by_agent import AgentForm, DictForm, FunctionForm
 from marlpe.wrappers.policies.joint import JointForm
 from marlpe.wrappers.policies.model import ModelForm
 from marlpe.wrappers.policies.tables import TableForm
 
 # A policy has the first form that accepts it. Much is callable, so functions come last.
-_FORMS: tuple[type[Policy], ...] = (
-    JointForm,
-    BatchForm,
-    TableForm,
-    ModelForm,
-    FunctionForm,
-)
+_FORMS: tuple[type[Policy], ...] = (JointForm, BatchForm, TableForm, ModelForm, FunctionForm)
 
 
 def as_policy(given: Any) -> Policy:

@@ -114,9 +114,7 @@ class Featuriser:
             features[start:stop] = of_states
             next_features[start : stop - 1] = of_states[1:]
             next_features[next_rows] = of_next_states
-            if (
-                start and not has_own_next[start - 1]
-            ):  # the piece before this one led to its first state
+            if start and not has_own_next[start - 1]:  # the last piece led to this one's start
                 next_features[start - 1] = of_states[0]
         if not steps.present.all():
             features[~steps.present] = 0

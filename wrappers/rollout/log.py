@@ -9,9 +9,8 @@ from marlpe._core import checks
 from marlpe._core.arrays import Flags, Integers, as_array, as_finite, as_flags
 from marlpe._core.labels import as_labels
 from marlpe._core.quantity import Quantity
-from marlpe._core.steps import Steps
+from marlpe._core.steps import Recording, Steps
 from marlpe._core.transitions import Transitions
-from marlpe.wrappers.rollout.recording import Recording
 from marlpe.wrappers.rollout.task import settle_flags
 
 

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags
 from marlpe._core.policy import Actor, Copies
-from marlpe._core.steps import ALL, Source, Steps, side_by_side
+from marlpe._core.steps import ALL, Recording, Source, Steps, side_by_side
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.environments.time_limits import lifted
 from marlpe.wrappers.rollout import seeds
-from marlpe.wrappers.rollout.recording import Recording
 
 # One step in B copies: its time, the states before it, and then the fields of its `StepResult`.
 _Record = tuple[Any, ...]

@@ -150,14 +150,7 @@ class Task:
             lifts_limit = self.quantity.continuing or (horizon or 0) > (own_limit(self.env) or 0)
         # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.
         actor = policy.actor(self._copies, masks_bind=not self.is_tabular)
-        return Runner(
-            self._copies,
-            actor,
-            seed=self.seed,
-            limit=limit or ALL,
-            lifts_limit=lifts_limit,
-            seeds_globals=seeds_globals,
-        )
+        return Runner(self._copies, actor, self.seed, limit or ALL, lifts_limit, seeds_globals)
 
 
 def settle_flags(steps: Steps, quantity: Quantity) -> Steps:

@@ -11,8 +11,7 @@ from toys import Counter, PaidForAction, Payer, coin
 
 from marlpe.wrappers import BatchPolicy, FeatureStream, JointPolicy, TabularPolicy
 from marlpe.wrappers.policies import forms
-from marlpe.wrappers.policies.by_agent import AgentForm
-from marlpe.wrappers.policies.function import FunctionChooser
+from marlpe.wrappers.policies.by_agent import AgentForm, FunctionChooser
 
 
 class Predictor:

@@ -4,8 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from marlpe._core.steps import ALL, Steps
-from marlpe.wrappers.rollout.recording import Recording
+from marlpe._core.steps import ALL, Recording, Steps
 
 LENGTHS = [3, 1, 4, 2]
 PLACES = [(episode, time) for episode, length in enumerate(LENGTHS) for time in range(length)]
