@@ -44,4 +44,5 @@ def lifted(env: Any) -> Iterator[None]:
         yield
     finally:
         for holder, name, limit in limits:
-            setattr(holder, name, limit)
+            if isinstance(getattr(holder, name), _Unreachable):  # or else it has set a new one
+                setattr(holder, name, limit)

@@ -1,7 +1,7 @@
 """The loop that steps copies of an environment with a policy that is written in Python."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -95,13 +95,14 @@ class Runner(Source):
         if self.seeds_globals:
             seeds.seed_globals(seeds.derive(self.seed, seeds.Purpose.GLOBALS, seed_numbers[0]))
         env_seeds = seeds.derive_each(self.seed, seeds.Purpose.ENVIRONMENT, seed_numbers)
-        self._states = self.copies.reset(env_seeds)
+        with self._limits_lifted():  # a reset may copy a limit, or build a new one
+            self._states = self.copies.reset(env_seeds)
         self.actor.reset(episodes, seeds.derive(self.seed, seeds.Purpose.POLICY, seed_numbers[0]))
 
     def _play(self, first_time: int, count: int) -> list[_Record]:
         """Take `count` steps of the batch's episodes, or fewer if all of them end."""
         records = []
-        with lifted(self.copies.env) if self.lifts_limit else nullcontext():
+        with self._limits_lifted():
             for time in range(first_time, min(first_time + count, self.limit)):
                 actions = self.actor.act(self.copies.observe(), time)
                 result = self.copies.step(actions)
@@ -110,6 +111,9 @@ class Runner(Source):
                 if all(result.ended):
                     break
         return records
+
+    def _limits_lifted(self) -> AbstractContextManager[None]:
+        return lifted(self.copies.env) if self.lifts_limit else nullcontext()
 
     def _require_undisturbed(self) -> None:
         if _last_to_reset.get(_identity(self.copies.env)) is not self:

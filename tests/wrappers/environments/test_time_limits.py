@@ -1,5 +1,6 @@
 """Time limits count, or are replaced or lifted, as the quantity asks."""
 
+import gymnasium
 import numpy as np
 import pytest
 from rollouts import as_is
@@ -43,3 +44,34 @@ def test_a_limit_that_cannot_be_lifted_is_bootstrapped_through_or_refused():
     assert not batch.terminated.any()
     with pytest.raises(ValueError, match="at least 29 steps.*truncated after 5"):
         FeatureStream(FixedLimit(5), gamma=0.9, continuing=True)
+
+
+def test_a_limit_that_each_reset_copies_is_lifted_in_every_episode():
+    class Copying(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+        def __init__(self):
+            self.max_cycles = 3
+
+        def reset(self, seed=None, options=None):
+            self.time, self.last = 0, self.max_cycles
+            return 0, {}
+
+        def step(self, action):
+            self.time += 1
+            return 0, 1.0, False, self.time >= self.last, {}
+
+    env = Copying()
+    assert FeatureStream(env, horizon=5).take(10).times.tolist() == [0, 1, 2, 3, 4] * 2
+    assert type(env.max_cycles) is int
+
+
+def test_a_limit_that_a_reset_sets_anew_is_kept():
+    class Growing(Payer):
+        def reset(self, seed=None, options=None):
+            self.max_cycles += 1
+            return super().reset(seed, options)
+
+    env = Growing(max_cycles=2)
+    FeatureStream(env, horizon=9, features=as_is).take(1)
+    assert env.max_cycles > 2
