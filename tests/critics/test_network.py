@@ -1,21 +1,13 @@
 import networkx as nx
 import numpy as np
 import pytest
+from driving import agree
 from numpy.testing import assert_allclose
 from scipy import sparse
 from transcriptions import metropolis
 
 from marlpe.critics import ConsensusLSTD, LocalTD, Network, PrimalDualTD
 from marlpe.critics.network import NAMES
-
-
-def agree(network, tol=1e-8, **options):
-    """The rounds taken, and the error relative to the size of what was averaged."""
-    start = np.random.default_rng(1).normal(size=(network.n_agents, 3)) + np.array([0, 1, 100])
-    critic = LocalTD(network, 3, initial_weights=start, **options)
-    critic.agree(tol)
-    errors = np.linalg.norm(critic.weights - start.mean(0), axis=0) / np.linalg.norm(start, axis=0)
-    return critic.traffic.rounds, errors.max()
 
 
 def test_metropolis_weights_ignore_loops_parallel_edges_and_attributes():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from driving import feed
 from numpy.testing import assert_allclose
 
 from marlpe.critics import (
@@ -9,12 +10,6 @@ from marlpe.critics import (
     DivergenceError,
     Network,
 )
-
-
-def feed(critic, given, cuts):
-    for start, stop in zip([0, *cuts], [*cuts, len(given[0])], strict=True):
-        critic.update(*(a[start] if stop == start + 1 else a[start:stop] for a in given))
-    return critic
 
 
 @pytest.mark.parametrize(("n", "d"), [(1, 1), (6, 5), (130, 5), (7, 30), (7, 45)])

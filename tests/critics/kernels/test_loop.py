@@ -7,6 +7,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import transcriptions
+from driving import feed
 from numpy.testing import assert_allclose, assert_equal
 from transcriptions import Directions, random_samples
 
@@ -20,12 +21,6 @@ from marlpe.critics import (
     TrackingTD,
 )
 from marlpe.critics.catalogue import CRITICS
-
-
-def feed(critic, given, cuts):
-    for start, stop in zip([0, *cuts], [*cuts, len(given[0])], strict=True):
-        critic.update(*(a[start] if stop == start + 1 else a[start:stop] for a in given))
-    return critic
 
 
 @pytest.mark.parametrize(

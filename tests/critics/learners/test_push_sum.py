@@ -4,8 +4,8 @@ import networkx as nx
 import numpy as np
 import pytest
 import transcriptions
+from driving import arrivals
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 from transcriptions import Directions, random_samples
 
 from marlpe.critics import (
@@ -16,16 +16,8 @@ from marlpe.critics import (
     load,
 )
 from marlpe.critics.learners.push_sum import PushSumConstants
-from marlpe.critics.network import topology_of
 
 GRAPH = nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0), (3, 0), (2, 1)])
-
-
-def arrivals(network, weighting, count):
-    """Whether each message of each round arrives, as (round, hearer, sender)."""
-    topology = topology_of(network)
-    links, rows = topology.links, topology.rounds(weighting).draw(0, count).weights != 0
-    return np.array([sparse.csr_array((r, links.senders, links.starts)).toarray() for r in rows])
 
 
 @pytest.mark.parametrize("loss", [0, 0.05])

@@ -4,24 +4,17 @@ import networkx as nx
 import numpy as np
 import pytest
 import transcriptions
+from driving import agree, arrivals
 from numpy.testing import assert_allclose
-from scipy import sparse
 from transcriptions import random_samples
 
-from marlpe.critics import ConsensusLSTD, LocalTD, Network
+from marlpe.critics import ConsensusLSTD, Network
 from marlpe.critics.graphs import plans
 from marlpe.critics.network import topology_of
 
 GRAPH = nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0), (3, 0), (2, 1)])
 
 RING = Network.ring(20)
-
-
-def arrivals(network, weighting, count):
-    """Whether each message of each round arrives, as (round, hearer, sender)."""
-    topology = topology_of(network)
-    links, rows = topology.links, topology.rounds(weighting).draw(0, count).weights != 0
-    return np.array([sparse.csr_array((r, links.senders, links.starts)).toarray() for r in rows])
 
 
 def agreed(network, values, tol=1e-8):
@@ -80,15 +73,6 @@ def test_agreement_meets_its_tolerance_in_rounds_that_ignore_the_data(network, t
     result, traffic = agreed(network, values, tol)
     assert np.linalg.norm(result - values.mean(0)) <= tol * np.linalg.norm(values)
     assert agreed(network, 0 * values, tol)[1] == traffic
-
-
-def agree(network, tol=1e-8, **options):
-    """The rounds taken, and the error relative to the size of what was averaged."""
-    start = np.random.default_rng(1).normal(size=(network.n_agents, 3)) + np.array([0, 1, 100])
-    critic = LocalTD(network, 3, initial_weights=start, **options)
-    critic.agree(tol)
-    errors = np.linalg.norm(critic.weights - start.mean(0), axis=0) / np.linalg.norm(start, axis=0)
-    return critic.traffic.rounds, errors.max()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from driving import feed
 from numpy.testing import assert_allclose, assert_array_equal
 from transcriptions import random_samples
 
@@ -27,12 +28,6 @@ def test_bad_schedules_are_refused_with_the_cause():
     rising = PrimalDualTD(Network.path(AGENTS), 2, step_size=lambda k: 0.001 * (k + 1))
     with pytest.raises(ValueError, match="pass an eta"):
         rising.update(*samples())
-
-
-def feed(critic, given, cuts):
-    for start, stop in zip([0, *cuts], [*cuts, len(given[0])], strict=True):
-        critic.update(*(a[start] if stop == start + 1 else a[start:stop] for a in given))
-    return critic
 
 
 @pytest.mark.parametrize(
