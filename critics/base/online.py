@@ -32,8 +32,13 @@ def errors_while_learning(critic: Critic, batch: Transitions) -> Floats:
         values[:, t] = critic._value(both_states[t])  # the stream has checked them
         flags = (batch.terminated[t], batch.truncated[t]) if has_ended else ()
         critic.update(batch.features[t], batch.rewards[t], batch.next_features[t], *flags)
-    discounts = np.where(batch.terminated.reshape(len(batch), -1), 0.0, critic.gamma)
-    return td_error(batch.rewards, discounts * values[1] - values[0])
+    return td_errors(batch, critic.gamma, *values)
+
+
+def td_errors(batch: Transitions, gamma: float, values: Floats, next_values: Floats) -> Floats:
+    """Each agent's, (T, N), from its values of a batch's states and next states."""
+    discounts = np.where(batch.terminated.reshape(len(batch), -1), 0.0, gamma)
+    return td_error(batch.rewards, discounts * next_values - values)
 
 
 def _learns_from_these_errors(critic: Critic) -> TypeGuard[TDCritic]:

@@ -10,7 +10,7 @@ from marlpe._core.arrays import Floats, Integers
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
 from marlpe.critics import ConsensusLSTD, Critic
-from marlpe.critics.base.online import errors_while_learning
+from marlpe.critics.base.online import errors_while_learning, td_errors
 from marlpe.studies.spec.settings import EXACT_METRICS, TRAFFIC
 from marlpe.studies.trials.truth import Truth
 
@@ -61,9 +61,9 @@ class CurveRecorder:
             return
         try:
             if "msbe" in self._names:
-                td_errors = self._learn_with_td_errors(batch)
+                own_errors = self._learn_with_td_errors(batch)
                 # A Bellman error has the team's reward where a TD error has the agent's own.
-                errors = td_errors - batch.rewards + batch.rewards.mean(1, keepdims=True)
+                errors = own_errors - batch.rewards + batch.rewards.mean(1, keepdims=True)
                 self._squared_bellman_errors += np.square(errors).mean(1).sum()
             else:
                 self._critic.update(batch)
@@ -88,8 +88,8 @@ class CurveRecorder:
             return errors_while_learning(self._critic, batch)
         self._critic.update(batch)
         value = self._measured.value  # the agents act on what they last agreed
-        discounts = np.where(batch.terminated.reshape(len(batch), -1), 0, self._critic.gamma)
-        return batch.rewards + discounts * value(batch.next_features) - value(batch.features)
+        values, next_values = value(batch.features), value(batch.next_features)
+        return td_errors(batch, self._critic.gamma, values, next_values)
 
     def _agree_in_copy(self) -> None:
         try:
