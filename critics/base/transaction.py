@@ -23,9 +23,8 @@ class Transaction:
         self._channel = channel
         self._traffic = channel.tally.counts
         self._saved: list[tuple[NDArray[Any], NDArray[Any]]] = []
-        if channel.held:
-            for array in channel.held.values():
-                self._save(array)
+        for array in channel.held.values():
+            self._save(array)
 
     def __enter__(self) -> Save:
         return self._save
