@@ -1,0 +1,1 @@
+"""Environments in the forms of other libraries, as those of PettingZoo and Gymnasium."""
