@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from gymnasium.spaces import Discrete, Space
@@ -84,6 +85,9 @@ class Copies(ABC):
 
 class Actor(Protocol):
     """A policy at work in some copies, with whatever it remembers of their episodes."""
+
+    def acting(self) -> AbstractContextManager[None]:
+        """The context of every `reset` and `act`. After it, the user's objects are as they were."""
 
     def reset(self, episodes: range, seed: int) -> None:
         """Begin these episodes, one in each copy."""

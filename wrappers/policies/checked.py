@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,9 @@ class CheckedActor:
         self._ranges = {agent: as_range(space) for agent, space in self._spaces.items()}
         self._masks_bind = masks_bind
         self._episodes = range(0)
+
+    def acting(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def reset(self, episodes: range, seed: int) -> None:
         self._episodes = episodes
