@@ -7,7 +7,6 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 
 import typer
 
-from marlpe.parallel.local_workers import use_one_thread
 from marlpe.text import printable
 
 
@@ -29,11 +28,9 @@ def plain_errors(traceback: bool) -> Iterator[None]:
 
 @contextmanager
 def running(scheduler: str | None) -> Iterator[None]:
-    """Where a command does its work, with local workers or those of a Dask scheduler.
-
-    Import marlpe's modules before the user's, whose folder then comes first on the path.
-    """
+    """Where a command does its work, with local workers or those of a Dask scheduler."""
     from marlpe.parallel.dask import connected
+    from marlpe.parallel.local_workers import use_one_thread
 
     use_one_thread()
     with _stdout_to_stderr(), nullcontext() if scheduler is None else connected(scheduler):

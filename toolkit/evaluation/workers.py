@@ -2,9 +2,7 @@
 
 import hashlib
 import math
-import pickle
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager
 from itertools import accumulate, pairwise
 
@@ -23,8 +21,7 @@ class Workers:
     def __init__(self, count: int, open_task: OpenTask) -> None:
         self.count = count
         self._open_task = open_task
-        # Opening a task takes libraries that this module does not import.
-        self._pool = Pool(count, preload="marlpe.evaluation.evaluate")
+        self._pool = Pool(count)
 
     def can_repeat(self, warm_up: Steps) -> bool:
         """Whether the seed alone decides the episodes, as shown by running these first ones again.
@@ -32,14 +29,7 @@ class Workers:
         A policy with a private generator fails this. Its copies would all repeat the same draws.
         """
         digests = self._pool.map(_repeat, self._open_task, [len(warm_up.ends)] * self.count)
-        try:
-            return set().union(*digests) == {_digest(warm_up)}
-        except (pickle.PicklingError, BrokenExecutor) as error:
-            raise ValueError(
-                "workers need copies of the environment and the policy, but one of them cannot be "
-                "pickled: pass a function that makes the environment, and define both in a script "
-                "or an importable module"
-            ) from error
+        return set().union(*digests) == {_digest(warm_up)}
 
     def run(self, featuriser: Featuriser, first_episode: int, sizes: list[int]) -> Iterator[Steps]:
         """The chunks of consecutive blocks with these numbers of episodes."""

@@ -54,7 +54,10 @@ class ClusterBackend(ParallelBackendBase):
             value = job.result()
         except KilledWorker:
             result.set_exception(
-                OSError("one job was the end of several Dask workers: do they lack memory?")
+                OSError(
+                    "several Dask workers died on one job, from a lack of memory or a crash in the "
+                    "environment or the policy: see their logs"
+                )
             )
         except CancelledError as error:
             result.set_exception(OSError(f"the Dask scheduler dropped a job: {error}"))

@@ -4,17 +4,45 @@ A worker imports every library afresh, and a user's `secrets.py` or `random.py` 
 for one. So workers start with the user's folders out of sight, and see them only for their jobs.
 """
 
-import importlib
+import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import NamedTuple, Self
 
-_LIBRARY_PATH = list(sys.path)  # as it is before marlpe adds a folder of the user's
+from joblib.externals.loky.backend import resource_tracker as loky_resource_tracker
+
+from marlpe.parallel.user_code import library_path, own_folders, use_folders
+
 _SAFE_PATH = "PYTHONSAFEPATH"  # keeps the working folder off a new interpreter's path
 _variables = {_SAFE_PATH: "1"}  # that workers start with, unless the user has set them
+
+
+class CallersState(NamedTuple):
+    """What a job needs of its caller. Workers are used again, and it may have changed since."""
+
+    working_folder: str
+    own_folders: list[str]
+    library_path: list[str]
+    start_method: str | None
+
+    @classmethod
+    def now(cls) -> Self:
+        start_method = multiprocessing.get_start_method(allow_none=True)
+        return cls(str(Path.cwd()), own_folders(), library_path(), start_method)
+
+    def adopt(self) -> None:
+        """In a worker, take it over."""
+        os.chdir(self.working_folder)
+        use_folders(self.own_folders, self.library_path)
+        # joblib makes its own method the default, and vector environments cannot start with that.
+        multiprocessing.set_start_method(self.start_method, force=True)
 
 
 def use_one_thread() -> None:
@@ -32,25 +60,47 @@ def starting_workers() -> Iterator[dict[str, object]]:
     added = {name: value for name, value in _variables.items() if not os.environ.get(name)}
     path = sys.path
     os.environ.update(added)
-    sys.path = list(_LIBRARY_PATH)
+    sys.path = library_path()
     try:
-        yield {"initializer": _start_worker, "initargs": (os.getpid(), _SAFE_PATH in added)}
+        with _interrupts_held_back():
+            yield {"initializer": _start_worker, "initargs": (os.getpid(), _SAFE_PATH in added)}
     finally:
         sys.path = path
         for name in added:
             del os.environ[name]
 
 
-def use_callers_path(path: list[str], after_importing: str) -> None:
-    """In a worker, load a job's module with its libraries, and then admit the user's folders."""
-    importlib.import_module(after_importing)
-    sys.path[:] = path
+@contextmanager
+def _interrupts_held_back() -> Iterator[None]:
+    """Put off Ctrl-C until the block ends, and for workers started in it until `_start_worker`.
+
+    A terminal sends it to them all, and each that is still starting would print a traceback.
+    """
+    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    # Starting either of these would unblock the signal.
+    resource_tracker.ensure_running()
+    loky_resource_tracker.ensure_running()
+    received = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # new processes inherit it
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, signal.SIG_DFL if handler is None else handler)
+        if received:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _start_worker(caller: int, was_made_safe: bool) -> None:
     if was_made_safe:  # programs that the user's code starts must not inherit it
         os.environ.pop(_SAFE_PATH, None)
-    if os.name == "posix":  # elsewhere the calls below mean something else
+    # On Ctrl-C the caller ends its workers. Unlike SIG_IGN, this does not pass to other programs.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    if os.name == "posix":  # elsewhere the calls below are missing, or mean something else
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         threading.Thread(target=_end_with, args=(caller,), daemon=True).start()
 
 

@@ -1,12 +1,14 @@
 """Jobs on joblib's active backend: local processes unless the caller has chosen another."""
 
-import pickle
-import sys
+import multiprocessing
+import re
 import threading
 import uuid
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from functools import lru_cache
+from concurrent.futures import BrokenExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import lru_cache, partial
 from typing import Any
 
 from joblib import Parallel, cpu_count, delayed
@@ -14,8 +16,8 @@ from joblib.parallel import LokyBackend, get_active_backend
 
 from marlpe._core import checks
 from marlpe.parallel.dask import ClusterBackend
-from marlpe.parallel.local_workers import starting_workers, use_callers_path
-from marlpe.parallel.user_code import pickled
+from marlpe.parallel.local_workers import CallersState, starting_workers
+from marlpe.parallel.pickling import pickled, portable_errors, unpickled
 from marlpe.versions import __version__
 
 MOST_WORKERS = 1024
@@ -30,20 +32,15 @@ class Pool:
     Args:
         workers: 1 runs jobs in this process. `None` takes all that the backend has.
         fresh_code: send the user's code even to local workers, which may hold an older import.
-        preload: the module that a local worker imports before the user's files can stand in for
-            libraries. By default that of the job's function.
 
     Attributes:
         count: the number of workers.
     """
 
-    def __init__(
-        self, workers: int | None, *, fresh_code: bool = False, preload: str | None = None
-    ) -> None:
+    def __init__(self, workers: int | None, *, fresh_code: bool = False) -> None:
         backend, configured_count = get_active_backend()
         self._is_local = isinstance(backend, LokyBackend)
         self._sends_code = fresh_code or not self._is_local
-        self._preload = preload
         self._options: dict[str, Any] = {}
         if hasattr(backend, "client"):  # Dask
             backend = ClusterBackend(backend.client)
@@ -59,37 +56,58 @@ class Pool:
     def map(
         self, function: Callable[..., Any], shared: Any, jobs: Sequence[Any], ordered: bool = True
     ) -> Iterator[Any]:
-        """`function(shared, job)` for each job. Each result comes as soon as the order allows."""
+        """`function(shared, job)` for each job. Each result comes as soon as the order allows.
+
+        Raises:
+            ValueError: if `shared` cannot be copied to the workers.
+            OSError: if a worker dies.
+        """
         if self.count == 1 or not jobs:
             yield from (function(shared, job) for job in jobs)
             return
-        results = self._submit(function, shared, jobs, ordered)
-        try:
-            for result in results:  # noqa: UP028 - `yield from` would close it, with a warning
-                yield result
-        finally:
-            with warnings.catch_warnings(action="ignore"):  # that the rest were cancelled
-                results.close()
-
-    def _submit(
-        self, function: Callable[..., Any], shared: Any, jobs: Sequence[Any], ordered: bool
-    ) -> Generator[Any, None, None]:
         # As bytes, it is part of every job. Dask would keep an object on one worker, which may die.
         # The random id stops a worker from using what it unpickled, and changed, for another call.
         payload = pickled((function, shared, uuid.uuid4()), self._sends_code)
+        try:
+            with ExitStack() as stack:
+                results = self._submit(payload, jobs, ordered, stack)
+                for result in results:  # noqa: UP028 - `yield from` would close it, with a warning
+                    yield result
+        except BrokenExecutor as error:
+            exit_codes = re.search(r"\{(.+)\}", str(error))  # as in {SIGSEGV(-11)}
+            how = f" with {exit_codes[1]}" if exit_codes else ""
+            raise OSError(
+                f"a worker died{how}, from a lack of memory or a crash in the environment or the "
+                "policy: use fewer workers, or one to see the crash"
+            ) from error
+
+    def _submit(
+        self, payload: bytes, jobs: Sequence[Any], ordered: bool, stack: ExitStack
+    ) -> Iterator[Any]:
+        """Start the jobs, and have `stack` cancel those that are left when it closes."""
         return_as = "generator" if ordered else "generator_unordered"
         options = {"n_jobs": self.count, "batch_size": 1, "return_as": return_as} | self._options
-        if not self._is_local:
-            return Parallel(**options)(delayed(_run)(__version__, payload, job) for job in jobs)
-        path = list(sys.path)
-        module = self._preload or function.__module__
-        calls = (delayed(_run_locally)(path, module, payload, job) for job in jobs)
-        with starting_workers() as start_options:
-            return Parallel(**options, **start_options)(calls)
+        starting: AbstractContextManager[dict[str, object]]
+        if self._is_local:
+            run = partial(_run_locally, CallersState.now())
+            starting = starting_workers()
+        else:
+            run = partial(_run, __version__)
+            starting = nullcontext({})
+        with starting as start_options:
+            calls = (delayed(run)(payload, job) for job in jobs)
+            results: Generator[Any, None, None] = Parallel(**options, **start_options)(calls)
+            stack.callback(_cancel, results)
+        return results
 
 
-def _run_locally(path: list[str], module: str, payload: bytes, job: Any) -> Any:
-    use_callers_path(path, after_importing=module)
+def _cancel(results: Generator[Any, None, None]) -> None:
+    with warnings.catch_warnings(action="ignore"):  # that the rest were cancelled
+        results.close()
+
+
+def _run_locally(state: CallersState, payload: bytes, job: Any) -> Any:
+    state.adopt()
     return _run(__version__, payload, job)
 
 
@@ -99,14 +117,21 @@ def _run(callers_version: str, payload: bytes, job: Any) -> Any:
             f"a worker has marlpe {__version__}, but the caller has {callers_version}: install the "
             "same version on all machines"
         )
-    with _ONE_JOB_AT_A_TIME:
-        function, shared, _ = _unpickled(payload)
+    with _ONE_JOB_AT_A_TIME, _allowing_children(), portable_errors():
+        function, shared, _ = _unpickled_once(payload)
         return function(shared, job)
 
 
-@lru_cache(maxsize=1)
-def _unpickled(payload: bytes) -> Any:
+_unpickled_once = lru_cache(maxsize=1)(unpickled)
+
+
+@contextmanager
+def _allowing_children() -> Iterator[None]:
+    """Let an environment start processes. Dask's workers are daemons, to which that is denied."""
+    process = multiprocessing.current_process()
+    was_daemon = process.daemon
+    process.daemon = False
     try:
-        return pickle.loads(payload)
-    except Exception as error:
-        raise pickle.PicklingError(f"a worker cannot load it: {error!r}") from error
+        yield
+    finally:
+        process.daemon = was_daemon

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from marlpe.parallel.user_code import own_folders, use_folders
+
 # Text that stands for a Python constant, in any case, on a command line or in a study file.
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -60,4 +62,4 @@ def _import_file(path: Path) -> ModuleType:
 
 def _add_to_path(folder: Path) -> None:
     if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+        use_folders([str(folder), *own_folders()])

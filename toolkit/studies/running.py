@@ -1,9 +1,7 @@
 """A study from start to end: tuning, trials, tables and figures."""
 
 import importlib
-import pickle
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -136,20 +134,10 @@ def _load_or_run(
             yield trial, stored
         else:
             to_run.append(trial)
-    try:
-        for trial, curves in pool.map(run_trial, plan, to_run, ordered=False):
-            if folder:
-                folder.write_trial(name_of(trial), fingerprint, curves)
-            yield trial, curves
-    except pickle.PicklingError as error:
-        raise ValueError(
-            f"workers need copies of the study's objects, but one cannot be pickled ({error}): "
-            "pass a function that makes it, or use one worker"
-        ) from error
-    except BrokenExecutor as error:
-        raise OSError(
-            "a worker died, perhaps for lack of memory: run the study again with fewer workers"
-        ) from error
+    for trial, curves in pool.map(run_trial, plan, to_run, ordered=False):
+        if folder:
+            folder.write_trial(name_of(trial), fingerprint, curves)
+        yield trial, curves
 
 
 def _record_choices(

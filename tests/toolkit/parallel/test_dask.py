@@ -4,12 +4,14 @@ import json
 import subprocess
 import sys
 
+import gymnasium
 import joblib
 import pytest
 from typer.testing import CliRunner
 
 from marlpe import Study, evaluate
 from marlpe.cli import app
+from marlpe.parallel.pool import Pool
 
 distributed = pytest.importorskip("distributed")
 
@@ -112,6 +114,17 @@ def test_faults_on_workers_come_back_under_joblibs_own_backend(cluster):
         pytest.raises(ValueError, match="step_size\\(0\\) must be a number"),
     ):
         Study(env="marlpe/three_state", learners=learner, samples=10).run()
+
+
+def test_a_job_may_start_processes_though_workers_are_daemons(cluster):
+    def n_copies(name, n):
+        env = gymnasium.make_vec(name, n, "async")
+        observations, _ = env.reset()
+        env.close()
+        return len(observations)
+
+    with distributed.Client(cluster), joblib.parallel_config(backend="dask"):
+        assert list(Pool(2).map(n_copies, "CartPole-v1", [1])) == [1]
 
 
 def test_a_job_that_dask_gives_up_is_an_error_and_no_hang(cluster, monkeypatch):

@@ -71,7 +71,7 @@ def test_workers_see_the_users_variables_and_otherwise_use_one_thread(tmp_path):
 def test_files_in_the_working_folder_do_not_stand_in_for_libraries(
     program, arguments, output, tmp_path
 ):
-    for name in ("random", "secrets", "timeit", "unittest", "networkx"):
+    for name in ("random", "secrets", "timeit", "unittest", "networkx", "cmath", "cffi"):
         (tmp_path / f"{name}.py").write_text("open('ran', 'w').close()")
     (tmp_path / "mine.py").write_text("def act(seen):\n    return 0")
     (tmp_path / "s.toml").write_text(STUDY)
@@ -105,3 +105,20 @@ def test_workers_end_with_a_caller_that_is_killed(killing):
     with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE) as caller:
         assert caller.wait(timeout=60) == -signal.SIGKILL
         caller.communicate(timeout=30)  # its workers hold the pipe until they too have ended
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only there is Ctrl-C a signal to a group")
+def test_ctrl_c_while_workers_start_prints_no_traceback(tmp_path):
+    # Each worker presses it as its interpreter starts, before any code of joblib's or ours runs.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal, sys\nif '--process-name' in sys.orig_argv: os.killpg(0, signal.SIGINT)"
+    )
+    program = (
+        "import signal, time; from marlpe.parallel.pool import Pool\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "try: list(Pool(2).map(lambda *_: time.sleep(60), None, [3, 4]))\n"
+        "except KeyboardInterrupt: print('stopped'); signal.signal(signal.SIGINT, signal.SIG_IGN)"
+    )
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    result = python("-c", program, env=variables, start_new_session=True)
+    assert (result.stdout, result.stderr) == ("stopped\n", "")

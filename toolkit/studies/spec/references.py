@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from marlpe.parallel.references import WORDS, name_or_object
-from marlpe.parallel.user_code import own_modules
+from marlpe.parallel.user_code import own_folders, own_modules, use_folders
 from marlpe.studies.spec.error_location import errors_at
 
 _imported: set[str] = set()  # the user's modules that were imported for a study
@@ -65,8 +65,8 @@ def fresh_imports(home: Path) -> Iterator[None]:
     _imported.clear()
     importlib.invalidate_caches()
     modules_before = set(sys.modules)
-    folders = [str(home), str(Path.cwd())]
-    sys.path[:0] = folders
+    folders_before = own_folders()
+    use_folders([str(home), str(Path.cwd()), *folders_before])
     bytecode_setting = sys.dont_write_bytecode
     sys.dont_write_bytecode = True  # it would hide an edit made within the same second
     try:
@@ -74,5 +74,4 @@ def fresh_imports(home: Path) -> Iterator[None]:
     finally:
         sys.dont_write_bytecode = bytecode_setting
         _imported.update(own_modules().keys() - modules_before - {"__mp_main__"})
-        for folder in folders:
-            sys.path.remove(folder)
+        use_folders(folders_before)
