@@ -20,25 +20,30 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # These two flags let sums vectorise. The rest of fastmath would remove the checks for NaN.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "NUMBA_DISABLE_JIT is set, but marlpe's loops exist only as compiled code: unset it"
+    )
+
 
 class _Notice(event.Listener):
     """Says once why a first run is slow. Loading from the cache raises no such event."""
 
     is_given = False
+    outlook = "later runs will reuse the result"
 
     def on_start(self, compiling: Any) -> None:
         module = compiling.data["dispatcher"].py_func.__module__ or ""
         if module.startswith("marlpe.") and not self.is_given:
             self.is_given = True
-            logging.getLogger("marlpe").warning(
-                "marlpe is compiling; later runs will reuse the result"
-            )
+            logging.getLogger("marlpe").warning("marlpe is compiling; %s", self.outlook)
 
     def on_end(self, compiling: Any) -> None:
         pass
 
 
-event.register("numba:compile", _Notice())
+_NOTICE = _Notice()
+event.register("numba:compile", _NOTICE)
 
 
 def rule(function: Function) -> Function:
@@ -124,6 +129,10 @@ def _cached(compiler: Callable[..., Any], function: Callable[..., Any], variant:
     try:
         return compiler(cache=cache, **_OPTIONS)(function)
     except RuntimeError:  # neither the install folder nor the home folder can be written
+        _NOTICE.outlook = (
+            "every run will, as it has no folder to keep the result in: set NUMBA_CACHE_DIR to one "
+            "that it may write to"
+        )
         return compiler(**_OPTIONS)(function)
 
 

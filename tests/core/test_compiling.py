@@ -50,6 +50,25 @@ def test_only_a_run_that_compiles_says_so(tmp_path):
     assert second.stderr == ""
 
 
+def test_a_run_that_can_keep_nothing_promises_nothing(tmp_path):
+    # Numba's own search for a folder is made to fail, since root may write anywhere.
+    script = "from numba.core.caching import _CacheLocator as Locator\n"
+    script += "def refuse(self): raise PermissionError\n"
+    script += "Locator.ensure_cache_path = refuse\n"
+    script += "import numpy as np; from marlpe.estimators.episodes import returns_to_go\n"
+    script += "returns_to_go(np.ones(1), np.ones(1, int), np.zeros(1, bool), 1.0)"
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert said.startswith("marlpe is compiling; every run will")
+    assert "NUMBA_CACHE_DIR" in said
+
+
+def test_turning_off_numba_is_refused_by_name():
+    command = [sys.executable, "-c", "import marlpe.critics"]
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    said = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    assert "ImportError: NUMBA_DISABLE_JIT is set" in said
+
+
 EVERY_KERNEL = """
 import importlib, pathlib, marlpe
 from marlpe._core import compiling
