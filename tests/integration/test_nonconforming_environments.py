@@ -26,7 +26,7 @@ def test_rewards_in_an_array_that_is_written_again():
             self.buffer[:] = self.time + 1
             return self.buffer
 
-    assert evaluate(Reuses(), episodes=20).episode_return == (15, 15, 15)
+    assert evaluate(Reuses(), episodes=20).episode_return.mean == 15
 
 
 def test_a_horizon_within_the_limit_leaves_the_task_as_it_is():

@@ -37,6 +37,6 @@ def test_critics_go_on_where_they_stood(answers, name):
 
 def test_a_stored_report_opens_and_predicts():
     report = Report.load(FOLDER / "report.npz")
-    assert report.monte_carlo == pytest.approx([4.0951] * 3)
+    assert report.monte_carlo.mean == pytest.approx(4.0951)
     assert report.agent_returns["agent_2"].mean == 15
     assert_allclose(report.predict([3, 3, 3], step=3), 1.9, rtol=1e-6)

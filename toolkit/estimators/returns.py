@@ -6,7 +6,7 @@ from marlpe._core.arrays import Floats
 from marlpe._core.steps import Steps
 from marlpe.estimators.base import Columns, Estimator
 from marlpe.estimators.episodes import EpisodeBuffer, returns_to_go
-from marlpe.estimators.intervals import Moments
+from marlpe.estimators.intervals import Estimate, Moments
 
 
 class TeamReturns(Estimator):
@@ -55,3 +55,7 @@ class AgentReturns(Estimator):
         n_ended = np.count_nonzero(steps.ends)
         self.moments.add(sums[:n_ended])
         self._unfinished = sums[n_ended:].sum(0)
+
+    def estimates(self) -> list[Estimate]:
+        """Each agent's mean return."""
+        return self.moments.estimates(scale=0.0)

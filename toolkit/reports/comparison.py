@@ -1,11 +1,15 @@
 """The result of a comparison."""
 
+import math
 from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from marlpe._core import checks
-from marlpe.estimators.intervals import Estimate, estimate
+from marlpe._core.arrays import Floats
+from marlpe.estimators.intervals import ALPHA, Estimate, estimate
 from marlpe.reports.report import Report, summarise
 from marlpe.reports.summary import Summary
 from marlpe.reports.text import comparison_text
@@ -24,6 +28,7 @@ class Comparison:
     def difference(self, a: str, b: str, *, discounted: bool = True) -> Estimate:
         """The team's return under policy `a` minus that under `b`, paired episode by episode.
 
+        The intervals of all pairs hold together at 95%, by Bonferroni's correction.
         A budget in steps can give policies unequal numbers of episodes. All that pair up are used.
         """
         for name in (a, b):
@@ -31,7 +36,8 @@ class Comparison:
         column = "discounted_return" if discounted else "return"
         first = self.reports[a].table[column]
         second = self.reports[b].table[column]
-        return estimate(first[: len(second)] - second[: len(first)])
+        n_pairs = math.comb(len(self.reports), 2)
+        return paired_difference(first, second, ALPHA / n_pairs)
 
     def to_dict(self) -> dict[str, Any]:
         """Each report's dict, and the difference of each policy from each one before it."""
@@ -60,3 +66,10 @@ class Comparison:
     def _differences(self) -> dict[tuple[str, str], Estimate]:
         pairs = combinations(self.reports, 2)
         return {(later, earlier): self.difference(later, earlier) for earlier, later in pairs}
+
+
+def paired_difference(first: Floats, second: Floats, alpha: float) -> Estimate:
+    """The mean of `first - second`, over the episodes that both have."""
+    differences = first[: len(second)] - second[: len(first)]
+    largest_return = max(np.abs(first).max(), np.abs(second).max())
+    return estimate(differences, alpha, scale=largest_return)

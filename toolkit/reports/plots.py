@@ -102,8 +102,8 @@ def _draw_fit(axes: Axes, summary: Summary, held_out: Floats) -> None:
 
 
 def _draw_intervals(axes: Axes, places: Integers, estimates: Sequence[Estimate]) -> None:
-    means, _, highs = np.array(estimates).T
-    halves = np.nan_to_num(highs - means, posinf=0)
+    means, lows, highs = np.array(estimates).T
+    arms = np.nan_to_num([means - lows, highs - means], posinf=0)
     axes.errorbar(
-        means, places, xerr=halves, fmt=".", capsize=5, color=_MONTE_CARLO, label="Monte Carlo, 95%"
+        means, places, xerr=arms, fmt=".", capsize=5, color=_MONTE_CARLO, label="Monte Carlo, 95%"
     )

@@ -85,12 +85,12 @@ class Report:
     @property
     def monte_carlo(self) -> Estimate:
         """The team's start value, from the returns themselves."""
-        return estimate(self.returns)
+        return self._estimate(self.returns)
 
     @property
     def episode_return(self) -> Estimate:
         """The team's undiscounted return."""
-        return estimate(self.episode_returns)
+        return self._estimate(self.episode_returns)
 
     @property
     def agents(self) -> tuple[Hashable, ...]:
@@ -154,6 +154,11 @@ class Report:
             tree["features"] = files.from_tree(tree["features"], features)
             tree["critic"] = checkpoint.from_tree(tree["critic"], callables)
             return cls(**{field.name: tree[field.name] for field in fields(cls)})
+
+    def _estimate(self, returns: Floats) -> Estimate:
+        # Where the agents' returns cancel, they still tell what a rare episode might pay.
+        scale = np.ptp(list(self.agent_returns.values())) if self.episodes > 1 else 0.0
+        return estimate(returns, scale=float(scale))
 
     def __repr__(self) -> str:
         return report_text(summarise(self), type(self.critic).__name__, self.critic.n_features)

@@ -38,10 +38,11 @@ def comparison_text(
         for name, summary in summaries.items()
     ]
     difference_rows = [(f"{a} - {b}", _interval(each)) for (a, b), each in differences.items()]
+    together = ", holding for all pairs at once" if len(differences) > 1 else ""
     parts = [
         printable(f"{settings['env']}: {describe_quantity(settings)}"),
         table([("policy", "Monte Carlo", "critic's value", "episodes"), *policy_rows]),
-        table([("paired difference", "Monte Carlo"), *difference_rows]),
+        table([("paired difference", f"Monte Carlo{together}"), *difference_rows]),
     ]
     for name, summary in summaries.items():
         parts += [printable(f"Warning for {name}: {warning}") for warning in summary.warnings]

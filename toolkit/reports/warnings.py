@@ -40,7 +40,8 @@ def run_warnings(report: Report, estimators: Estimators, horizon: int | None) ->
         )
     else:
         yield from _critic_warnings(report, rounding)
-        yield from _rare_event_warnings(report, largest_reward)
+    if largest_reward == 0:
+        yield "No episode earned any reward."
     yield from _ending_warnings(report, estimators.endings, horizon)
     if report.episodes < _FEW_EPISODES:
         yield f"The result rests on only {counted(report.episodes, 'episode')}: raise the budget."
@@ -54,11 +55,11 @@ def _is_zero_sum(report: Report, rounding: float) -> bool:
 
 
 def _critic_warnings(report: Report, rounding: float) -> Iterator[str]:
-    mean, _, high = report.monte_carlo
+    mean, low, high = report.monte_carlo
     # In the own view, only the agents' mean estimates the team's value.
     estimates = np.array([report.value]) if report.settings["view"] == "own" else report.values
     worst = estimates[np.abs(estimates - mean).argmax()]
-    if abs(worst - mean) > max(high - mean, _TOLERANCE * abs(mean), rounding):
+    if abs(worst - mean) > max(_TOLERANCE * abs(mean), rounding) and not low <= worst <= high:
         yield (
             f"The critic has not converged to the team's value: it gives {number(worst)} where "
             f"Monte Carlo gives {number(mean)}. {_remedy(report)}"
@@ -79,18 +80,6 @@ def _remedy(report: Report) -> str:
     if report.settings["features"] is not None:
         return "The features cannot express this value: add Clock() to them, or leave features out."
     return "Give it more episodes."
-
-
-def _rare_event_warnings(report: Report, largest_reward: float) -> Iterator[str]:
-    _, counts = np.unique(report.returns, return_counts=True)
-    unusual = report.episodes - int(counts.max())
-    if largest_reward == 0:
-        yield "No episode earned any reward. If rewards are rare, the interval of 0 is too narrow."
-    elif 0 < unusual < min(_FEW_EPISODES, report.episodes / 4):
-        yield (
-            f"All but {counted(unusual, 'episode')} had the same return, so the interval rests on "
-            "rare events and may be too narrow: raise the budget."
-        )
 
 
 def _ending_warnings(report: Report, endings: Endings, horizon: int | None) -> Iterator[str]:

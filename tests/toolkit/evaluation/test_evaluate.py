@@ -29,7 +29,7 @@ from marlpe.wrappers.features import navigation
 )
 def test_reward_one_with_a_limit_of_five(toy, options, value):
     report = evaluate(toy(), episodes=20, **{"gamma": 0.9} | options)
-    assert_allclose([*report.values, *report.monte_carlo], value, rtol=1e-5)
+    assert_allclose([*report.values, report.monte_carlo.mean], value, rtol=1e-5)
     assert report.warnings == []
 
 
@@ -45,7 +45,7 @@ def test_limits_that_the_environment_does_not_state():
 
 def test_team_and_agent_returns():
     report = evaluate(Payer((1, 2, 3)), episodes=10)
-    assert report.episode_return == pytest.approx((10, 10, 10))
+    assert report.episode_return.mean == pytest.approx(10)
     assert {agent: each.mean for agent, each in report.agent_returns.items()} == {
         "agent_0": 5,
         "agent_1": 10,

@@ -25,11 +25,8 @@ def test_a_critic_that_has_not_converged_is_reported():
         evaluate("marlpe/synthetic", critic=partial(LocalTD, step_size=5))
 
 
-def test_intervals_that_rest_on_rare_events_are_pointed_out():
-    assert "No episode earned" in evaluate(Payer((0, 0)), episodes=20).warnings[0]
-    assert any(
-        "rare events" in warning for warning in evaluate("FrozenLake", episodes=300).warnings
-    )
+def test_a_run_with_no_reward_is_pointed_out():
+    assert evaluate(Payer((0, 0)), episodes=20).warnings == ["No episode earned any reward."]
 
 
 def test_a_limit_that_comes_as_termination_is_pointed_out():
