@@ -1,7 +1,7 @@
 """How much experience an evaluation gathers. It always stops at the end of an episode."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -58,6 +58,13 @@ class Budget:
         """The part that the critic learns from. The rest is held out."""
         amounts = (self.episodes, self.steps, self.most_steps)
         return type(self)(*(math.floor(_TRAINING_SHARE * amount) for amount in amounts))
+
+    def extended(self, done: Count) -> Self | None:
+        """Twice as much, or `None` if the budget is the user's own or has no room left."""
+        steps = max(self.steps, done.steps)
+        if self.most_steps == ALL or steps >= self.most_steps:
+            return None
+        return replace(self, steps=min(2 * steps, self.most_steps))
 
     def is_met(self, steps: Any, episodes: Any) -> Any:
         """Whether an episode that ends at these counts is the last. They may be arrays."""

@@ -54,7 +54,8 @@ def evaluate(
         horizon: the most steps in an episode; by default the environment's own limit.
         continuing: estimate the value with no time limit.
         episodes, steps: the whole budget, of which give one. The last episode is always finished.
-            By default 20,000 steps, or up to 200,000 if it takes that to see 20 episodes.
+            By default 20,000 steps, and up to 200,000 while there are under 20 episodes, or their
+            returns tie or are very skewed.
         features: a feature map, a function of a batch of states, or an (S, d) table.
         view: "shared" for features of the global state, "own" for those of each observation.
         network: a name, a networkx graph or a `Network`.
@@ -95,8 +96,8 @@ def evaluate(
         untrained = defaults.make_critic(critic, network, task, featuriser, first_steps)
         training = defaults.choose_training(critic, untrained, featuriser)
         estimators = Estimators(len(task.agents), gamma, defaults.is_linear(untrained))
-        chunks = Gatherer(setup, featuriser, budget).gather(first_steps, workers)
-        run = TrainingSplit(chunks, budget, show_progress)
+        gatherer = Gatherer(setup, featuriser, first_steps, workers)
+        run = TrainingSplit(gatherer.gather, budget, estimators.need_more, show_progress)
 
         for chunk in run.training():
             training.update(as_transitions(chunk, task))
@@ -145,7 +146,7 @@ def _report(
         values=estimators.start_values.values(critic),
         exact=setup.exact,
         table=estimators.by_episode(),
-        agent_returns=dict(zip(task.agents, by_agent.moments.estimates(), strict=True)),
+        agent_returns=dict(zip(task.agents, by_agent.estimates(), strict=True)),
         explained_variance=explained,
         baseline_explained_variance=baseline,
         held_out=estimators.critic_fit.pairs,

@@ -1,14 +1,14 @@
-"""The featurised steps of an evaluation, from its warm-up until its budget is met.
+"""The featurised steps of an evaluation, from its warm-up on.
 
 A chunk is as many steps as the featuriser holds at a time. A block is a fixed number of episodes,
 which one process runs, and no chunk reaches across two. So the number of workers changes nothing.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from marlpe._core.steps import Steps, join
+from marlpe._core.steps import ALL, Steps, join
 from marlpe.evaluation.budget import Budget, Count
 from marlpe.evaluation.experience import Setup
 from marlpe.evaluation.workers import Workers
@@ -17,49 +17,41 @@ from marlpe.wrappers.rollout.featurising import Featuriser
 _BLOCK_STEPS = 1000
 _MOST_BLOCKS_A_WORKER = 8
 _NOT_REPEATABLE = (
-    "One process ran all episodes, because the seed alone does not decide them. Let the policy "
-    "draw its randomness from a method reset(seed), and the environment too."
+    "One process ran all episodes, because the seed alone does not decide them: the environment or "
+    "the policy changes from episode to episode, or has a generator that reset(seed) does not seed."
 )
 
 
 class Gatherer:
-    """Takes steps in this process or from workers, and counts them against the budget."""
+    """Takes steps in this process or from workers, starting with those of the warm-up."""
 
-    def __init__(self, setup: Setup, featuriser: Featuriser, budget: Budget) -> None:
+    def __init__(
+        self, setup: Setup, featuriser: Featuriser, warm_up: Steps, n_workers: int
+    ) -> None:
         self._setup = setup
         self._featuriser = featuriser
-        self._budget = budget
         self._done = Count()
-        self._is_met = False
+        self._chunks = self._all_chunks(warm_up, n_workers)
 
-    def gather(self, warm_up: Steps, n_workers: int) -> Iterator[Steps]:
-        """The chunks in order, starting with the steps that the warm-up has already taken."""
-        yield from self._within_budget(self._in_chunks(warm_up))
+    def gather(self, budget: Budget) -> Steps:
+        """The next chunk, for a budget that is not yet met. Only workers run past the budget."""
+        self._budget = budget
+        chunk = next(self._chunks)
+        self._done.add(chunk)
+        return chunk
+
+    def _all_chunks(self, warm_up: Steps, n_workers: int) -> Iterator[Steps]:
+        yield from self._in_chunks(warm_up)
         if not warm_up.ends[-1]:
-            yield from self._within_budget(self._run_here(1))
-        if self._is_met:
-            return
+            yield from self._run_here(1)
 
         workers = self._start_workers(n_workers, warm_up)
         block_size = self._block_size()
-        while not self._is_met:
-            if workers:
-                sizes = self._next_block_sizes(block_size, workers.count * _MOST_BLOCKS_A_WORKER)
-                chunks = workers.run(self._featuriser, self._done.episodes, sizes)
-            else:
-                chunks = self._run_here(block_size)
-            yield from self._within_budget(chunks)
-
-    def _within_budget(self, chunks: Iterable[Steps]) -> Iterator[Steps]:
-        """These chunks, counted, up to the step that meets the budget."""
-        for chunk in chunks:
-            n_rows = self._budget.rows_until_met(self._done, chunk)
-            self._is_met = n_rows is not None
-            kept = chunk.rows(slice(n_rows))
-            self._done.add(kept)
-            yield kept
-            if self._is_met:
-                return
+        while workers is None:
+            yield from self._run_here(block_size)
+        while True:
+            sizes = self._next_block_sizes(block_size, workers.count * _MOST_BLOCKS_A_WORKER)
+            yield from workers.run(self._featuriser, self._done.episodes, sizes)
 
     def _in_chunks(self, steps: Steps) -> Iterator[Steps]:
         size = self._featuriser.chunk_size
@@ -75,6 +67,12 @@ class Gatherer:
             return workers
         self._setup.notes.append(_NOT_REPEATABLE)
         return None
+
+    def _likely_steps(self) -> float:
+        """About the most steps that the whole run may take."""
+        if self._budget.most_steps < ALL:
+            return self._budget.most_steps
+        return self._done.steps / self._budget.share(self._done)
 
     def _block_size(self) -> int:
         """The episodes in a block, from the mean length of those so far."""

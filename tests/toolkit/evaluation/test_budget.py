@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
-from toys import Payer, ShortOrLong
+from toys import PaidForAction, Payer, ShortOrLong
 
 from marlpe import evaluate
 from marlpe._core.steps import Steps, join
+from marlpe.envs import TabularMDP
 from marlpe.evaluation.budget import Budget
 from marlpe.evaluation.split import TrainingSplit
 
@@ -37,9 +38,50 @@ def test_the_first_four_episodes_of_five_train_however_they_are_chunked(chunk):
     steps = Steps(rows, rows[:, None], rows, flags, flags, ~flags, rows % 3, rows % 3 == 2)
     shares = []
     chunks = (steps.rows(slice(k, k + chunk)) for k in range(0, 15, chunk))
-    run = TrainingSplit(chunks, Budget(episodes=5), shares.append)
+    run = TrainingSplit(lambda budget: next(chunks), Budget(episodes=5), bool, shares.append)
     training, held_out = list(run.training()), list(run.held_out())
     assert join(training).states.tolist() == list(range(12))
     assert join(held_out).states.tolist() == [12, 13, 14]
     assert all(len(part.ends) for part in training + held_out)
     assert (run.done.steps, run.done.episodes, shares[-1]) == (15, 5, 1)
+
+
+def lottery(chance, rewards=(1.0,)):
+    """Ten steps, of which the last pays with this chance."""
+    chain = np.eye(12, k=1)
+    chain[8:] = 0
+    chain[8, 9:11] = chance, 1 - chance
+    chain[9:, 11] = 1
+    paid = np.zeros((12, len(rewards)))
+    paid[9] = rewards
+    return TabularMDP(chain, paid, start=np.eye(12)[0], terminal=[11])
+
+
+@pytest.mark.parametrize(
+    ("chance", "least", "most"),
+    [
+        (0.3, 20_000, 20_000),
+        (0.004, 40_000, 160_000),
+        (0.996, 40_000, 160_000),
+        (0, 200_000, 200_000),
+    ],
+)
+def test_the_default_budget_runs_on_while_returns_tie_or_are_very_skewed(chance, least, most):
+    report = evaluate(lottery(chance), gamma=1)
+    assert least <= report.steps <= most
+    assert report.critic.state_dict()["samples"] == 0.8 * report.steps
+    rarer = min(np.sum(report.returns == 0), np.sum(report.returns == 1))
+    assert rarer >= 24 or chance == 0
+
+
+def test_an_outcome_that_comes_first_among_held_out_episodes_extends_the_run():
+    class LateWindfall(PaidForAction):
+        def reward(self, agent, action):
+            return self.rng.normal() + 1e4 * (self.resets == 190)
+
+    assert evaluate(LateWindfall((1,), max_cycles=100)).steps == 200_000
+
+
+def test_neither_a_users_budget_nor_a_zero_sum_game_runs_on():
+    assert evaluate(lottery(0), steps=20_000).steps == 20_000
+    assert evaluate(lottery(0.3, rewards=(1, -1))).steps == 20_000
