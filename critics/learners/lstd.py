@@ -1,20 +1,23 @@
 """Least-squares TD with a single agreement."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, as_finite
 from marlpe._core.linear import least_norm_solve
 from marlpe.critics.base.linear import LinearCritic
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.kernels.least_squares import LeastSquaresSums
 from marlpe.critics.messaging.agreement import average
+from marlpe.critics.rules.origin import choose_origin, from_origin
 from marlpe.critics.rules.samples import Samples
+
+_FIRST_STEPS = 64  # of the first update, in which the shared view looks for offsets
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -28,6 +31,9 @@ class ConsensusLSTD(LinearCritic):
     With shared features every agent builds the same A, and w is linear in b. So each solves for
     its own rewards, and one averaging of d numbers leaves all with centralized LSTD's weights.
     In the own view they average A as well: d^2 + d numbers a message.
+
+    Features with a large offset are summed from an origin, which the first samples give. In the own
+    view the sums that are sent then have one more row and column.
 
     `weights` and `value` refuse to answer between an `update` and the next `agree`. Where the data
     leaves weights open, the shortest are taken. `initial_weights` last until there is data.
@@ -55,9 +61,9 @@ class ConsensusLSTD(LinearCritic):
                 f"forget is the share that is kept at each time step, from 0.5 to 1, got "
                 f"{self.forget}: to lose that share, pass {1 - self.forget:g}"
             )
-        self._state["sums"] = LeastSquaresSums(
-            self._direction, self.forget, self._n_rows, self._adapter.trace_shape
-        )
+        self._state["sums"] = self._new_sums(d)
+        self._state["origin"] = np.zeros(d)
+        self._state["has_origin"] = np.zeros((), bool)
         # The weights, what they were last agreed from, and how closely.
         self._state["agreed"] = {
             "weights": np.pad(self._starting_weights(), ((0, 0), (0, self._n_entries - d))),
@@ -66,12 +72,54 @@ class ConsensusLSTD(LinearCritic):
             "agreed_within": np.ones(()),
         }
 
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        # The origin comes first, since it decides the shapes of the sums.
+        before = self._state["origin"].copy()
+        origin = np.zeros_like(before)
+        if isinstance(state, Mapping) and np.shape(state.get("origin", ())) == before.shape:
+            origin = as_finite("state['origin']", state["origin"])
+        self._set_origin(origin)
+        try:
+            super().load_state_dict(state)
+        except ValueError:
+            self._set_origin(before)
+            raise
+
     def _learn(self, samples: Samples, save: Save) -> None:
         if self.average_reward:
             self._refuse_ratios(samples)
-        if not self._sums.add(samples, save):
+        sums = self._sums
+        if sums.n_samples == 0:
+            save(self._state["origin"])
+            save(self._state["has_origin"])
+            self._set_origin(self._first_origin(samples))
+            sums = self._sums
+        summed = samples
+        if self._state["has_origin"]:
+            summed = from_origin(samples, self._state["origin"])
+        if not sums.add(summed, save):
             self._adapter.require_finite(samples)
             raise ValueError("features or rewards are so large that their sums would overflow")
+
+    def _first_origin(self, samples: Samples) -> Floats:
+        # In the own view the origin shows in the traffic, which must not depend on calls' lengths.
+        first = samples.steps(0, 1 if self.view == "own" else _FIRST_STEPS)
+        self._adapter.require_finite(first)
+        seen = np.concatenate([first.features, first.next_features])
+        if self.view == "own":  # sums can be averaged only if they have the same origin
+            seen = self._placement.gather(seen, axis=2)
+        return choose_origin(seen.reshape(-1, self.n_features))
+
+    def _set_origin(self, origin: Floats) -> None:
+        if origin.any() and "sums_from_origin" not in self._state:
+            self._state["sums_from_origin"] = self._new_sums(self.n_features + 1)
+        self._state["origin"][...] = origin
+        self._state["has_origin"][...] = origin.any()
+
+    def _new_sums(self, n_features: int) -> LeastSquaresSums:
+        n_copies, n_viewers, _ = self._adapter.trace_shape
+        trace_shape = n_copies, n_viewers, int(n_features)
+        return LeastSquaresSums(self._direction, self.forget, self._n_rows, trace_shape)
 
     def _agree(self, tol: float) -> None:
         state = self._arrays()
@@ -106,15 +154,16 @@ class ConsensusLSTD(LinearCritic):
 
     def _solve(self, matrix: Floats, targets: Floats) -> Floats:
         """(A + ridge)^-1 b, for each column b of `targets`."""
-        penalties = np.zeros(self._n_entries)
+        origin = self._state["origin"] if self._state["has_origin"] else None
+        penalties = np.zeros(len(matrix))
         penalties[: self.n_features] = self._remembered() * self.ridge
         matrix = matrix + np.diag(penalties)
         if not self.average_reward:
-            return least_norm_solve(matrix, targets)
+            return least_norm_solve(matrix, targets, origin)
         # The last equation gives the reward rate by itself, and the others must not bend it.
         rate = targets[-1:] / matrix[-1, -1]
-        weights = least_norm_solve(matrix[:-1, :-1], targets[:-1] - matrix[:-1, -1:] * rate)
-        return np.vstack([weights, rate])
+        less_rate = targets[:-1] - matrix[:-1, -1:] * rate
+        return np.vstack([least_norm_solve(matrix[:-1, :-1], less_rate, origin), rate])
 
     def _remembered(self) -> float:
         """The number of samples, each counted by the weight that it still has."""
@@ -147,11 +196,12 @@ class ConsensusLSTD(LinearCritic):
         return {"weights": 0, "targets": 0} | own | super()._agent_axes()
 
     def _arrays(self) -> dict[str, Floats]:
-        return self._state["agreed"] | self._sums.arrays()
+        origin = {"origin": self._state["origin"]} if self._state["has_origin"] else {}
+        return self._state["agreed"] | self._sums.arrays() | origin
 
     def _progress(self) -> float:
         return self._sums.n_samples
 
-    @cached_property
+    @property
     def _sums(self) -> LeastSquaresSums:
-        return self._state["sums"]
+        return self._state["sums_from_origin" if self._state["has_origin"] else "sums"]

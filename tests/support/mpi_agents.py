@@ -91,6 +91,19 @@ def checkpoints():
         spread.save(folder / "missing" / "spread")
 
 
+def offsets():
+    network, path = Network.ring(8), Path(sys.argv[1], "offset")
+    features = np.random.default_rng(0).normal([1, 1e7], [0, 1], (50, 8, 2))
+    rewards = features[..., 1] - 1e7
+    spread = ConsensusLSTD(network.over(COMM), 2, gamma=0, view="own")
+    local = mine(spread.network, [features, rewards, features], "own")
+    spread.update(*local)
+    spread.save(path)
+    spread = load(path, comm=COMM)
+    spread.agree()
+    assert_allclose(spread.value(local[0]), local[1], atol=1e-6)
+
+
 def only_neighbours_hear():
     network = Network(nx.path_graph(8), comm=COMM)
     assert network.local_agents == (2 * COMM.rank, 2 * COMM.rank + 1)
@@ -189,6 +202,7 @@ if len(sys.argv) > 2:
 else:
     learners()
     checkpoints()
+    offsets()
     only_neighbours_hear()
     stages_see_each_message_on_one_rank()
     errors()
