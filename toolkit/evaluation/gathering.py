@@ -18,7 +18,7 @@ _BLOCK_STEPS = 1000
 _MOST_BLOCKS_A_WORKER = 8
 _NOT_REPEATABLE = (
     "One process ran all episodes, because the seed alone does not decide them: the environment or "
-    "the policy changes from episode to episode, or has a generator that reset(seed) does not seed."
+    "the policy changes as it is used, or has randomness that the seed does not reach."
 )
 
 
@@ -45,28 +45,28 @@ class Gatherer:
         if not warm_up.ends[-1]:
             yield from self._run_here(1)
 
-        workers = self._start_workers(n_workers, warm_up)
         block_size = self._block_size()
-        while workers is None:
-            yield from self._run_here(block_size)
+        if n_workers > 1 and self._setup.open_task:
+            yield from self._run_in(Workers(n_workers, self._setup.open_task), warm_up, block_size)
+            self._setup.notes.append(_NOT_REPEATABLE)
         while True:
-            sizes = self._next_block_sizes(block_size, workers.count * _MOST_BLOCKS_A_WORKER)
-            yield from workers.run(self._featuriser, self._done.episodes, sizes)
+            yield from self._run_here(block_size)
 
     def _in_chunks(self, steps: Steps) -> Iterator[Steps]:
         size = self._featuriser.chunk_size
         for start in range(0, len(steps.ends), size):
             yield self._featuriser(steps.rows(slice(start, start + size)))
 
-    def _start_workers(self, n_workers: int, warm_up: Steps) -> Workers | None:
-        """Workers, if they could save time and would give the same episodes."""
-        if n_workers == 1 or self._setup.open_task is None:
-            return None
-        workers = Workers(n_workers, self._setup.open_task)
-        if workers.can_repeat(warm_up):
-            return workers
-        self._setup.notes.append(_NOT_REPEATABLE)
-        return None
+    def _run_in(self, workers: Workers, warm_up: Steps, block_size: int) -> Iterator[Steps]:
+        """The workers' chunks, for as long as they are those that this process would give."""
+        if not workers.can_repeat(warm_up, self._likely_steps()):
+            return
+        while True:
+            sizes = self._next_block_sizes(block_size, workers.count * _MOST_BLOCKS_A_WORKER)
+            chunks = workers.run(self._featuriser, self._done.episodes, sizes)
+            if not chunks:
+                return
+            yield from chunks
 
     def _likely_steps(self) -> float:
         """About the most steps that the whole run may take."""

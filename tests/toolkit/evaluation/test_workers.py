@@ -1,4 +1,6 @@
+import itertools
 import threading
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -41,6 +43,54 @@ def test_a_policy_with_a_private_generator_is_not_copied_into_repeating_itself()
     alone, spread = run(1), run(2)
     assert_array_equal(spread.returns, alone.returns)
     assert "One process ran all episodes" in spread.warnings[0]
+
+
+def assert_workers_follow_the_change(env, make_policy=lambda: "random"):
+    alone, spread = (evaluate(env, make_policy(), episodes=2000, workers=n) for n in (1, 2))
+    assert abs(alone.returns[-100:].mean() - alone.returns[:100].mean()) > 3
+    assert_array_equal(spread.returns, alone.returns)
+    assert "One process ran all episodes" in spread.warnings[0]
+
+
+def test_a_curriculum_counts_that_no_single_worker_would_live_to_see():
+    class ByResets(Payer):
+        def reward(self, agent, action):
+            return float(self.resets > 1800)
+
+    class BySteps(Payer):
+        def __init__(self):
+            super().__init__()
+            self.stages = [SimpleNamespace(progress={"steps": 0.0})]
+
+        def reward(self, agent, action):
+            self.stages[0].progress["steps"] += 0.5
+            return float(self.stages[0].progress["steps"] > 9000)
+
+    assert_workers_follow_the_change(ByResets)
+    assert_workers_follow_the_change(BySteps)
+
+
+def test_so_does_one_that_no_attribute_shows_if_a_worker_meets_it():
+    class ByHiddenCount(Payer):
+        def __init__(self):
+            super().__init__()
+            self.calls = itertools.count()
+
+        def reward(self, agent, action):
+            return float(next(self.calls) > 6000)
+
+    assert_workers_follow_the_change(ByHiddenCount)
+
+
+def test_so_does_a_policy_that_changes_with_use():
+    class Tiring:
+        steps = 0
+
+        def __call__(self, observation):
+            self.steps += 1
+            return 2 * (self.steps < 9000)
+
+    assert_workers_follow_the_change(lambda: PaidForAction((1,)), Tiring)
 
 
 def test_faults_in_workers_are_named():

@@ -1,0 +1,95 @@
+"""Whether the seed alone decides a task's episodes, whatever was run before them.
+
+Workers rely on that. A curriculum breaks it, and so does a falling rate of exploration.
+"""
+
+import gc
+import hashlib
+from collections.abc import Hashable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marlpe._core.steps import Steps
+from marlpe.wrappers.rollout.task import Task
+
+_MOST_OBJECTS = 50_000  # that are searched for counters, the nearest first
+
+
+class _Number(NamedTuple):
+    """A value, and where it was found: in a dict, or in that of an object's attributes."""
+
+    holder: dict[Any, Any]
+    key: Hashable
+    value: Any
+
+
+def digest(steps: Steps) -> bytes:
+    """Equal for equal steps."""
+    hasher = hashlib.sha256()
+    for array in (steps.states, steps.rewards, steps.ends):
+        hasher.update(array.tobytes())
+    return hasher.digest()
+
+
+def replay(task: Task, episode: int, n_steps: int) -> bytes:
+    """The digest of the steps from the start of an episode on."""
+    task.seek(episode)
+    return digest(task.take(n_steps))
+
+
+def always_repeats(task: Task, expected: bytes, n_steps: int, n_replays: int) -> bool:
+    """Whether the first steps have this digest now, and still would after `n_replays` replays.
+
+    Those are not run. Whatever number one replay changes is a counter, and is moved on instead.
+    """
+    if replay(task, 0, n_steps) != expected:
+        return False
+    numbers = list(_numbers_in(task))
+    if replay(task, 0, n_steps) != expected:  # a fresh process gets the first time right by chance
+        return False
+    counters = [number for number in numbers if _change(number)]
+    try:
+        for counter in counters:
+            counter.holder[counter.key] = counter.value + n_replays * _change(counter)
+        return not counters or replay(task, 0, n_steps) == expected
+    except Exception:  # so the counters do matter
+        return False
+    finally:
+        for holder, key, value in counters:  # the holder may outlive the task
+            holder[key] = value
+
+
+def _change(number: _Number) -> Any:
+    """How far it has moved since it was found."""
+    now = number.holder.get(number.key)
+    return now - number.value if _is_finite_number(now) else 0
+
+
+def _numbers_in(root: Any) -> Iterator[_Number]:
+    holders = (getattr(each, "__dict__", each) for each in _objects_in(root))
+    for holder in {id(each): each for each in holders if isinstance(each, dict)}.values():
+        for key, value in holder.items():
+            if _is_finite_number(value):
+                yield _Number(holder, key, value)
+
+
+def _objects_in(root: Any) -> list[Any]:
+    """All that it holds at any depth, but for classes, modules and their globals."""
+    found = [root]
+    seen = {id(root)}
+    for each in found:
+        if len(found) > _MOST_OBJECTS:
+            break
+        for held in gc.get_referents(each.__closure__ if isinstance(each, FunctionType) else each):
+            is_plain = isinstance(held, int | float | str | type | ModuleType)
+            if not is_plain and id(held) not in seen:
+                seen.add(id(held))
+                found.append(held)
+    return found
+
+
+def _is_finite_number(value: Any) -> bool:
+    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return is_whole or (isinstance(value, float | np.floating) and bool(np.isfinite(value)))
