@@ -10,7 +10,7 @@ from timing import heading, row
 
 from marlpe import DivergenceError, FeatureStream, Network, evaluate
 from marlpe.critics import BatchTD, ConsensusLSTD, ConsensusTD, LocalTD, PrimalDualTD
-from marlpe.envs import SyntheticMDP, TabularMDP, solve
+from marlpe.envs import SyntheticMDP, solve
 from marlpe.wrappers.features import navigation
 
 N_AGENTS = 20
@@ -80,26 +80,6 @@ def simple_spread():
             row(name, label, *(f"{each.min():.3f} to {each.max():.3f}" for each in figures.T))
 
 
-def coverage():
-    moves = [[0.6, 0.3, 0.1], [0.3, 0.5, 0.2], [0.3, 0.3, 0.4]]
-    episodic = TabularMDP(moves, [[0, 1], [3, 2], [-1, 0]], terminal=[2], reward_noise=1)
-    cases = {
-        "three states with an end, 100 episodes": (episodic, {"gamma": 0.9, "episodes": 100}),
-        "the same, 600 steps": (episodic, {"gamma": 0.9, "steps": 600}),
-        "synthetic, horizon 25, 200 episodes": (
-            "marlpe/synthetic",
-            {"horizon": 25, "episodes": 200},
-        ),
-        "synthetic, continuing, defaults": ("marlpe/synthetic", {}),
-    }
-    heading("How often the 95% interval holds the exact value, over 400 seeds", "task", "covered")
-    for name, (env, settings) in cases.items():
-        reports = (evaluate(env, seed=seed, progress=False, **settings) for seed in range(400))
-        covered = [r.monte_carlo.low <= r.exact <= r.monte_carlo.high for r in reports]
-        row(name, f"{np.mean(covered):.1%}")
-
-
 if __name__ == "__main__":
     synthetic()
-    coverage()
     simple_spread()

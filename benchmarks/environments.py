@@ -1,6 +1,6 @@
 """`evaluate` with its defaults on the field's environments, each in a process of its own.
 
-Needs the `dev` extra. Prints the table of docs/environments.md. Memory is the peak, on Linux.
+Needs the `dev` extra. Prints the table of docs/measurements.md. Memory is the peak, on Linux.
 """
 
 import argparse
@@ -40,17 +40,16 @@ def cells(name):
     short_name = name.split("/")[-1].split("-")[0]
     report = marlpe.evaluate(name, episodes=EPISODES.get(short_name), progress=False)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    mean, _, high = report.monte_carlo
-    half_width = float(f"{round(high - mean, 9):.2g}")
+    mean, low, high = report.monte_carlo
     value = rounded(report.value)
-    if abs(report.value - mean) > max(high - mean, 0.05 * abs(mean), 1e-6):
+    if abs(report.value - mean) > 0.05 * abs(mean) and not low <= report.value <= high:
         value += " (!)"
     fits = report.explained_variance, report.baseline_explained_variance
     return [
         report.settings["env"],
         f"{report.episodes:,}",
         value,
-        f"{rounded(mean)} ± {half_width:g}",
+        f"{rounded(mean)} ({low:.3g} to {high:.3g})",
         "" if report.exact is None else f"{report.exact:.4g}",
         "" if None in fits else "{:.2f} ({:.2f})".format(*fits),
         f"{megabytes:.0f}",
