@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -19,43 +19,65 @@ FilePath = str | os.PathLike[str]
 
 FORMAT = 1
 
+_MOST_HEADER_BYTES = 2**28
+
+
+@contextmanager
+def replacing(path: FilePath, draft_name: str | None = None) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of any at `path` only once it is complete.
+
+    Args:
+        draft_name: its name until then, by default a new one. A sole writer can give the same each
+            time, so that the drafts of killed processes do not pile up.
+    """
+    target = Path(path)
+    try:
+        if target.exists() and not target.is_file():  # a pipe or a device must stay what it is
+            with target.open("wb") as file:
+                yield file
+            return
+        target = target.resolve()
+        draft = target.with_name(draft_name or f".{uuid.uuid4().hex}.tmp")
+        try:
+            with draft.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:  # name the user's path, not the draft's
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
 
 def write(path: FilePath, kind: str, tree: dict[str, Any]) -> None:
     """Write `tree` to exactly `path`. A file already there is replaced only by a complete one."""
     arrays: dict[str, Any] = {}
     header = json.dumps({"kind": kind, "format": FORMAT, "tree": _pack(tree, arrays)})
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            np.savez(file, allow_pickle=False, header=np.bytes_(header), **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.is_file():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:  # name the user's path, not the draft's
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+    with replacing(path) as file:
+        np.savez(file, header=np.bytes_(header), **arrays)
 
 
 @contextmanager
 def read(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
-    """The tree in a file. An entry that the `with` block fails to find is reported as damage."""
+    """The tree in a file. What the `with` block finds missing or misshapen counts as damage."""
     damaged = f"{os.fspath(path)} is not a marlpe {kind} file, or is damaged"
     with Path(path).open("rb") as file:
         try:
-            entries = np.lib.npyio.NpzFile(file)
+            entries: Any = np.lib.npyio.NpzFile(file)
+            if entries.zip.getinfo("header.npy").file_size > _MOST_HEADER_BYTES:
+                raise ValueError(f"its header is larger than {_MOST_HEADER_BYTES >> 20} MiB")
             header = json.loads(entries["header"].item())
             found = header["kind"]
             newer = header["format"] > FORMAT
-            tree = {} if newer else _unpack(header["tree"], entries)
+            # Each array is read once, however often the tree names it.
+            tree = {} if newer else _unpack(header["tree"], dict(entries))
         except Exception as error:  # zipfile, NumPy and json each have several ways to say so
-            raise ValueError(f"{damaged}: {error}") from None
+            raise ValueError(f"{damaged}: {error!s:.200}") from None
     if found != kind:
-        raise ValueError(f"{os.fspath(path)} holds a {found}, not a {kind}")
+        raise ValueError(f"{os.fspath(path)} holds a {found!s:.40}, not a {kind}")
     if newer:
         raise ValueError(
             f"{os.fspath(path)} has format {header['format']}, and this marlpe reads formats up "
@@ -64,7 +86,9 @@ def read(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
     try:
         yield tree
     except KeyError as error:
-        raise ValueError(f"{damaged}: it lacks {error}") from None
+        raise ValueError(f"{damaged}: it lacks {error!s:.80}") from None
+    except (TypeError, IndexError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{damaged}: {error!s:.200}") from error
 
 
 def storable_label(label: Hashable) -> Any:
@@ -77,6 +101,8 @@ def storable_label(label: Hashable) -> Any:
 def _pack(value: Any, arrays: dict[str, Any]) -> Any:
     match value:
         case np.ndarray():
+            if value.dtype.hasobject:  # NumPy would pickle them
+                raise ValueError(f"a file cannot hold an array of objects, got {value!r:.80}")
             name = f"array_{len(arrays)}"
             arrays[name] = value
             return {"$array": name}

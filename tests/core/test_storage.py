@@ -1,3 +1,6 @@
+import errno
+import os
+
 import numpy as np
 import pytest
 
@@ -20,7 +23,7 @@ def test_a_tree_comes_back_whole_under_exactly_its_name(tmp_path):
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     path = tmp_path / "file.npz"
     storage.write(path, "thing", {"a": 1})
-    with pytest.raises(ValueError, match="allow_pickle"):
+    with pytest.raises(ValueError, match="array of objects"):
         storage.write(path, "thing", {"a": np.ones(9), "b": np.array([object()])})
     assert read(path) == {"a": 1}
     assert list(tmp_path.iterdir()) == [path]
@@ -71,3 +74,37 @@ def test_transitions_come_back_whole(tmp_path):
     np.testing.assert_equal(vars(Transitions.load(tmp_path / "log.npz")), vars(saved))
     assert len(saved[1:3]) == 2
     assert saved[1:3].times.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
+def test_a_write_that_is_cut_short_leaves_only_the_old_file(tmp_path, fault):
+    (path := tmp_path / "plot.png").write_bytes(b"old")
+
+    def write():
+        with storage.replacing(path) as file:
+            file.write(b"new")
+            raise fault
+
+    with pytest.raises(type(fault), match="No space left.*plot.png" if fault.args else None):
+        write()
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == {path: b"old"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only there are pipes files")
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    with storage.replacing(pipe) as file:
+        file.write(b"new")
+    assert (os.read(reader, 9), pipe.is_fifo()) == (b"new", True)
+    os.close(reader)
+
+
+@pytest.mark.parametrize(
+    "tree", ["[" * 100_000, "[1]", '{"speed": 1}'], ids=["deep", "a list", "other keys"]
+)
+def test_a_misshapen_header_is_refused_with_the_files_name(tmp_path, tree):
+    header = f'{{"kind": "transitions", "format": 1, "tree": {tree}}}'
+    np.savez(tmp_path / "log.npz", header=np.bytes_(header))
+    with pytest.raises(ValueError, match="log.npz is not a marlpe transitions file, or is damaged"):
+        Transitions.load(tmp_path / "log.npz")

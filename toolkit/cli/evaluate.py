@@ -1,5 +1,6 @@
 """The commands `evaluate` and `compare`."""
 
+import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +44,7 @@ class EvaluationOptions:
         str, Option(help="shared: features of the state. own: of each agent's observation.")
     ] = "shared"
     network: Annotated[
-        str, Option(help="A name from `marlpe list`, an edge list, GraphML, or module:name.")
+        str, Option(help="A name from `marlpe list`, a graph's file, or module:name.")
     ] = "ring"
     critic: Annotated[str, Option(help="A name from `marlpe list`, or module:name.")] = "lstd"
     critic_arg: Annotated[
@@ -88,7 +89,7 @@ def evaluate(
         if save is not None:
             report.save(save)
         if options.plot is not None:
-            report.plot().savefig(options.plot)
+            _write_plot(report, options.plot)
 
 
 @with_options(EvaluationOptions)
@@ -117,7 +118,7 @@ def compare(
             comparison = compare(values.environment(env), policies, **_settings(options))
         _print(comparison, options.as_json)
         if options.plot is not None:
-            comparison.plot().savefig(options.plot)
+            _write_plot(comparison, options.plot)
 
 
 def _settings(options: EvaluationOptions) -> dict[str, Any]:
@@ -147,6 +148,15 @@ def _check_writable(path: Path | None) -> None:
     """Refuse now what would otherwise fail after a long run."""
     if path is not None and (path.is_dir() or not path.parent.is_dir()):
         raise ValueError(f"cannot write {str(path)!r}: expected a file in a folder that exists")
+
+
+def _write_plot(result: Any, path: Path) -> None:
+    from marlpe._core.storage import replacing
+
+    picture = io.BytesIO()  # matplotlib hides a failed write behind errors of its own
+    result.plot().savefig(picture, format=path.suffix[1:].lower())
+    with replacing(path) as file:
+        file.write(picture.getvalue())
 
 
 def _print(result: Any, as_json: bool) -> None:
