@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from marlpe._core import checks
-from marlpe._core.labels import Agents, as_labels, columns
+from marlpe._core.labels import Agents, as_labels, columns, ranks, require_one_spelling
 from marlpe._core.storage import FilePath
 from marlpe.critics.graphs import generators, mixing
 from marlpe.critics.graphs.files import read_graph
@@ -68,9 +68,10 @@ class Network:
 
     @classmethod
     def from_file(cls, path: FilePath, *, directed: bool | None = None) -> Self:
-        """The network in a GraphML file (.graphml or .xml) or an edge list (any other name).
+        """The network in a file, which may be compressed or in an archive.
 
-        By default an edge list is undirected, and GraphML is as it says. Agents are sorted.
+        It may be an edge list, an adjacency list, GraphML, GML, GEXF, Pajek, Matrix Market or
+        node-link JSON. By default it is directed only if it says so. Agents are sorted by id.
         """
         if directed is not None:
             directed = checks.flag("directed", directed)
@@ -89,6 +90,8 @@ class Network:
         if not parts:
             raise ValueError(f"graphs must be a list of graphs or networks, got {graphs!r:.80}")
         agents = _in_order(dict.fromkeys(agent for part in parts for agent in part.agents))
+        if any(part.n_agents < len(agents) for part in parts):
+            require_one_spelling(agents)
         for place, part in enumerate(parts):
             require_fixed(part, f"graph {place} of a changing network")
         matrices = [_matrices_for(part, agents)[0] for part in parts]
@@ -282,6 +285,8 @@ def for_agents(network: Network, agents: tuple[Hashable, ...]) -> Network:
     """The network with its agents in the order of an environment's, all in this process."""
     network._placement.require_one_process("this")
     order = np.argsort(columns(network.agents, agents))
+    if network.agents == tuple(range(len(agents))):  # node k is agent_k, wherever that is listed
+        order = np.array(ranks(agents) or order)
     if np.array_equal(order, np.arange(len(agents))):
         return network
     matrices = _matrices_for(network, [network.agents[place] for place in order])
