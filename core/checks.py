@@ -14,7 +14,7 @@ def integer(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r:.80}")
     if int(value) > most:
-        raise ValueError(f"{name} must be at most {most:,}, got {int(value):,}")
+        raise ValueError(f"{name} must be at most {most:,}, got {format(int(value), ','):.80}")
     return int(value)
 
 
@@ -44,10 +44,13 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     """One of `options`. The message for anything else offers the nearest spelling."""
     if isinstance(value, str) and value in options:
         return value
-    nearest = difflib.get_close_matches(str(value), options, n=1)
+    nearest = difflib.get_close_matches(str(value)[:200], options, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r:.80}.{hint}")
 
 
 def _is_finite(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    try:
+        return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    except OverflowError:  # a whole number beyond any float
+        return False
