@@ -138,7 +138,7 @@ def test_workers_that_are_used_again_get_the_changed_code(project):
 def test_what_changes_no_trial_reuses_them(project):
     run(project)
     finished = stamps(project / "out")
-    (project / "links.txt").write_text("# mine\n3,2\n1,2\n1,0")
+    (project / "links.txt").write_text("# mine\n1,2\n3,2\n1,0")
     (project / "s.toml").write_text(FILES["s.toml"].replace("critic =", 'label = "x", critic ='))
     results, _ = run(project, trials=3, title="new", level=0.5)
     assert (results.summary[0]["learner"], results.summary[0]["trials"]) == ("x", 3)
