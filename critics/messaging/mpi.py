@@ -95,8 +95,11 @@ class Ranks(Placement):
     def with_neighbours(self, sent: Floats) -> Floats:
         rows = np.empty((self._n_here + self._n_remote, sent.shape[1]))
         comm = self._comm
-        requests = [comm.Irecv(rows[theirs], rank) for rank, theirs in self._rows_from.items()]
-        requests += [comm.Isend(sent.take(ours, 0), rank) for rank, ours in self._rows_to.items()]
+        tag = collectives.MESSAGE_TAG
+        requests = [comm.Irecv(rows[theirs], rank, tag) for rank, theirs in self._rows_from.items()]
+        requests += [
+            comm.Isend(sent.take(ours, 0), rank, tag) for rank, ours in self._rows_to.items()
+        ]
         rows[: self._n_here] = sent
         collectives.wait(requests)
         self._rounds_owed -= 1

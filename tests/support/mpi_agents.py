@@ -197,7 +197,24 @@ def one_rank_leaves(how):
         raise KeyError("the user's own mistake")
 
 
-if len(sys.argv) > 2:
+def one_rank_leaves_several_communicators(how):
+    """The other is told so on each of them, and on one that is new to marlpe."""
+    *comms, unused = (COMM.Dup() for _ in range(4))
+    critics = [LocalTD(Network.ring(4).over(comm), 1) for comm in comms]
+    if COMM.rank == 1:
+        if how == "after finalizing":
+            MPI.Finalize()
+        return
+    comms[2].Free()
+    for call in (critics[0].agree, critics[1].agree, lambda: Network.ring(4).over(unused)):
+        with pytest.raises(RuntimeError, match="rank 1 has ended"):
+            call()
+    print("all checks passed")
+
+
+if len(sys.argv) > 3:
+    one_rank_leaves_several_communicators(sys.argv[2])
+elif len(sys.argv) > 2:
     one_rank_leaves(sys.argv[2])
 else:
     learners()

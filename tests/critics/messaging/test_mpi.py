@@ -47,6 +47,12 @@ def test_no_rank_waits_for_one_that_has_left(how, message, tmp_path):
     assert result.returncode != 0
 
 
+@pytest.mark.parametrize("how", ["early", "after finalizing"])
+def test_nor_with_several_communicators(how, tmp_path):
+    result = launch(2, tmp_path, how, "several")
+    assert (result.stdout, result.returncode) == ("all checks passed\n", 0), result.stderr
+
+
 def test_the_script_in_the_docs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[3] / "docs" / "clusters.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
