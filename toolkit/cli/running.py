@@ -9,6 +9,8 @@ import typer
 
 from marlpe.text import printable
 
+_SHOWN = 1000  # characters at each end of a long message
+
 
 @contextmanager
 def plain_errors(traceback: bool) -> Iterator[None]:
@@ -22,6 +24,8 @@ def plain_errors(traceback: bool) -> Iterator[None]:
         if not isinstance(error, ValueError | ArithmeticError | OSError):  # not one of our refusals
             message = f"{type(error).__name__}: {message} (--traceback shows where)"
         one_line = " ".join(message.split())
+        if len(one_line) > 2 * _SHOWN:  # it quotes some huge input. The remedy comes last.
+            one_line = f"{one_line[:_SHOWN]} ... {one_line[-_SHOWN:]}"
         print(f"error: {printable(one_line)}", file=sys.stderr)
         raise typer.Exit(1) from None
 

@@ -34,7 +34,7 @@ def study(
 
             changes = {} if trials is None else {"trials": trials}
             results = Study.load(file, **changes).run(out, workers=workers, progress=progress)
-        print(results, f"Tables and figures are in {printable(out)}", sep="\n\n")
+        print(results, f"Tables and figures are in {printable(out)}", sep="\n\n", flush=True)
 
 
 def reproduce(
@@ -57,4 +57,4 @@ def reproduce(
             from marlpe.studies.papers.reproduction import reproduce
 
             findings = reproduce(out, studies or [], mpe2, trials, workers, progress)
-        print(findings, f"Tables and figures are in {printable(out)}", sep="\n\n")
+        print(findings, f"Tables and figures are in {printable(out)}", sep="\n\n", flush=True)

@@ -18,7 +18,10 @@ def keyword_arguments(option: str, pairs: list[str] | None) -> dict[str, Any]:
         key, equals, text = map(str.strip, pair.partition("="))
         if not (equals and key.isidentifier()):
             raise ValueError(f"{option} takes KEY=VALUE, such as N=5, got {pair!r}")
-        arguments[key] = _literal_or_text(text)
+        try:
+            arguments[key] = _literal_or_text(text)
+        except (RecursionError, MemoryError):  # the ways in which Python's parser gives up
+            raise ValueError(f"the value of {option} {key} is nested too deeply") from None
     return arguments
 
 
@@ -78,5 +81,7 @@ def _literal_or_text(text: str) -> Any:
         return WORDS[text.lower()]
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, TypeError, SyntaxError) as error:
+        if "too many nested" in str(error):
+            raise RecursionError from error
         return text

@@ -1,6 +1,5 @@
 """`Study`: an experiment, described by a few settings."""
 
-import tomllib
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,9 +12,8 @@ from marlpe.studies.running import run_study
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import fresh_imports
 from marlpe.studies.spec.settings import StudySettings
+from marlpe.studies.spec.toml_files import check_nesting, read_settings
 from marlpe.studies.trials.folder import Folder
-
-_MOST_BYTES = 2**24
 
 
 class Study(StudySettings):
@@ -32,6 +30,7 @@ class Study(StudySettings):
 
     def __init__(self, /, **settings: Any) -> None:
         with errors_at():
+            check_nesting(settings)
             super().__init__(**settings)
 
     @classmethod
@@ -39,15 +38,7 @@ class Study(StudySettings):
         """The study in a TOML file, with any keys changed. Paths in it start from its folder."""
         file = Path(path)
         with errors_at(str(file)):
-            if file.stat().st_size > _MOST_BYTES:
-                raise ValueError(f"a study file may have up to {_MOST_BYTES:,} bytes")
-            try:
-                settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-            except UnicodeDecodeError:
-                raise ValueError("it is not UTF-8 text: save it as UTF-8") from None
-            except tomllib.TOMLDecodeError as error:
-                raise ValueError(f"it is not valid TOML: {error}") from None
-            study = cls(**settings | changes)
+            study = cls(**read_settings(file) | changes)
         study._file = file.absolute()
         return study
 

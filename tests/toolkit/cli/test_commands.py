@@ -1,3 +1,4 @@
+import errno
 import inspect
 import json
 import os
@@ -186,3 +187,20 @@ def test_every_setting_of_evaluate_is_an_option_with_the_same_default(command):
         # Those are spelled --env-arg, and decided by --scheduler.
         if parameter.kind is parameter.KEYWORD_ONLY and name not in ("env_kwargs", "workers"):
             assert options[name] == parameter.default
+
+
+@pytest.mark.parametrize("value", ["[" * 1000 + "]" * 1000, "-" * 100_000 + "1"], ids=["[", "-"])
+def test_an_absurd_value_is_refused_with_its_option(value):
+    result = run(f"evaluate mine:paid --env-arg reward={value}")
+    assert "error: the value of --env-arg reward is nested too deeply\n" in result.stderr
+
+
+def test_a_plot_that_cannot_be_written_leaves_the_old_one(folder, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (folder / "a.svg").write_text("old")
+    monkeypatch.setattr(os, "fsync", fail)
+    result = run("evaluate mine:paid --episodes 20 --plot a.svg")
+    assert "No space left on device: 'a.svg'" in result.stderr
+    assert (result.exit_code, (folder / "a.svg").read_text()) == (1, "old")

@@ -88,8 +88,10 @@ def learner_specs(entry: LearnerEntry, index: int, home: Path) -> list[LearnerSp
 
     tuned = {key: list(map(labels.as_cell, values)) for key, values in entry.tune.items()}
     choices = grid.expand(entry.tune)
+    all_fixed = grid.expand(given)
+    grid.check_size(len(all_fixed) * len(choices))
     specs = []
-    for fixed in grid.expand(given):
+    for fixed in all_fixed:
         candidates = [_arguments(fixed | choice, home) for choice in choices]
         columns = [columns_of(fixed | choice) for choice in choices]
         specs.append(

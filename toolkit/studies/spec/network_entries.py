@@ -83,7 +83,9 @@ def network_specs(entry: NetworkEntry, index: int, home: Path) -> list[NetworkSp
     for name, source in sources:
         defaults = {} if source_key == "graph" else _defaults(source, given)
         template = labels.make_template(label, "{name}", given, ["name", *defaults | given])
-        for settings in grid.expand(given):
+        all_settings = grid.expand(given)
+        grid.check_size(len(sources) * len(all_settings))
+        for settings in all_settings:
             cells = {"name": name} | labels.as_cells(settings)
             columns = {"network": labels.fill(template, defaults | cells)}
             columns |= {f"network_{key}": cell for key, cell in cells.items()}
@@ -128,6 +130,7 @@ def _turns(entries: list[NetworkEntry], index: int, home: Path) -> tuple[str, li
     for k, entry in enumerate(entries):
         with errors_at("changing", k):
             turns += network_specs(entry, index, home)
+        grid.check_size(len(turns))
     return " / ".join(turn.columns["network"] for turn in turns), turns
 
 

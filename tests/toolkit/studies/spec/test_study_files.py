@@ -100,6 +100,11 @@ def test_an_edge_list_from_a_spreadsheet_is_found_beside_the_study(tmp_path):
         (TOP.replace("50", "1e9\nevery = 1") + LOCAL, ["the limit is 20,000,000"]),
         (TOP + LOCAL + f"lam = {[0] * 200}\nradius = {[1] * 200}", ["the limit is 10,000"]),
         ((TOP + LOCAL).encode("utf-16"), ["save it as UTF-8"]),
+        pytest.param(TOP + "a" + ".a" * 100_000 + "=1", ["64 deep"], id="dotted key"),
+        pytest.param("[a" + """ . "a" . 'b'""" * 100_000 + "]", ["64 deep"], id="dotted table"),
+        pytest.param(TOP + "a = " + "[" * 100_000, ["64 deep"], id="open arrays"),
+        pytest.param(TOP + "a = " + "{a=" * 99 + "1" + "}" * 99, ["64 deep"], id="inline tables"),
+        pytest.param(TOP + f"level = {10**400}\n" + LOCAL, ["positive number"], id="huge number"),
     ],
 )
 def test_a_slip_is_named_with_its_place_before_anything_is_written(text, parts, tmp_path):
