@@ -17,18 +17,27 @@ from marlpe.studies.spec.network_entries import network_specs
 from marlpe.studies.spec.references import resolve, resolve_settings
 from marlpe.studies.spec.settings import METRICS, StudySettings, check_keys, parameter_names
 from marlpe.studies.trials.curve import CurveRecorder
+from marlpe.studies.trials.files_read import noting_files
 from marlpe.studies.trials.plan import StudyPlan
-from marlpe.studies.trials.samples import open_stream
+from marlpe.studies.trials.samples import checksum_after, open_stream
 from marlpe.studies.trials.trial import build_recorders
 from marlpe.studies.trials.truth import Truth, find_truth
 
 _USUAL_POINTS = 100
+_PROBE_SAMPLES = 200
 _MOST_ROWS = 20_000_000
 
 
 def make_plan(settings: StudySettings, home: Path) -> tuple[StudyPlan, list[StudyRun]]:
     """The plan, and its runs with no trials yet. Every critic has been built and measured once."""
     plan = _plan_without_metrics(settings, home)
+    with noting_files() as files_read:
+        plan, runs = _try_out(plan, settings)
+    return replace(plan, files_read=files_read), runs
+
+
+def _try_out(plan: StudyPlan, settings: StudySettings) -> tuple[StudyPlan, list[StudyRun]]:
+    """Open each task, and build and measure its critics. That gives the metrics and the runs."""
     combinations = plan.combinations()
     seed = plan.seed_of(0)
     runs = []
@@ -44,7 +53,22 @@ def make_plan(settings: StudySettings, home: Path) -> tuple[StudyPlan, list[Stud
                     recorder.measure()
                 if combination.candidate == 0:
                     runs.append(describe_run(plan, task, combination, recorder.agrees))
+        _require_repeatable(plan, task)
     return plan, runs
+
+
+def _require_repeatable(plan: StudyPlan, task: int) -> None:
+    checksums = set()
+    for _ in range(2):
+        with open_stream(plan, task, plan.seed_of(0)) as (_, stream):
+            batch = stream.take(min(_PROBE_SAMPLES, plan.points[-1]))
+        checksums.add(checksum_after(0, [batch]))
+    if len(checksums) > 1:
+        raise ValueError(
+            "the seed alone does not decide the samples, so trials would be neither repeatable nor "
+            "independent: let the policy and the environment draw their randomness from a method "
+            "reset(seed), or from the global generators of random, NumPy or torch"
+        )
 
 
 def _plan_without_metrics(settings: StudySettings, home: Path) -> StudyPlan:
@@ -56,10 +80,15 @@ def _plan_without_metrics(settings: StudySettings, home: Path) -> StudyPlan:
     for k, network in enumerate(settings.networks):
         with errors_at("networks", k):
             networks += network_specs(network, k, home)
+        grid.check_size(len(networks))
     learners = []
+    n_candidates = 0
     for k, learner in enumerate(settings.learners):
         with errors_at("learners", k):
-            learners += learner_specs(learner, k, home)
+            specs = learner_specs(learner, k, home)
+        learners += specs
+        n_candidates += sum(len(spec.candidates) for spec in specs)
+        grid.check_size(n_candidates)
     grid.require_distinct("networks", (each.columns["network"] for each in networks))
     grid.require_distinct("learners", (each.columns[0]["learner"] for each in learners))
     every = settings.every or math.ceil(settings.samples / _USUAL_POINTS)
@@ -84,6 +113,8 @@ def _plan_without_metrics(settings: StudySettings, home: Path) -> StudyPlan:
         metrics=[],
         networks=networks,
         learners=learners,
+        home=home,
+        files_read={},
     )
 
 

@@ -2,7 +2,8 @@
 
 import importlib
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from marlpe.studies.trials import tuning
 from marlpe.studies.trials.fingerprint import fingerprint_of
 from marlpe.studies.trials.folder import Folder, trial_name
 from marlpe.studies.trials.plan import Combination, StudyPlan, Trial
+from marlpe.studies.trials.staleness import why_stale
 from marlpe.studies.trials.trial import run_trial
 from marlpe.text import json_ready
 from marlpe.versions import study_versions
@@ -34,7 +36,7 @@ def run_study(
 ) -> Results:
     """Check a study, tune it, run its trials, and write its tables and figures to the folder."""
     plan, runs = make_plan(settings, home)
-    fingerprint = fingerprint_of(plan, settings, home)
+    fingerprint = fingerprint_of(plan, settings)
     plots = _checked_plots(settings.plots, runs, plan.metrics) if folder else {}
     index = _index(settings, plan, runs, fingerprint, plots)
 
@@ -46,7 +48,8 @@ def run_study(
     shares_done = iter(np.arange(1, n_trials + 1) / n_trials)
 
     with ExitStack() as stack:
-        notes_on_moves = stack.enter_context(folder.claimed(index)) if folder else []
+        check = partial(why_stale, fingerprint=fingerprint, plan=plan, pool=pool)
+        notes_on_moves = stack.enter_context(folder.claimed(index, check)) if folder else []
         show = stack.enter_context(progress_bar(progress, settings.title or "trials"))
 
         def finish(trials: list[Trial]) -> FinishedTrials:
@@ -127,16 +130,14 @@ def _load_or_run(
 
     to_run = []
     for trial in trials:
-        stored = None
-        with suppress(ValueError):  # a damaged file's trial is run again
-            stored = folder.read_trial(name_of(trial), fingerprint) if folder else None
+        stored = folder.read_trial(name_of(trial), fingerprint) if folder else None
         if stored:
             yield trial, stored
         else:
             to_run.append(trial)
-    for trial, curves in pool.map(run_trial, plan, to_run, ordered=False):
+    for trial, curves, inputs in pool.map(run_trial, plan, to_run, ordered=False):
         if folder:
-            folder.write_trial(name_of(trial), fingerprint, curves)
+            folder.write_trial(name_of(trial), fingerprint, curves, inputs)
         yield trial, curves
 
 
@@ -165,7 +166,7 @@ def _export(results: Results, plots: dict[str, Plot], pool: Pool, folder: Folder
     for name, files in zip(plots, rendered, strict=True):
         for ending, content in files.items():
             with folder.replacing(f"{name}.{ending}") as file:
-                file.buffer.write(content)
+                file.write(content)
 
 
 def _render(results: Results, plot: Plot) -> dict[str, bytes]:

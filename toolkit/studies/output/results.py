@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from marlpe._core import checks
 from marlpe._core.arrays import Floats
 from marlpe._core.storage import FilePath
 from marlpe.studies.output.lines import arrange
@@ -57,16 +58,20 @@ class Results:
         index = stored.read_index()
         finished: FinishedTrials = {}
         try:
+            checks.integer("its number of tasks", index["tasks"], 1, len(index["runs"]))
             planned = list(np.ndindex(index["tasks"], len(index["seeds"])))
             for task, number in planned:
                 if curves := stored.read_trial(trial_name(task, number), index["fingerprint"]):
                     finished[task, number] = curves
             results = cls(index, finished)
-        except (KeyError, TypeError, IndexError) as error:
-            raise ValueError(f"the study in {stored.path} is damaged: {error!r}") from None
+        except (KeyError, TypeError, IndexError, ValueError) as error:
+            raise ValueError(
+                f"the study in {stored.path} is damaged ({error!r:.200}): run it there again, "
+                "which mends it and keeps the finished trials"
+            ) from None
         if missing := len(planned) - len(finished):
             results.notes.append(
-                f"{missing} of {counted(len(planned), 'trial')} have not finished."
+                f"{missing} of {counted(len(planned), 'trial')} have not finished, or are damaged."
             )
         return results
 

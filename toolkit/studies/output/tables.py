@@ -1,8 +1,9 @@
 """The table with a row for each run, trial and point, and tables as CSV."""
 
+import codecs
 import csv
 from collections.abc import Mapping, Sequence
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,10 +25,10 @@ def full_table(runs: list[StudyRun]) -> dict[str, NDArray[Any]]:
     return table | {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def write_full_table(runs: list[StudyRun], file: TextIO) -> None:
+def write_full_table(runs: list[StudyRun], file: BinaryIO) -> None:
     """`full_table`, a run at a time, so that it is never all in memory."""
     names = column_names(runs)
-    writer = csv.writer(file, lineterminator="\n")
+    writer = _csv_writer(file)
     writer.writerow(map(_for_csv, [*names, *_measurements(runs[0])]))
     for run in runs:
         settings = [_for_csv(run.columns.get(name)) for name in names]
@@ -35,11 +36,15 @@ def write_full_table(runs: list[StudyRun], file: TextIO) -> None:
         writer.writerows([*settings, *row] for row in zip(*columns, strict=True))
 
 
-def write_rows(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
+def write_rows(rows: Sequence[Mapping[str, Any]], file: BinaryIO) -> None:
     """Rows that all have the same keys, under a header."""
-    writer = csv.writer(file, lineterminator="\n")
+    writer = _csv_writer(file)
     writer.writerow(map(_for_csv, rows[0]))
     writer.writerows(map(_for_csv, row.values()) for row in rows)
+
+
+def _csv_writer(file: BinaryIO) -> Any:
+    return csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n")
 
 
 def _measurements(run: StudyRun) -> dict[str, NDArray[Any]]:

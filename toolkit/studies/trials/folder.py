@@ -3,25 +3,29 @@
 study.json     the index: the settings, versions, runs and fingerprint, with a format number
 trials/        a file for each finished trial
 *.csv, ...     tables and figures, made from those two
-earlier/       a folder like this one for each study with another fingerprint that was here,
+earlier/       a folder like this one for each other study, or stale run of this one, that was here,
                and one for the figures that a study no longer draws
 """
 
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
 from marlpe._core import storage
 from marlpe._core.arrays import Floats
+from marlpe.studies.trials.plan import TrialInputs
 
 FORMAT = 1
 _INDEX = "study.json"
 _TRIALS = "trials"
+_EARLIER = "earlier"
+
+WhyStale = Callable[["Folder"], str | None]
 
 
 def trial_name(task: int, number: int, is_tuning: bool = False) -> str:
@@ -33,58 +37,60 @@ class Folder:
     def __init__(self, path: storage.FilePath) -> None:
         self.path = Path(path)
 
-    def has_index(self) -> bool:
-        return (self.path / _INDEX).exists()
-
     def read_index(self) -> dict[str, Any]:
-        file = self.path / _INDEX
-        if not file.is_file():
-            raise ValueError(f"{self.path} holds no study: it has no {_INDEX}")
-        try:
-            index: dict[str, Any] = json.loads(file.read_text(encoding="utf-8-sig"))
-            is_newer = index["format"] > FORMAT
-            is_ours = index["kind"] == "study" and (is_newer or index["fingerprint"].isalnum())
-        except (ValueError, KeyError, TypeError, AttributeError):
-            is_ours = False
-        if not is_ours:
-            raise ValueError(f"{file} is not a marlpe study's, or is damaged")
-        if is_newer:
+        if index := self._whole_index():
+            return index
+        if self._fingerprint_of_trials():
             raise ValueError(
-                f"{file} has format {index['format']}, and this marlpe reads formats up to "
-                f"{FORMAT}: upgrade marlpe"
+                f"{self.path / _INDEX} is missing or damaged: run the study in that folder again, "
+                "which mends it and keeps the finished trials"
             )
-        return index
+        if (self.path / _INDEX).exists():
+            raise ValueError(
+                f"{self.path / _INDEX} is not a marlpe study's, or is damaged: move it, or choose "
+                "another folder"
+            )
+        raise ValueError(f"{self.path} holds no study: it has no {_INDEX}")
+
+    def mended_index(self, files: list[str]) -> dict[str, Any] | None:
+        """The index. If it is lost, the trials give the fingerprint, and `files` are theirs."""
+        if self._whole_index() is None and (fingerprint := self._fingerprint_of_trials()):
+            self.write_index({"fingerprint": fingerprint, "files": files})
+        return self._whole_index()
 
     def write_index(self, index: dict[str, Any]) -> None:
+        text = json.dumps({"kind": "study", "format": FORMAT} | index, indent=1)
         with self.replacing(_INDEX) as file:
-            json.dump({"kind": "study", "format": FORMAT} | index, file, indent=1)
+            file.write(text.encode())
 
     def read_trial(self, name: str, fingerprint: str) -> dict[str, Floats] | None:
-        """A finished trial's curves, each (runs, points), or `None` if this study has none."""
-        file = self.path / _TRIALS / f"{name}.npz"
-        if not file.exists():
-            return None
-        with storage.read(file, "trial") as tree:
-            return tree["curves"] if tree["fingerprint"] == fingerprint else None
+        """A finished trial's curves, each (runs, points). `None` if it is missing or damaged."""
+        tree = self._trial(name)
+        return tree.get("curves") if tree.get("fingerprint") == fingerprint else None
 
-    def write_trial(self, name: str, fingerprint: str, curves: dict[str, Floats]) -> None:
+    def write_trial(
+        self, name: str, fingerprint: str, curves: dict[str, Floats], inputs: TrialInputs
+    ) -> None:
         (self.path / _TRIALS).mkdir(exist_ok=True)
-        tree = {"fingerprint": fingerprint, "curves": curves}
+        tree = {"fingerprint": fingerprint, "name": name, "curves": curves, "inputs": tuple(inputs)}
         storage.write(self.path / _TRIALS / f"{name}.npz", "trial", tree)
 
-    @contextmanager
-    def replacing(self, name: str) -> Iterator[TextIO]:
-        """A file that takes that name once it is complete. Write bytes to its `buffer`."""
-        draft = self.path / ".draft"
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / name)
+    def inputs_of_trials(self, fingerprint: str) -> list[TrialInputs]:
+        """What each finished trial with this fingerprint took in."""
+        trees = (tree for tree in self._trials() if tree.get("fingerprint") == fingerprint)
+        return [TrialInputs(*tree["inputs"]) for tree in trees]
+
+    def replacing(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """A file that takes that name once it is complete."""
+        return storage.replacing(self.path / name, draft_name=".draft")
 
     @contextmanager
-    def claimed(self, index: dict[str, Any]) -> Iterator[list[str]]:
-        """Lock the folder, and make it that of the study with this index. Notes say what moved."""
+    def claimed(self, index: dict[str, Any], why_stale: WhyStale) -> Iterator[list[str]]:
+        """Lock the folder, and make it that of the study with this index. Notes say what moved.
+
+        Args:
+            why_stale: for a folder with the study's fingerprint, why its trials no longer hold.
+        """
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{self.path} is a file: expected a folder for the results")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -93,34 +99,88 @@ class Folder:
         except Timeout:
             raise ValueError(f"another study is running in {self.path}") from None
         with lock:
-            yield self._make_room(index)
+            yield self._make_room(index, why_stale)
 
-    def _make_room(self, index: dict[str, Any]) -> list[str]:
-        """Move another study's results out, and this one's back in if they were here before."""
-        present = self.read_index() if self.has_index() else {}
-        ours = {_TRIALS, *present["files"]} if present else set()
-        for name in {_TRIALS, *index["files"]} - ours:
-            if (self.path / name).exists():
+    def _whole_index(self) -> dict[str, Any] | None:
+        """The index, or `None` if it is missing or damaged."""
+        file = self.path / _INDEX
+        try:
+            index: dict[str, Any] = json.loads(file.read_text(encoding="utf-8-sig"))
+        except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
+            return None
+        match index:
+            case {"kind": "study", "format": int(found)} if found > FORMAT:
                 raise ValueError(
-                    f"{self.path / name} was not written by a study, and would be replaced: move "
-                    "it, or choose another folder"
+                    f"{file} has format {found}, and this marlpe reads formats up to {FORMAT}: "
+                    "upgrade marlpe"
                 )
+            case {"kind": "study", "fingerprint": str(fingerprint), "files": list(files)}:
+                if fingerprint.isalnum() and all(isinstance(name, str) for name in files):
+                    return index
+        return None
+
+    def _trial(self, name: str) -> dict[str, Any]:
+        """What a trial's file holds: nothing if it is missing, damaged, or another trial's."""
+        file = self.path / _TRIALS / f"{name}.npz"
+        with suppress(FileNotFoundError, ValueError), storage.read(file, "trial") as tree:
+            if tree.get("name", name) == name and tree["fingerprint"].isalnum():
+                return tree
+        return {}
+
+    def _trials(self) -> Iterator[dict[str, Any]]:
+        files = sorted(self.path.glob(f"{_TRIALS}/*.npz"))
+        return filter(None, (self._trial(file.stem) for file in files))
+
+    def _fingerprint_of_trials(self) -> str | None:
+        return next((tree["fingerprint"] for tree in self._trials()), None)
+
+    def _make_room(self, index: dict[str, Any], why_stale: WhyStale) -> list[str]:
+        """Move other or stale results out, and this study's back in if they were here before."""
+        fingerprint = index["fingerprint"]
+        present = self.mended_index(index["files"])
+        self._require_free({_INDEX, _TRIALS, *index["files"]}, present)
+        earlier = sorted(self.path.glob(f"{_EARLIER}/{fingerprint}*"))
         notes = []
-        if present and present["fingerprint"] != index["fingerprint"]:
-            aside = Folder(self.path / "earlier" / present["fingerprint"])
+        if not present:
+            change = None
+        elif present["fingerprint"] == fingerprint:
+            change = why_stale(self)
+        else:
+            change = "The study, a file that it uses or the software has changed"
+        if present and change:
+            aside = self._place_for(present["fingerprint"])
             _move_study(self, aside)
-            notes.append(
-                "The study, a file that it uses or the software has changed, so the results that "
-                f"were here have moved to {aside.path}."
-            )
-        earlier = Folder(self.path / "earlier" / index["fingerprint"])
-        if earlier.has_index():
-            _move_study(earlier, self)
-        if self.has_index():
-            dropped = set(self.read_index()["files"]) - set(index["files"])
-            notes += self._put_figures_aside(dropped, earlier.path.with_suffix(".figures"))
+            notes.append(f"{change}, so the results that were here have moved to {aside.path}.")
+        if not (self.path / _TRIALS).exists():
+            for folder in map(Folder, earlier):
+                if folder.mended_index(index["files"]) and not why_stale(folder):
+                    _move_study(folder, self)
+                    break
+        if present := self._whole_index():
+            dropped = set(present["files"]) - set(index["files"])
+            figures = self.path / _EARLIER / f"{fingerprint}.figures"
+            notes += self._put_figures_aside(dropped, figures)
         self.write_index(index)
         return notes
+
+    def _require_free(self, names: set[str], present: dict[str, Any] | None) -> None:
+        """Refuse to replace files that are not those of the study with the index `present`."""
+        ours = {_INDEX, _TRIALS, *present["files"]} if present else set()
+        for name in sorted(names - ours):
+            if (self.path / name).exists():
+                raise ValueError(
+                    f"{self.path / name} was not written by a study, or is damaged, and would be "
+                    "replaced: move it, or choose another folder"
+                )
+
+    def _place_for(self, fingerprint: str) -> "Folder":
+        """Where the results that are here can move to, without meeting other trials."""
+        place = self.path / _EARLIER / fingerprint
+        numbers = count(2)
+        # If only the place has trials, they are those of a move that was interrupted.
+        while (self.path / _TRIALS).exists() and (place / _TRIALS).exists():
+            place = place.with_name(f"{fingerprint}-{next(numbers)}")
+        return Folder(place)
 
     def _put_figures_aside(self, names: set[str], aside: Path) -> list[str]:
         files = [file for file in self.path.iterdir() if file.name in names]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,15 +28,32 @@ class Trial(NamedTuple):
     combinations: list[Combination]
 
 
+class TrialInputs(NamedTuple):
+    """What a finished trial took in.
+
+    Attributes:
+        checksum: of all its samples.
+        files: a digest for each data file that it read, by its path from the study's folder.
+    """
+
+    task: int
+    seed: int
+    checksum: int
+    files: dict[str, str]
+
+
 @dataclass(frozen=True)
 class StudyPlan:
-    """All that decides a trial. It names no file but those in the user's own settings.
+    """All that decides a trial.
 
     Attributes:
         tasks: each set of arguments for the environment.
         task_columns: their cells in the table.
         quantity: gamma, horizon and continuing.
         points: the numbers of samples after which critics are measured, from 0 up.
+        home: the folder of the study's file.
+        files_read: digests of the data files that planning read. Code may keep what it has read,
+            so a trial in the same process need not open them again.
     """
 
     env: Any
@@ -52,6 +70,8 @@ class StudyPlan:
     metrics: list[str]
     networks: list[NetworkSpec]
     learners: list[LearnerSpec]
+    home: Path
+    files_read: dict[str, str]
 
     @cached_property
     def network_settings(self) -> set[str]:

@@ -1,5 +1,6 @@
 """A trial's samples."""
 
+import zlib
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -63,6 +64,15 @@ def blocks_cut_at_points(
         cuts = [0, *(point - start for point in plan.points[n_passed:n_reached])]
         yield [block[a:b] for a, b in pairwise(cuts)], block[cuts[-1] :]
         n_passed = n_reached
+
+
+def checksum_after(checksum: int, batches: list[Transitions]) -> int:
+    """A running checksum of samples. Single precision hides how machines differ in rounding."""
+    for batch in batches:
+        ends = (batch.terminated, batch.truncated)
+        for array in (batch.features, batch.rewards, batch.next_features, *ends):
+            checksum = zlib.crc32(np.ascontiguousarray(array, np.float32).data, checksum)
+    return checksum
 
 
 def _joined(previous: Transitions, blocks: Iterator[Transitions]) -> Iterator[Transitions]:

@@ -1,6 +1,7 @@
 """One trial: one stream of samples, fed to every learner on every network."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -8,22 +9,28 @@ from marlpe._core.arrays import Floats
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.settings import TRAFFIC
 from marlpe.studies.trials.curve import CurveRecorder
-from marlpe.studies.trials.plan import Combination, StudyPlan, Trial
-from marlpe.studies.trials.samples import blocks_cut_at_points, open_stream
+from marlpe.studies.trials.files_read import noting_files
+from marlpe.studies.trials.plan import Combination, StudyPlan, Trial, TrialInputs
+from marlpe.studies.trials.samples import blocks_cut_at_points, checksum_after, open_stream
 from marlpe.studies.trials.truth import Truth, find_truth
 from marlpe.wrappers import FeatureStream
 from marlpe.wrappers.rollout import seeds
 
 
-def run_trial(plan: StudyPlan, trial: Trial) -> tuple[Trial, dict[str, Floats]]:
-    """The trial, and its traffic, divergences and metrics by name, each (combinations, points)."""
+def run_trial(plan: StudyPlan, trial: Trial) -> tuple[Trial, dict[str, Floats], TrialInputs]:
+    """The trial, its curves and what it took in.
+
+    The curves are its traffic, divergences and metrics by name, each (combinations, points).
+    """
     seed = plan.seed_of(trial.number, trial.is_tuning)
-    with open_stream(plan, trial.task, seed) as (env, stream):
+    checksum = 0
+    with noting_files() as files_read, open_stream(plan, trial.task, seed) as (env, stream):
         truth = find_truth(plan, env, stream)
         recorders = build_recorders(plan, trial.combinations, stream, truth, seed)
         # Two workers that start from opposite ends compile different critics, and share the cache.
         in_turn = recorders[::-1] if trial.number % 2 else recorders
         for block, (pieces, rest) in enumerate(blocks_cut_at_points(plan, stream), start=1):
+            checksum = checksum_after(checksum, [*pieces, rest])
             with seeds.globals_restored():
                 for recorder in in_turn:
                     _seed_learner(seed, block)
@@ -33,7 +40,10 @@ def run_trial(plan: StudyPlan, trial: Trial) -> tuple[Trial, dict[str, Floats]]:
                     recorder.feed(rest)
     names = (*TRAFFIC, "diverged", *plan.metrics)
     rows = np.array([recorder.rows for recorder in recorders])
-    return trial, {name: rows[..., k].copy() for k, name in enumerate(names)}
+    curves = {name: rows[..., k].copy() for k, name in enumerate(names)}
+    all_read = plan.files_read | files_read
+    files = {_from_home(Path(path), plan.home): digest for path, digest in all_read.items()}
+    return trial, curves, TrialInputs(trial.task, seed, checksum, files)
 
 
 def build_recorders(
@@ -64,3 +74,8 @@ def build_recorders(
 def _seed_learner(seed: int, block: int) -> None:
     """Start the global generators afresh, so that no learner's draws move another's."""
     seeds.seed_globals(seeds.derive(seed, seeds.Purpose.GLOBALS, 1 + block))
+
+
+def _from_home(file: Path, home: Path) -> str:
+    """A file within the study's folder is named from there, so that both may move."""
+    return str(file.relative_to(home) if file.is_relative_to(home) else file)

@@ -5,13 +5,17 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from functools import partial
+from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -145,17 +149,117 @@ def test_what_changes_no_trial_reuses_them(project):
     assert finished.items() < stamps(project / "out").items()
 
 
-def test_a_damaged_trial_is_run_again(project):
+def test_a_damaged_or_misplaced_trial_is_run_again(project):
     _, table = run(project)
-    (project / "out/trials/trial-0-1.npz").write_bytes(b"PK")
-    assert run(project)[1] == table
+    trials = project / "out/trials"
+    for content in (b"PK", (trials / "trial-0-0.npz").read_bytes()):
+        (trials / "trial-0-1.npz").write_bytes(content)
+        assert "1 of 2 trials" in Results.load(project / "out").notes[0]
+        assert run(project)[1] == table
+
+
+@pytest.mark.parametrize(
+    "text",
+    [None, '{"kind": "study", "form', '{"kind": "study", "format": 1}', "[" * 100_000],
+    ids=["missing", "cut short", "incomplete", "deep"],
+)
+def test_a_damaged_index_costs_no_trial(project, text):
+    _, table = run(project)
+    finished = stamps(project / "out")
+    index = project / "out/study.json"
+    index.unlink() if text is None else index.write_text(text)
+    with pytest.raises(ValueError, match="study.json is missing or damaged: run the study"):
+        Results.load(project / "out")
+    assert (run(project)[1], stamps(project / "out")) == (table, finished)
+
+
+def test_nor_does_it_when_another_study_comes_between(project):
+    _, table = run(project)
+    finished = stamps(project / "out")
+    (project / "out/study.json").unlink()
+    assert run(project, seed=1)[1] != table
+    assert (run(project)[1], stamps(project / "out")) == (table, finished)
+
+
+class Shop(gymnasium.Env):
+    """It pays the prices that `load(seed)` gives, one a step."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+    def __init__(self, load):
+        self.load = load
+
+    def reset(self, seed=None, options=None):
+        self.prices = list(self.load(seed))
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.prices.pop(0), not self.prices, False, {}
+
+
+def run_shop(load, out):
+    """Its notes, and each trial's last error."""
+    env = partial(Shop, load)
+    study = Study(env=env, features=[[1]], learners="consensus", samples=300, trials=2, plots=[])
+    results = study.run(out, workers=1)
+    return results.notes, results.runs[0].curves["msbe"][:, -1].tolist()
+
+
+def test_a_file_that_only_a_later_trial_reads_counts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def load(seed):
+        if not (file := Path(f"day-{seed}.txt")).exists():
+            file.write_text("1\n" * 300)
+        return np.loadtxt(file)
+
+    run_shop(load, "first")  # this makes the files
+    _, before = run_shop(load, "out")
+    *_, last = sorted(tmp_path.glob("day-*"), key=lambda file: file.stat().st_mtime_ns)
+    last.write_text("2\n" * 300)
+    notes, after = run_shop(load, "out")
+    assert after == pytest.approx([before[0], 4 * before[1]])
+    assert f"The file {last.name} has changed" in notes[0]
+
+
+def test_so_does_one_that_is_read_once_and_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    prices = cache(lambda: np.loadtxt("prices.txt"))
+    Path("prices.txt").write_text("1\n" * 400)
+    run_shop(lambda seed: prices(), "out")
+    Path("prices.txt").write_text("1\n" * 399 + "2\n")
+    assert "prices.txt has changed" in run_shop(lambda seed: prices(), "out")[0][0]
+
+
+def test_late_samples_from_a_database_count_and_its_log_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def sql(statement):
+        with closing(sqlite3.connect("shop.db", isolation_level=None)) as database:
+            return database.execute(statement).fetchall()
+
+    def load(seed):
+        with Path("visits.log").open("a") as log:
+            log.write("a visit")
+        assert Path("visits.log").read_text()
+        return [1] * 299 + list(sql("select price from late")[0])
+
+    sql("create table late as select 1 as price")
+    _, before = run_shop(load, "out")
+    finished = stamps(tmp_path / "out")
+    assert run_shop(load, "out") == ([], before)
+    for price in (50, 70):
+        sql(f"update late set price = {price}")
+        assert before != run_shop(load, "out")[1] == run_shop(load, f"fresh-{price}")[1]
+    sql("update late set price = 1")
+    assert (run_shop(load, "out")[1], stamps(tmp_path / "out")) == (before, finished)
 
 
 @pytest.mark.parametrize("name", ["table.csv", "study.json", "trials"])
 def test_other_peoples_files_are_left_alone(project, name):
     (project / "out").mkdir()
     (project / "out" / name).write_text("{}")
-    with pytest.raises(ValueError, match=f"{name} (was not written by a study|is not a marlpe)"):
+    with pytest.raises(ValueError, match=f"{name} was not written by a study"):
         run(project)
     assert (project / "out" / name).read_text() == "{}"
 
@@ -183,6 +287,17 @@ def test_a_folder_of_format_1_opens_whole():
     assert [row["diverged"] for row in results.summary] == [0, 0, 2] * 2
     assert "local, local_steps = 5" in str(results)
     assert len(results.plot().axes) == 2
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_a_study_runs_in_a_folder_of_format_1_and_keeps_what_was_there(project, has_index):
+    shutil.copytree(STORED, project / "out")
+    if not has_index:
+        (project / "out/study.json").unlink()
+    assert run(project)[1] == run(project, "fresh")[1]
+    (aside,) = (project / "out/earlier").iterdir()
+    assert stamps(aside) == stamps(STORED)
+    assert (aside / "table.csv").read_bytes() == (STORED / "table.csv").read_bytes()
 
 
 def test_a_newer_format_asks_for_an_upgrade(project):
