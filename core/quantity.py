@@ -1,5 +1,6 @@
 """Which value is meant. `evaluate`, streams and `solve` all read their settings through this."""
 
+import math
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -7,6 +8,18 @@ from typing import Any, Self
 from marlpe._core import checks
 
 MOST_HORIZON = 10**8
+
+_INNER_NAMES = ("env", "aec_env", "venv")
+_LIMIT_NAMES = (
+    "max_cycles",
+    "_max_episode_steps",
+    "max_episode_steps",
+    "max_steps",
+    "episode_limit",
+)
+# What the libraries call the wrappers that repeat an action, and their number of repeats.
+_SKIP_WORDS = ("skip", "repeat", "ataripreprocessing")
+_SKIP_NAMES = ("num_frames", "frame_skip", "_skip", "skip", "num_repeats", "repeat")
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,7 @@ class Quantity:
                 raise ValueError("continuing=True means no time limit, so leave horizon out")
             return cls(gamma, checks.integer("horizon", horizon, 1, MOST_HORIZON), False)
         innermost = getattr(env, "unwrapped", env)
-        if getattr(innermost, "continuing", False) is True and own_limit(env) is None:
+        if getattr(innermost, "continuing", False) is True and not limit_holders(env):
             continuing = True
         if continuing and gamma == 1:
             raise ValueError(
@@ -49,21 +62,47 @@ def layers(env: Any) -> list[Any]:
     while hasattr(env, "__dict__") and not any(env is layer for layer in found):
         found.append(env)
         attributes = vars(env)  # a wrapper's getattr would answer for the layers inside it
-        env = attributes.get("env", attributes.get("aec_env"))
+        env = next((attributes[name] for name in _INNER_NAMES if name in attributes), None)
     return found
 
 
 def limit_holders(env: Any) -> list[tuple[Any, str]]:
     """The layers of an environment that set a time limit, each with its attribute's name."""
-    names = ("max_cycles", "_max_episode_steps")
-    return [
-        (layer, name) for layer in layers(env) for name in names if _is_limit(vars(layer).get(name))
-    ]
+    holders = []
+    for layer in layers(env):
+        if type(layer).__name__.startswith("MultiEpisode"):  # a limit in it ends only a part
+            break
+        holders += [(layer, name) for name in _LIMIT_NAMES if _is_limit(vars(layer).get(name))]
+    return holders
 
 
 def own_limit(env: Any) -> int | None:
-    """The time limit that an environment states. Wrappers that skip steps can make it wrong."""
-    return min((int(getattr(layer, name)) for layer, name in limit_holders(env)), default=None)
+    """The time limit that an environment states, in steps of its outermost layer.
+
+    A limit beneath a frame skip of varying length is at no fixed step, and is left out.
+    """
+    holders = limit_holders(env)
+    limits = []
+    frames = 1  # steps of this layer for one of the outermost
+    for layer in layers(env):
+        stated = [vars(layer)[name] for holder, name in holders if holder is layer]
+        limits += [math.ceil(int(limit) / frames) for limit in stated]
+        skip = frame_skip(layer)
+        if skip is None:
+            break
+        frames *= skip
+    return min(limits, default=None)
+
+
+def frame_skip(layer: Any) -> int | None:
+    """How many steps a layer takes of what it wraps for one of its own. `None` if that varies."""
+    kind = type(layer).__name__.lower()
+    if not any(word in kind for word in _SKIP_WORDS):
+        return 1
+    skip: Any = next((vars(layer)[name] for name in _SKIP_NAMES if name in vars(layer)), 0)
+    if isinstance(skip, tuple) and len(set(skip)) == 1:  # the fewest frames and the most
+        skip = skip[0]
+    return int(skip) if _is_limit(skip) else None
 
 
 def _is_limit(value: Any) -> bool:

@@ -9,6 +9,12 @@ from gymnasium.spaces import Space
 from marlpe._core.arrays import ByAgent
 from marlpe._core.policy import Copies, Observed, StepResult
 from marlpe._core.quantity import layers, own_limit
+from marlpe.wrappers.environments.mask_methods import (
+    MaskMethod,
+    find_mask_method,
+    holds_mask,
+    with_mask,
+)
 from marlpe.wrappers.environments.states import Reader, as_reward, make_reader, read_next
 
 
@@ -25,6 +31,7 @@ class ParallelCopy(Copies):
         self._view = view
         self._takes_turns = hasattr(env, "agents_to_act")
         self._reader: Reader | None = None
+        self._mask_method: MaskMethod | None = None
         inner = (layer.env for layer in layers(env) if type(layer).__name__ == "black_death_par")
         self._behind_black_death = next(inner, None)
 
@@ -48,13 +55,18 @@ class ParallelCopy(Copies):
             self._reader = make_reader(self.env, self._view)
             self.state_space = self._reader.space
             self.state_error = self._reader.state_error
+            self._mask_method = self._find_mask_method()
         self._state = self._reader(self._observations)
         return (self._state,)
 
     def observe(self) -> Observed:
         acting = self.env.agents_to_act if self._takes_turns else self._live
         observations = {agent: self._observations[agent] for agent in acting}
-        by_copy = {0: (observations, self._infos or {})}
+        infos = self._infos or {}
+        if self._mask_method:
+            masks = self._mask_method.masks(self.env, acting, list(self.action_spaces))
+            infos = {**infos, **{a: with_mask(infos.get(a), mask) for a, mask in masks.items()}}
+        by_copy = {0: (observations, infos)}
         return Observed(by_copy, lambda: _stack(observations, list(self.action_spaces)), ())
 
     def step(self, actions: dict[int, ByAgent]) -> StepResult:
@@ -66,6 +78,8 @@ class ParallelCopy(Copies):
         was_live = self._live
         timed_out = self._update_live(terminations, truncations)
         has_ended = not self._live
+        if has_ended:  # many pay only now
+            self._check_rewarded(paid, was_live)
 
         assert self._reader is not None
         self._state = read_next(self._reader, self._observations, self._state, has_ended)
@@ -80,6 +94,11 @@ class ParallelCopy(Copies):
         return StepResult(
             (self._state,), (tuple(rewards),), (terminated,), (truncated,), (present,), (has_ended,)
         )
+
+    def _find_mask_method(self) -> MaskMethod | None:
+        observations, infos = self.observe().by_copy[0]  # type: ignore[index]
+        has_masks = holds_mask(*observations.values(), *infos.values())
+        return find_mask_method(self.env, list(observations), self.action_spaces, has_masks)
 
     def _update_live(self, terminations: ByAgent, truncations: ByAgent) -> list[Hashable]:
         """Note which agents go on after a step, and return those that a time limit stopped."""
@@ -122,10 +141,14 @@ class ParallelCopy(Copies):
                 "the environment's step() must return five dicts by agent (observations, rewards, "
                 f"terminations, truncations, infos), got {[type(part).__name__ for part in result]}"
             )
-        paid = set(result[1])
-        if not (paid.issubset(self.agents) or paid.issuperset(self._live)):
+        self._check_rewarded(result[1], self._live)
+
+    def _check_rewarded(self, rewards: ByAgent, live: list[Hashable]) -> None:
+        """Refuse rewards that would be dropped, since they are not under their agents' names."""
+        paid = set(rewards)
+        if not (paid.issubset(self.agents) or paid.issuperset(live)):
             raise ValueError(
-                f"the environment's rewards have the keys {list(result[1])!r:.200}, but its agents "
+                f"the environment's rewards have the keys {list(rewards)!r:.200}, but its agents "
                 f"are {self.agents!r:.200}"
             )
 

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from marlpe._core.arrays import ByAgent
 from marlpe._core.policy import Copies, Observed, StepResult
+from marlpe.wrappers.environments.mask_methods import VectorMasks, holds_mask, with_mask
 from marlpe.wrappers.environments.states import as_reward, to_array
 
 _AGENT = "agent_0"
@@ -36,6 +37,7 @@ class VectorCopies(Copies):
         self.state_space = self._space if isinstance(self._space, spaces.Discrete) else None
         self._view = view
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._masks: VectorMasks | None = None
 
     def observation_space(self, agent: Hashable) -> spaces.Space[Any]:
         return self._space
@@ -44,13 +46,19 @@ class VectorCopies(Copies):
         self._batch, self._infos = self.env.reset(seed=seeds[0])
         self._live = list(range(self.n_copies))
         self._actions: list[Any] = [None] * self.n_copies
-        return [self._state(observation) for observation in self._observations()]
+        observations = self._observations()
+        if self._masks is None:
+            self._masks = VectorMasks(self.env, holds_mask(observations[0], self._info(0)))
+        return [self._state(observation) for observation in observations]
 
     def observe(self) -> Observed:
         observations = self._observations()
-        by_copy = {
-            copy: ({_AGENT: observations[copy]}, {_AGENT: self._info(copy)}) for copy in self._live
-        }
+        assert self._masks is not None
+        masks = self._masks()
+        by_copy: dict[int, tuple[ByAgent, ByAgent]] = {}
+        for copy in self._live:
+            info = self._info(copy) if masks is None else with_mask(self._info(copy), masks[copy])
+            by_copy[copy] = ({_AGENT: observations[copy]}, {_AGENT: info})
         return Observed(by_copy, partial(_with_agent_axis, self._batch), (self.n_copies,))
 
     def step(self, actions: dict[int, ByAgent]) -> StepResult:
@@ -91,11 +99,28 @@ class VectorCopies(Copies):
         return state[None] if self._view == "own" else state
 
     def _info(self, copy: int) -> dict[str, Any]:
-        """The entries that we need of one copy's info."""
-        if isinstance(self._infos, list):
-            return self._infos[copy]
-        needed = ("action_mask", "final_obs")
-        return {key: self._infos[key][copy] for key in needed if key in self._infos}
+        return self._infos[copy] if isinstance(self._infos, list) else _own_info(self._infos, copy)
+
+
+def _own_info(infos: dict[str, Any], copy: int) -> dict[str, Any]:
+    """One copy's part of infos that have an array for each key, and at `_key` who has that key."""
+    info = {}
+    for key, entries in infos.items():
+        has_key = infos.get(f"_{key}")
+        is_flags = isinstance(key, str) and key.startswith("_") and key[1:] in infos
+        if is_flags or (has_key is not None and not has_key[copy]):
+            continue
+        if isinstance(entries, dict):
+            info[key] = _own_info(entries, copy)
+        elif has_key is not None or _has_row(entries, copy):
+            info[key] = entries[copy]
+    return info
+
+
+def _has_row(entries: Any, copy: int) -> bool:
+    """Vector environments that have no separate copies may also tell of things that all share."""
+    is_batch = isinstance(entries, list | tuple) or getattr(entries, "ndim", 0) > 0
+    return is_batch and copy < len(entries)
 
 
 def _with_agent_axis(batch: Any) -> Any:
