@@ -16,8 +16,10 @@ from marlpe.text import name_of
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.environments.opening import env_maker, opened, steppable
 from marlpe.wrappers.policies.forms import as_policy
+from marlpe.wrappers.rollout.borrowing import borrowed
 from marlpe.wrappers.rollout.featurising import Experience
 from marlpe.wrappers.rollout.log import Log
+from marlpe.wrappers.rollout.scoring import scored
 from marlpe.wrappers.rollout.task import Task, steps_to_fade
 
 _STEP_CAP = 10_000
@@ -33,6 +35,7 @@ class Setup:
 
     Attributes:
         step_cap: where an episode that goes on is cut.
+        score: whose rewards are scored, if wrappers make a difference to that.
         exact: the true value, where tables tell it.
         open_task: makes the same task in another process, if that could save time.
         notes: warnings for the report. Later stages add to them.
@@ -42,6 +45,7 @@ class Setup:
     env_name: str
     policy_name: str
     step_cap: int
+    score: str | None = None
     exact: float | None = None
     open_task: OpenTask | None = None
     notes: list[str] = field(default_factory=list)
@@ -67,6 +71,7 @@ def open_setup(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Itera
             env_name=registry.full_id(env) if isinstance(env, str) else _env_name(task.env),
             policy_name=policy.name,
             step_cap=_step_cap(task.quantity, task.env),
+            score=task.score,
             exact=_exact_value(task, policy),
             open_task=None if task.is_compiled else open_task,
             notes=list(task.notes),
@@ -110,7 +115,10 @@ def _open_task(
         env = steppable(made)
         quantity = Quantity.of(env, gamma, horizon, continuing)
         cap = _step_cap(quantity, env)
-        yield Task(env, policy, quantity, view, seed, cap=cap, seeds_globals=True)
+        with borrowed(env) as seed_others, scored(env) as score:
+            task = Task(env, policy, quantity, view, seed, cap=cap, seed_others=seed_others)
+            task.score = score
+            yield task
 
 
 def _step_cap(quantity: Quantity, env: Any) -> int:

@@ -1,6 +1,6 @@
 """The loop that steps copies of an environment with a policy that is written in Python."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags
 from marlpe._core.policy import Actor, Copies
+from marlpe._core.quantity import layers
 from marlpe._core.steps import ALL, Recording, Source, Steps, side_by_side
-from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
-from marlpe.wrappers.environments.time_limits import lifted
+from marlpe.wrappers.environments.time_limits import TimeLimits
 from marlpe.wrappers.rollout import seeds
+from marlpe.wrappers.rollout.roles import is_bare
 
 # One step in B copies: its time, the states before it, and then the fields of its `StepResult`.
 _Record = tuple[Any, ...]
@@ -33,22 +34,29 @@ class Runner(Source):
 
     Attributes:
         limit: where episodes are cut.
-        lifts_limit: run past the environment's own time limit.
-        seeds_globals: also seed the global generators for each batch.
+        lifts: the environment's own time limits, if episodes must run past them.
+        is_limit_horizon: `limit` is the task's time limit, and no mere cut.
+        seed_others: gets a seed for each batch, for generators that no `reset` seeds.
     """
 
     copies: Copies
     actor: Actor
     seed: int
     limit: int
-    lifts_limit: bool
-    seeds_globals: bool
+    lifts: TimeLimits | None
+    is_limit_horizon: bool
+    seed_others: Callable[[int], None] | None
 
     def __post_init__(self) -> None:
+        self._identity = None if self.copies.env is None else _identity(self.copies.env)
         self._batch: Recording | None = None  # the last one that was played ahead
         self._batch_start = 0
 
     def steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
+        with self.actor.acting():
+            return self._steps_from(episode, time, count, episodes)
+
+    def _steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
         n_copies = self.copies.n_copies
         if n_copies == 1:
             return self._one_after_another(range(episode, episode + episodes), time, count)
@@ -90,21 +98,27 @@ class Runner(Source):
         else:  # one seed serves the whole batch
             batch = first_episode // n_copies
             seed_numbers = range(batch, batch + 1)
-        if self.copies.env is not None:
-            _last_to_reset[_identity(self.copies.env)] = self
-        if self.seeds_globals:
-            seeds.seed_globals(seeds.derive(self.seed, seeds.Purpose.GLOBALS, seed_numbers[0]))
+        if self._identity is not None:
+            _last_to_reset[self._identity] = self
+        if self.seed_others:
+            self.seed_others(seeds.derive(self.seed, seeds.Purpose.GLOBALS, seed_numbers[0]))
         env_seeds = seeds.derive_each(self.seed, seeds.Purpose.ENVIRONMENT, seed_numbers)
+        if self.lifts:
+            self.lifts.was_met = False
         with self._limits_lifted():  # a reset may copy a limit, or build a new one
             self._states = self.copies.reset(env_seeds)
-        self.actor.reset(episodes, seeds.derive(self.seed, seeds.Purpose.POLICY, seed_numbers[0]))
+        policy_seed = seeds.derive(self.seed, seeds.Purpose.POLICY, seed_numbers[0])
+        self.actor.reset(episodes, policy_seed)
 
     def _play(self, first_time: int, count: int) -> list[_Record]:
         """Take `count` steps of the batch's episodes, or fewer if all of them end."""
         records = []
+        last_time = self.limit - 1 if self.is_limit_horizon else None
         with self._limits_lifted():
             for time in range(first_time, min(first_time + count, self.limit)):
                 actions = self.actor.act(self.copies.observe(), time)
+                if time == last_time and self.lifts:
+                    self.lifts.before_last_step()
                 result = self.copies.step(actions)
                 records.append((time, self._states, *result))
                 self._states = result.next_states
@@ -113,10 +127,10 @@ class Runner(Source):
         return records
 
     def _limits_lifted(self) -> AbstractContextManager[None]:
-        return lifted(self.copies.env) if self.lifts_limit else nullcontext()
+        return self.lifts.lifted() if self.lifts else nullcontext()
 
     def _require_undisturbed(self) -> None:
-        if _last_to_reset.get(_identity(self.copies.env)) is not self:
+        if _last_to_reset.get(self._identity or 0) is not self:
             raise ValueError(
                 "another stream or an evaluation has used this one's environment in mid-episode: "
                 "give each its own, for example by passing an id or a function that makes one"
@@ -124,9 +138,9 @@ class Runner(Source):
 
 
 def _identity(env: Any) -> int:
-    """The same for all wrappers of one environment. Each stream makes a team of its own."""
-    inner = env.unwrapped
-    return id(inner.env.unwrapped if isinstance(inner, GymnasiumTeam) else inner)
+    """The same for all wrappers of one environment. Each stream makes adapters of its own."""
+    bare = (layer for layer in layers(env) if is_bare(layer))
+    return id(next(bare, env))
 
 
 def _as_steps(records: list[_Record], limit: int) -> Steps:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+_PCG_INCREMENT = 0x5851F42D4C957F2D14057B7EF767814F  # any odd number
+
 
 class Purpose(IntEnum):
     """What a seed is for."""
@@ -30,6 +32,17 @@ def derive(seed: int, purpose: Purpose, episode: int = 0) -> int:
 def derive_each(seed: int, purpose: Purpose, episodes: range) -> list[int]:
     """`derive` for many episodes."""
     return [derive(seed, purpose, episode) for episode in episodes]
+
+
+def reseed(generator: np.random.Generator, seed: int) -> None:
+    """Restart a PCG64 generator. Making a new one takes as long as a short episode."""
+    digest = hashlib.blake2b(b"%d" % seed, digest_size=16).digest()
+    generator.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": int.from_bytes(digest), "inc": _PCG_INCREMENT},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
 
 
 def seed_globals(seed: int) -> None:

@@ -1,7 +1,7 @@
 """An environment, a policy and a quantity, joined into a source of steps."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
@@ -13,10 +13,11 @@ from gymnasium.vector import VectorEnv
 from marlpe._core import checks
 from marlpe._core.policy import Copies, Policy
 from marlpe._core.policy_table import PolicyTable
-from marlpe._core.quantity import Quantity, own_limit
+from marlpe._core.quantity import Quantity
 from marlpe._core.steps import ALL, RolloutSettings, Source, Steps
 from marlpe.wrappers.environments.opening import has_tables, steppable
 from marlpe.wrappers.environments.parallel_copy import ParallelCopy
+from marlpe.wrappers.environments.time_limits import TimeLimits
 from marlpe.wrappers.environments.vector_copies import VectorCopies
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.runner import Runner
@@ -48,14 +49,17 @@ class Task:
     Args:
         cap: cut longer episodes here, as `truncated`.
         iid: draw every step afresh from the stationary distribution.
-        seeds_globals: also seed the global generators for each episode.
+        seed_others: gets a seed for each episode, for generators that no `reset` seeds.
 
     Attributes:
         stated_limit: the time limit that counts, by the quantity or else the environment's word.
         is_tabular: tables lie underneath, so states are Markov.
         is_compiled: compiled code stands in for the environment, which is never stepped.
         notes: what a report should warn of.
+        score: what `scored` says of the rewards, if the task is run inside it.
     """
+
+    score: str | None = None
 
     def __init__(
         self,
@@ -67,18 +71,19 @@ class Task:
         *,
         cap: int | None = None,
         iid: bool = False,
-        seeds_globals: bool = False,
+        seed_others: Callable[[int], None] | None = None,
     ) -> None:
         self.env = steppable(env)
         self.quantity = quantity
         self.view = checks.choice("view", view, checks.VIEWS)
         self.seed = checks.integer("seed", seed, 0, 2**128)
-        self.stated_limit = None if quantity.continuing else quantity.horizon or own_limit(self.env)
+        self._limits = TimeLimits(self.env)
+        self.stated_limit = None if quantity.continuing else quantity.horizon or self._limits.stated
         self.is_tabular = has_tables(self.env)
 
         rollout = self._compiled_rollout(policy, cap, iid)
         self._copies = self._open_copies(policy)  # with a rollout they only describe the agents
-        self._source = rollout or self._runner(policy, cap, seeds_globals)
+        self._source = rollout or self._runner(policy, cap, seed_others)
         self.agents: tuple[Hashable, ...] = tuple(self._copies.agents)
         self.notes = policy.notes(self._copies)
         self.is_compiled = rollout is not None or self._copies.env is None
@@ -138,19 +143,24 @@ class Task:
             compiled = self.env.compiled_copies(self.view)
         return compiled or ParallelCopy(self.env, self.view)
 
-    def _runner(self, policy: Policy, cap: int | None, seeds_globals: bool) -> Runner:
+    def _runner(
+        self, policy: Policy, cap: int | None, seed_others: Callable[[int], None] | None
+    ) -> Runner:
         horizon = self.quantity.horizon
-        lifts_limit = False
+        limit = horizon or cap
+        must_lift = self._limits.may_end_before(horizon) if horizon else self.quantity.continuing
         if self._copies.env is None:
             limit = self.stated_limit or cap
-        elif isinstance(self.env, VectorEnv):
-            limit = horizon or cap or _VECTOR_CAP
-        else:
-            limit = horizon or cap
-            lifts_limit = self.quantity.continuing or (horizon or 0) > (own_limit(self.env) or 0)
+            must_lift = False
+        elif isinstance(self.env, VectorEnv) and limit is None:
+            limit = max(_VECTOR_CAP, self.stated_limit or 0)
+            must_lift = False  # or every batch would run ahead to that cap
         # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.
         actor = policy.actor(self._copies, masks_bind=not self.is_tabular)
-        return Runner(self._copies, actor, self.seed, limit or ALL, lifts_limit, seeds_globals)
+        lifts = self._limits if must_lift else None
+        return Runner(
+            self._copies, actor, self.seed, limit or ALL, lifts, bool(horizon), seed_others
+        )
 
 
 def settle_flags(steps: Steps, quantity: Quantity) -> Steps:

@@ -3,9 +3,13 @@
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.wrappers import MaxAndSkipObservation, TimeLimit
+from pettingzoo.utils.wrappers import FrameSkipParallelV1, MultiEpisodeParallelEnv
 from rollouts import as_is
-from toys import FixedLimit, Payer
+from toys import Counter, FixedLimit, Payer
 
+from marlpe import evaluate
 from marlpe.wrappers import FeatureStream
 
 
@@ -75,3 +79,67 @@ def test_a_limit_that_a_reset_sets_anew_is_kept():
     env = Growing(max_cycles=2)
     FeatureStream(env, horizon=9, features=as_is).take(1)
     assert env.max_cycles > 2
+
+
+class Clocked(Counter):
+    """Pays 1 a frame, and 100 more at its limit."""
+
+    def __init__(self, max_steps=10):
+        super().__init__(last=None)
+        self.max_steps = max_steps
+
+    def step(self, action):
+        observation, reward, _, _, info = super().step(action)
+        is_over = int(observation[0]) >= self.max_steps
+        return observation, reward + 100 * is_over, False, is_over, info
+
+
+class Hurried(gymnasium.Wrapper):
+    """A frame skip of 4 that nothing gives away."""
+
+    def step(self, action):
+        total = 0
+        for _ in range(4):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += reward
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+
+@pytest.mark.parametrize("skip", [Hurried, lambda env: MaxAndSkipObservation(env, 4)])
+@pytest.mark.parametrize(("horizon", "score"), [(2, 8), (3, 110), (4, 16), (10, 40), (11, 44)])
+def test_a_horizon_counts_the_steps_outside_a_frame_skip(skip, horizon, score):
+    stream = FeatureStream(skip(Clocked()), horizon=horizon, features=as_is)
+    parts = [stream.take(1) for _ in range(2 * horizon)]
+    assert [part.times.item() for part in parts] == [*range(horizon)] * 2
+    assert sum(part.rewards.item() for part in parts) == 2 * score
+
+
+@pytest.mark.parametrize("frames", [4, (2, 5)])
+def test_a_horizon_replaces_the_limit_beneath_pettingzoos_frame_skip(frames):
+    env = Payer(max_cycles=25)
+    env.np_random = np.random.default_rng(0)
+    report = evaluate(FrameSkipParallelV1(env, frames), horizon=20, episodes=3)
+    assert report.table["length"].tolist() == [20] * 3
+
+
+def test_the_clock_follows_a_limit_beneath_a_frame_skip_that_no_episode_met():
+    env = MaxAndSkipObservation(TimeLimit(Counter(last=8), 100), 4)
+    assert evaluate(env, episodes=3).settings["horizon"] == 25
+    assert evaluate(TimeLimit(env, 20), episodes=3).settings["horizon"] == 20
+
+
+def test_a_limit_that_ends_only_a_part_of_an_episode_stays():
+    env = MultiEpisodeParallelEnv(Payer(max_cycles=3), 4)
+    batch = FeatureStream(env, horizon=7, features=as_is).take(7)
+    assert batch.features[:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
+def test_the_limits_of_a_vector_environments_copies_are_lifted(vector):
+    env = vector([lambda: TimeLimit(Counter(last=None), 3)] * 2)
+    assert evaluate(env, gamma=1, horizon=7, episodes=4).returns.tolist() == [7] * 4
+    assert evaluate(env, gamma=0.9, continuing=True, episodes=2).returns == pytest.approx(10)
+    assert evaluate(env, gamma=1, episodes=4).returns.tolist() == [3] * 4
+    env.close()

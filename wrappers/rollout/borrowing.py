@@ -1,0 +1,108 @@
+"""Using an environment for an evaluation, and leaving it as it was found."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from marlpe._core.quantity import layers
+from marlpe.wrappers.environments.inner_copies import in_each_copy, local_copies, remote_call
+from marlpe.wrappers.rollout import seeds
+from marlpe.wrappers.rollout.attributes import overridden
+from marlpe.wrappers.rollout.generators import generators_restored, spaces_sharing
+from marlpe.wrappers.rollout.roles import Role, is_bare, role
+
+
+@contextmanager
+def borrowed(env: Any) -> Iterator[Callable[[int], None]]:
+    """Freeze the environment's running statistics, and later restore its generators and recorders.
+
+    The environment itself is used, and no copy, since a policy may hold it.
+
+    Yields:
+        What seeds the generators that no `reset` does: the global ones, and those of the spaces.
+    """
+    every_layer = [layer for each in (env, *local_copies(env)) for layer in layers(each)]
+    roots = every_layer + _agents_spaces(env)
+    of_spaces = np.random.Generator(np.random.PCG64(0))
+    with ExitStack() as stack:
+        if remote_call(env):
+            stack.enter_context(in_each_copy(env, _remote_copy_preserved))
+        stack.enter_context(_preserved(every_layer, roots))
+        stack.enter_context(spaces_sharing(of_spaces, roots))
+        yield partial(_seed_others, of_spaces)
+
+
+def _seed_others(of_spaces: np.random.Generator, seed: int) -> None:
+    seeds.seed_globals(seed)
+    seeds.reseed(of_spaces, seed)
+
+
+def _agents_spaces(env: Any) -> list[Any]:
+    """PettingZoo's environments often keep theirs in the cache of a method, and in no attribute."""
+    if not isinstance(env, ParallelEnv):
+        return []
+    methods = [env.action_space, env.observation_space]
+    return [space_of(agent) for space_of in methods for agent in env.possible_agents]
+
+
+@contextmanager
+def _remote_copy_preserved(env: Any) -> Iterator[None]:
+    with _preserved(layers(env), layers(env)):
+        yield
+
+
+@contextmanager
+def _preserved(every_layer: list[Any], roots: list[Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(generators_restored(roots))
+        for layer in every_layer:
+            if "_seeds" in vars(layer):  # a VecEnv keeps them for the user's next reset
+                stack.enter_context(overridden(layer, _seeds=copy(vars(layer)["_seeds"])))
+            if is_bare(layer):  # what the task itself counts is part of the task
+                continue
+            if role(layer) in (Role.RECORDER, Role.NORMALISER):
+                stack.enter_context(_books_set_aside(layer))
+            for statistics in _running_statistics(layer):
+                stack.enter_context(overridden(statistics, update=_ignore))
+            if "was_real_done" in vars(layer):
+                _start_new_game(layer)
+                stack.callback(_start_new_game, layer)
+        yield
+
+
+@contextmanager
+def _books_set_aside(layer: Any) -> Iterator[None]:
+    """Let a wrapper count in copies of its queues and sums, and write to no file."""
+    books = {
+        name: copy(value) if isinstance(value, list | deque | dict | np.ndarray) else value
+        for name, value in vars(layer).items()
+    }
+    if "results_writer" in books:
+        books["results_writer"] = None
+    if "allow_early_resets" in books:  # a horizon cuts episodes short
+        books["allow_early_resets"] = True
+    with overridden(layer, **books):
+        yield
+
+
+def _running_statistics(layer: Any) -> list[Any]:
+    """Each library has a `RunningMeanStd` of its own, and holds one or a dict of them."""
+    held = list(vars(layer).values())
+    held += [part for value in held if type(value) is dict for part in value.values()]
+    updated = [value for value in held if hasattr(type(value), "update")]
+    return [value for value in updated if {"mean", "count"} <= set(getattr(value, "__dict__", ()))]
+
+
+def _ignore(*batch: Any, **options: Any) -> None:
+    """Stands in for the `update` of running statistics."""
+
+
+def _start_new_game(layer: Any) -> None:
+    """Or the next reset would go on with a game that somebody else began."""
+    layer.was_real_done = True
