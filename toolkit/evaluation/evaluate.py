@@ -103,7 +103,7 @@ def evaluate(
             training.update(as_transitions(chunk, task))
             estimators.add(chunk)
 
-        _require_a_value(gamma, estimators.endings, run.done.episodes)
+        _require_a_value(setup, estimators.endings)
         trained = training.finish(run.done.episodes)
         trained.agree()
 
@@ -113,11 +113,28 @@ def evaluate(
     return _report(setup, featuriser, trained, estimators, run.done.steps, asked)
 
 
-def _require_a_value(gamma: float, endings: Endings, n_episodes: int) -> None:
-    if gamma == 1 and endings.n_cut == n_episodes:
+def _require_a_value(setup: Setup, endings: Endings) -> None:
+    """Refuse episodes in which some of the rewards that the quantity counts are out of reach."""
+    if endings.pays_absent:
         raise ValueError(
-            f"no episode ended within the cap of {endings.longest:,} steps, so there is no value "
-            "at gamma = 1: set a horizon, or lower gamma"
+            "the environment pays an agent before it joins or after it leaves, and in the own view "
+            "no observation of that agent could carry those rewards: use view='shared'"
+        )
+    quantity = setup.task.quantity
+    length = endings.fixed_length
+    # Some environments report their limit as a termination.
+    limit = endings.repeated_time_limit or (length if length == setup.own_limit else None)
+    if limit and (quantity.continuing or limit < (quantity.horizon or 0)):
+        setting = "continuing" if quantity.continuing else "horizon"
+        raise ValueError(
+            f"episodes end after {limit} steps, by a time limit that marlpe cannot lift: make the "
+            f"environment with a longer one, or leave {setting} out"
+        )
+    if quantity.continuing and length and not (setup.own_limit or setup.task.is_tabular):
+        raise ValueError(
+            f"every episode was terminated after {length} steps. If the task ends there, leave "
+            "continuing out. If that is a time limit, the environment must report it as truncated "
+            "only, for continuing=True to reach past it"
         )
 
 
@@ -160,5 +177,5 @@ def _report(
         seed=task.seed,
         versions=dict(versions()),
     )
-    report.warnings.extend(run_warnings(report, estimators, task.quantity.horizon))
+    report.warnings.extend(run_warnings(report, estimators))
     return report

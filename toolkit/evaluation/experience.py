@@ -8,7 +8,7 @@ from typing import Any
 
 from marlpe._core import registry
 from marlpe._core.policy import Policy
-from marlpe._core.quantity import Quantity, own_limit
+from marlpe._core.quantity import Quantity
 from marlpe._core.transitions import Transitions
 from marlpe.evaluation.exact import find_solver
 from marlpe.evaluation.workers import OpenTask
@@ -22,8 +22,7 @@ from marlpe.wrappers.rollout.log import Log
 from marlpe.wrappers.rollout.scoring import scored
 from marlpe.wrappers.rollout.task import Task, steps_to_fade
 
-_STEP_CAP = 10_000
-_LONGEST_STEP_CAP = 1_000_000  # unless the environment's own limit is longer still
+_PATIENCE = 200_000  # steps, after which an episode with no time limit is taken never to end
 _SHORTEST_RESTART = 100
 _LONGEST_RESTART = 10**7
 _FADED = 1e-3  # a discount below which rewards may be left out of a return
@@ -35,6 +34,7 @@ class Setup:
 
     Attributes:
         step_cap: where an episode that goes on is cut.
+        own_limit: the time limit that the environment states, whether or not it counts.
         score: whose rewards are scored, if wrappers make a difference to that.
         exact: the true value, where tables tell it.
         open_task: makes the same task in another process, if that could save time.
@@ -45,6 +45,7 @@ class Setup:
     env_name: str
     policy_name: str
     step_cap: int
+    own_limit: int | None = None
     score: str | None = None
     exact: float | None = None
     open_task: OpenTask | None = None
@@ -70,7 +71,8 @@ def open_setup(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Itera
             task,
             env_name=registry.full_id(env) if isinstance(env, str) else _env_name(task.env),
             policy_name=policy.name,
-            step_cap=_step_cap(task.quantity, task.env),
+            step_cap=_step_cap(task.quantity),
+            own_limit=task.own_limit,
             score=task.score,
             exact=_exact_value(task, policy),
             open_task=None if task.is_compiled else open_task,
@@ -88,7 +90,7 @@ def _logged(
 ) -> Setup:
     continuing = continuing or bool(transitions.continuing and horizon is None)
     quantity = Quantity.of(None, gamma, horizon, continuing)
-    cap = _step_cap(quantity, None)
+    cap = _step_cap(quantity)
     log = Log(transitions, quantity, cap, seed)
     if view == "own" and log.view == "shared":
         raise ValueError("the log holds shared features, (T, d), so it has no own view")
@@ -114,19 +116,26 @@ def _open_task(
     with opened(env_or_maker) as made:
         env = steppable(made)
         quantity = Quantity.of(env, gamma, horizon, continuing)
-        cap = _step_cap(quantity, env)
         with borrowed(env) as seed_others, scored(env) as score:
-            task = Task(env, policy, quantity, view, seed, cap=cap, seed_others=seed_others)
+            task = Task(
+                env,
+                policy,
+                quantity,
+                view,
+                seed,
+                cap=_step_cap(quantity),
+                must_end=not (quantity.continuing or quantity.horizon),
+                seed_others=seed_others,
+            )
             task.score = score
             yield task
 
 
-def _step_cap(quantity: Quantity, env: Any) -> int:
-    """Where to cut an episode that goes on. A continuing task restarts there, for Monte Carlo."""
-    faded = steps_to_fade(quantity.gamma, _FADED) if quantity.gamma < 1 else 0
+def _step_cap(quantity: Quantity) -> int:
+    """Where to stop an episode that goes on. A continuing task restarts there, for Monte Carlo."""
     if not quantity.continuing:
-        cap = max(_STEP_CAP, min(faded, _LONGEST_STEP_CAP), own_limit(env) or 0)
-        return quantity.horizon or cap
+        return quantity.horizon or _PATIENCE
+    faded = steps_to_fade(quantity.gamma, _FADED)
     if faded > _LONGEST_RESTART:
         raise ValueError(
             f"at gamma = {quantity.gamma} one return takes {faded:,} steps, and the limit is "

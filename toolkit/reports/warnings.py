@@ -6,7 +6,6 @@ import numpy as np
 
 from marlpe._core.steps import Steps
 from marlpe.estimators.collection import Estimators
-from marlpe.estimators.endings import Endings
 from marlpe.reports.report import Report
 from marlpe.text import counted, number
 from marlpe.wrappers.rollout.featurising import Experience
@@ -29,8 +28,8 @@ def warm_up_warnings(task: Experience, steps: Steps) -> Iterator[str]:
         )
 
 
-def run_warnings(report: Report, estimators: Estimators, horizon: int | None) -> Iterator[str]:
-    """What the whole run shows. `horizon` is the one that was asked for."""
+def run_warnings(report: Report, estimators: Estimators) -> Iterator[str]:
+    """What the whole run shows."""
     largest_reward = estimators.agent_returns.largest_reward
     rounding = 1e-6 * largest_reward * report.steps / report.episodes  # of an episode's return
     if _is_zero_sum(report, rounding):
@@ -42,7 +41,6 @@ def run_warnings(report: Report, estimators: Estimators, horizon: int | None) ->
         yield from _critic_warnings(report, rounding)
     if largest_reward == 0:
         yield "No episode earned any reward."
-    yield from _ending_warnings(report, estimators.endings, horizon)
     if report.episodes < _FEW_EPISODES:
         yield f"The result rests on only {counted(report.episodes, 'episode')}: raise the budget."
 
@@ -80,25 +78,3 @@ def _remedy(report: Report) -> str:
     if report.settings["features"] is not None:
         return "The features cannot express this value: add Clock() to them, or leave features out."
     return "Give it more episodes."
-
-
-def _ending_warnings(report: Report, endings: Endings, horizon: int | None) -> Iterator[str]:
-    settings = report.settings
-    longest = endings.longest
-    if endings.n_cut and not settings["continuing"]:
-        yield (
-            f"{endings.n_cut} of {report.episodes} episodes had not ended at the cap of "
-            f"{settings['step_cap']:,} steps, and were cut there. Episode returns count only those "
-            "steps. Set horizon for a time limit, or continuing=True for a task that never ends."
-        )
-    all_alike = report.episodes > 1 and np.all(report.table["length"] == longest)
-    if horizon and longest < horizon and (endings.time_limit or all_alike):
-        yield (
-            f"Episodes ended after {longest} steps, as if by a limit that marlpe cannot lift, so "
-            f"the horizon is that and not {horizon}."
-        )
-    if settings["continuing"] and all_alike and not endings.n_cut:
-        yield (
-            f"Every episode was terminated after {longest} steps. If that is a time limit, this is "
-            "not the continuing value: the environment must report it as truncated only."
-        )

@@ -25,6 +25,11 @@ from marlpe.wrappers.rollout.runner import Runner
 # A bootstrapped episode must be so long that the discount leaves no more than this of its tail.
 MOST_TAIL = 0.05
 _VECTOR_CAP = 10_000  # a vector environment's episodes are played whole, so they must end
+_LEAST_PATIENCE = 30_000  # steps, with the episode of each copy in a vector environment
+
+
+class EndlessEpisodeError(ValueError):
+    """An episode that was to be played to its end has gone on beyond all patience."""
 
 
 @runtime_checkable
@@ -48,10 +53,13 @@ class Task:
 
     Args:
         cap: cut longer episodes here, as `truncated`.
+        must_end: raise an `EndlessEpisodeError` at the cap instead. It then gives way to a longer
+            time limit, and is shared among the copies of a vector environment.
         iid: draw every step afresh from the stationary distribution.
         seed_others: gets a seed for each episode, for generators that no `reset` seeds.
 
     Attributes:
+        own_limit: the environment's time limit, whether or not it counts.
         stated_limit: the time limit that counts, by the quantity or else the environment's word.
         is_tabular: tables lie underneath, so states are Markov.
         is_compiled: compiled code stands in for the environment, which is never stepped.
@@ -70,6 +78,7 @@ class Task:
         seed: int,
         *,
         cap: int | None = None,
+        must_end: bool = False,
         iid: bool = False,
         seed_others: Callable[[int], None] | None = None,
     ) -> None:
@@ -78,7 +87,13 @@ class Task:
         self.view = checks.choice("view", view, checks.VIEWS)
         self.seed = checks.integer("seed", seed, 0, 2**128)
         self._limits = TimeLimits(self.env)
-        self.stated_limit = None if quantity.continuing else quantity.horizon or self._limits.stated
+        self.own_limit = self._limits.stated
+        self.stated_limit = None if quantity.continuing else quantity.horizon or self.own_limit
+        self._must_end = must_end
+        if must_end and cap and isinstance(self.env, VectorEnv):  # all copies' steps are held
+            cap = max(cap // self.env.num_envs, _LEAST_PATIENCE)
+        if must_end and cap:
+            cap = max(cap, 2 * (self.own_limit or 0))  # some count their limit from 0
         self.is_tabular = has_tables(self.env)
 
         rollout = self._compiled_rollout(policy, cap, iid)
@@ -109,7 +124,14 @@ class Task:
         """The next `count` steps, or fewer if `episodes` episodes end before that."""
         steps = self._source.take(count, episodes)
         require_finite(steps.rewards, "reward", steps, self.agents)
-        return settle_flags(steps, self.quantity)
+        steps = settle_flags(steps, self.quantity)
+        if self._must_end and steps.cut_short().any():
+            raise EndlessEpisodeError(
+                f"an episode had not ended after {steps.times.max() + 1:,} steps, so its return "
+                "is unknown: set horizon to as many steps as it may take, or, if it never ends, "
+                "set continuing=True with gamma below 1"
+            )
+        return steps
 
     def _is_bare(self) -> bool:
         """Only then may compiled code stand in: a wrapper would offer it, but be left out."""

@@ -36,9 +36,6 @@ def test_reward_one_with_a_limit_of_five(toy, options, value):
 def test_limits_that_the_environment_does_not_state():
     report = evaluate(FixedLimit(5), gamma=0.9, episodes=20)
     assert (report.value, report.settings["horizon"]) == (pytest.approx(4.0951), 5)
-    assert (
-        "horizon is that and not 8" in evaluate(FixedLimit(5), horizon=8, episodes=20).warnings[0]
-    )
     report = evaluate(FixedLimit(30), gamma=0.9, episodes=20, continuing=True)
     assert_allclose([report.value, report.monte_carlo.mean], 10)
 
@@ -144,18 +141,6 @@ def test_explained_variance_against_its_definition():
     lengths = report.episode_returns.astype(int)
     expected = np.concatenate([(1 - 0.9 ** np.arange(n, 0, -1)) / 0.1 for n in lengths[80:]])
     assert_allclose(returns, expected)
-
-
-def test_an_episode_that_never_ends_meets_the_cap():
-    report = evaluate(OneState(max_cycles=None), gamma=0.9, episodes=2)
-    assert report.value == pytest.approx(10)
-    assert "2 of 2 episodes had not ended at the cap of 10,000 steps" in report.warnings[0]
-
-
-@pytest.mark.parametrize("critic", ["lstd", "local"])
-def test_episodes_that_never_end_have_no_value_at_gamma_one(critic):
-    with pytest.raises(ValueError, match="cap of 10,000 steps.*set a horizon"):
-        evaluate(OneState(max_cycles=None), gamma=1, episodes=2, critic=critic)
 
 
 def test_a_graphs_nodes_are_matched_to_agents_by_label():

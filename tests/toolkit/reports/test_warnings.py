@@ -29,15 +29,6 @@ def test_a_run_with_no_reward_is_pointed_out():
     assert evaluate(Payer((0, 0)), episodes=20).warnings == ["No episode earned any reward."]
 
 
-def test_a_limit_that_comes_as_termination_is_pointed_out():
-    def run(**options):
-        return evaluate(Payer(max_cycles=None, leaves=(5, 5)), episodes=20, **options).warnings
-
-    assert "not the continuing value" in run(continuing=True)[0]
-    assert "not 10" in run(horizon=10)[0]
-    assert run() == run(horizon=5) == []
-
-
 @pytest.mark.parametrize("critic", [name for name in CRITICS if name not in ("lstd", "neural")])
 def test_a_critic_with_a_step_size_is_advised_to_change_it(critic):
     report = evaluate(Payer(), episodes=10, critic=partial(CRITICS[critic], step_size=1e-6))

@@ -1,0 +1,105 @@
+"""Episodes are played to their ends, and one that stops where it should not is refused."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import SyncVectorEnv
+from numpy.testing import assert_allclose
+from toys import Counter, FixedLimit, OneState, Payer
+
+from marlpe import TabularPolicy, evaluate
+from marlpe.envs import TabularMDP
+from marlpe.evaluation import experience
+
+
+@pytest.fixture
+def little_patience(monkeypatch):
+    monkeypatch.setattr(experience, "_PATIENCE", 3000)
+
+
+class Late(Counter):
+    """Pays 1 at its end, and nothing before."""
+
+    def step(self, action):
+        observation, _, terminated, *rest = super().step(action)
+        return observation, float(terminated), terminated, *rest
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: Late(12_000), lambda: SyncVectorEnv([lambda: Late(10_500)])]
+)
+def test_a_late_reward_counts(make):
+    report = evaluate(make, gamma=0.5, episodes=1, features=np.cos)
+    assert report.episode_returns.tolist() == [1]
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1])
+def test_a_compiled_rollout_plays_long_episodes_to_their_ends(gamma):
+    env = TabularMDP([[1 - 1e-4, 1e-4], [0, 1]], [[1.0], [0.0]], terminal=1)
+    report = evaluate(env, gamma=gamma, episodes=200)
+    assert report.episode_return.low < 10_000 < report.episode_return.high
+    assert report.episode_returns.max() > 30_000
+
+
+def test_a_stated_limit_is_waited_for(little_patience):
+    assert evaluate(Payer(max_cycles=3500), episodes=1).episode_returns.tolist() == [3500]
+
+
+def test_an_episode_that_never_ends_has_no_value_at_gamma_one(little_patience):
+    with pytest.raises(ValueError, match="not ended after 3,000 steps.*set horizon"):
+        evaluate(OneState(max_cycles=None), gamma=1, episodes=2)
+
+
+def test_a_horizon_beyond_a_limit_that_cannot_be_lifted_is_refused():
+    with pytest.raises(ValueError, match="after 5 steps.*cannot lift.*leave horizon out"):
+        evaluate(FixedLimit(5), horizon=8, episodes=20)
+    assert evaluate(FixedLimit(5), gamma=1, horizon=5, episodes=20).returns.tolist() == [5] * 20
+
+
+@pytest.mark.parametrize("options", [{"horizon": 8}, {"continuing": True}])
+def test_a_stated_limit_that_terminates_all_the_same_is_refused(options):
+    env = Payer(max_cycles=5, leaves=(5, 5))
+    with pytest.raises(ValueError, match="after 5 steps.*cannot lift"):
+        evaluate(env, episodes=20, **options)
+
+
+def test_a_task_of_fixed_length_may_end_before_the_horizon():
+    report = evaluate(Payer(max_cycles=None, leaves=(5, 5)), gamma=1, horizon=10, episodes=20)
+    assert (report.monte_carlo.mean, report.warnings) == (5, [])
+
+
+def test_continuing_is_refused_only_where_a_termination_may_be_a_time_limit():
+    with pytest.raises(ValueError, match="terminated after 5 steps.*leave continuing out"):
+        evaluate(Payer(max_cycles=None, leaves=(5, 5)), continuing=True, episodes=20)
+    limited = Payer(max_cycles=50, leaves=(2, 2))
+    assert_allclose(evaluate(limited, gamma=0.5, continuing=True, episodes=20).returns, 1.5)
+
+    shortest_way = np.eye(4)[[2 if state % 12 == 11 else int(state < 36) for state in range(48)]]
+    cliff = gymnasium.make("CliffWalking-v1")
+    report = evaluate(cliff, TabularPolicy(shortest_way), continuing=True, episodes=5)
+    assert_allclose(report.returns, -(1 - 0.99**13) / 0.01)
+
+
+class PaysAll(Payer):
+    def step(self, actions):
+        observations, _, *rest = super().step(actions)
+        return observations, self.pay, *rest
+
+
+def test_rewards_for_agents_that_have_left_or_not_yet_come_count_once():
+    env = PaysAll((1, 2, 3), leaves=(2, 9, 9), joins=(0, 0, 3))
+    report = evaluate(env, gamma=1, episodes=10)
+    assert [each.mean for each in report.agent_returns.values()] == [5, 10, 15]
+    assert report.value == pytest.approx(10)
+    with pytest.raises(ValueError, match="after it leaves.*view='shared'"):
+        evaluate(env, gamma=1, episodes=10, view="own")
+
+
+def test_a_last_reward_under_another_name_is_not_dropped():
+    class Misnamed(Payer):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            return observations, rewards if self.agents else {"team": 1.0}, *rest
+
+    with pytest.raises(ValueError, match=r"rewards have the keys \['team'\]"):
+        evaluate(Misnamed(), episodes=2)
