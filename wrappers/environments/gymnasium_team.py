@@ -9,6 +9,8 @@ from pettingzoo import ParallelEnv
 
 from marlpe._core import checks, registry
 from marlpe._core.arrays import ByAgent, as_floats
+from marlpe.wrappers.environments.adapter import own_state
+from marlpe.wrappers.environments.older import checked_reset, checked_step, refuse_older
 
 _MOST_AGENTS = 10**6
 
@@ -16,8 +18,9 @@ _MOST_AGENTS = 10**6
 class GymnasiumTeam(ParallelEnv):
     """A Gymnasium environment as a PettingZoo parallel one, watched by N agents.
 
-    All see its observation, which is also the state. `agent_0` takes the action, so a policy for
-    the Gymnasium environment serves unchanged; the others have the single action 0.
+    All see its observation, which is also the state, unless it has no fixed size: then the state is
+    the environment's `state()`. `agent_0` takes the action, so a policy for the Gymnasium
+    environment serves unchanged; the others have the single action 0.
 
     Args:
         env: the environment, or its id.
@@ -34,6 +37,7 @@ class GymnasiumTeam(ParallelEnv):
         split: Callable[[float, Any, dict[str, Any]], Any] | None = None,
     ) -> None:
         self.env = registry.maker(env)() if isinstance(env, str) else env
+        refuse_older(self.env)
         if not isinstance(self.env, gymnasium.Env):
             raise ValueError(f"env must be a single Gymnasium environment, got {env!r:.80}")
         self.split = split
@@ -43,7 +47,9 @@ class GymnasiumTeam(ParallelEnv):
         self.agents_to_act = self.possible_agents[:1]
         self.possible_agents_to_act = self.agents_to_act
         self.agents: list[str] = []
-        self.state_space = self.env.observation_space
+        self._observes_state = self.env.observation_space.is_np_flattenable
+        own_space = getattr(self.env.unwrapped, "state_space", None)
+        self.state_space = self.env.observation_space if self._observes_state else own_space
         self.render_mode = self.env.render_mode
         self._no_choice: spaces.Space[Any] = spaces.Discrete(1)
 
@@ -58,7 +64,7 @@ class GymnasiumTeam(ParallelEnv):
         return self.env.action_space if agent in self.agents_to_act else self._no_choice
 
     def state(self) -> Any:
-        return self._observation
+        return self._observation if self._observes_state else own_state(self.env)
 
     def render(self) -> Any:
         return self.env.render()
@@ -67,7 +73,7 @@ class GymnasiumTeam(ParallelEnv):
         self.env.close()
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        self._observation, info = self.env.reset(seed=seed, options=options)
+        self._observation, info = checked_reset(self.env, seed, options)
         self.agents = list(self.possible_agents)
         return dict.fromkeys(self.agents, self._observation), self._infos(info)
 
@@ -75,12 +81,7 @@ class GymnasiumTeam(ParallelEnv):
         agents = self.agents
         if not agents:
             return {}, {}, {}, {}, {}
-        result = self.env.step(actions[agents[0]])
-        if len(result) != 5:
-            raise ValueError(
-                "a Gymnasium environment's step() must return (observation, reward, terminated, "
-                f"truncated, info), got {len(result)} values"
-            )
+        result = checked_step(self.env, actions[agents[0]])
         self._observation, reward, terminated, truncated, info = result
         if terminated or truncated:
             self.agents = []

@@ -1,28 +1,48 @@
 """Whatever users pass as an environment, as one of the two kinds that we step."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import gymnasium
+import pettingzoo
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
-from pettingzoo.utils.conversions import aec_to_parallel, turn_based_aec_to_parallel_wrapper
+from pettingzoo.utils.conversions import (
+    parallel_to_aec_wrapper,
+    turn_based_aec_to_parallel_wrapper,
+)
+from pettingzoo.utils.wrappers import OrderEnforcingWrapper
 
 from marlpe._core import registry
 from marlpe._core.quantity import layers
+from marlpe.wrappers.environments.dialects import (
+    highway,
+    open_spiel,
+    rllib,
+    smac,
+    stable_baselines,
+    tuples,
+    vmas,
+)
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
-from marlpe.wrappers.environments.turn_based import OneTurnAStep
+from marlpe.wrappers.environments.older import refuse_older, require_seed
+from marlpe.wrappers.environments.turn_based import OneCycleAStep, OneTurnAStep
 
-ENV_TYPES = (ParallelEnv, AECEnv, gymnasium.Env, VectorEnv)
+ENV_TYPES = (ParallelEnv, AECEnv, gymnasium.Env, VectorEnv, smac.SmacEnv)
+
+# Each has `accepts(env)`, and `adapt(env)`, which gives a PettingZoo or Gymnasium environment. The
+# first to accept is used, so the particular come before the general.
+_DIALECTS = (stable_baselines, open_spiel, vmas, highway, tuples, smac, rllib)
 
 
 def env_maker(env: Any, arguments: Mapping[str, Any] | None) -> Callable[[], Any] | None:
-    """What makes the environment, given an id or a function. `None` if it is already made."""
+    """What makes the environment, given an id, a spec or a function. `None` if it is made."""
     if arguments is not None and not isinstance(arguments, Mapping):
         raise ValueError(f"env_kwargs must be a dict, got {arguments!r:.80}")
-    if isinstance(env, str):
+    if isinstance(env, str | EnvSpec | pettingzoo.EnvSpec):
         env = registry.maker(env)
     if callable(env) and not isinstance(env, ENV_TYPES):
         return partial(env, **(arguments or {}))
@@ -41,8 +61,9 @@ def opened(env: Any) -> Iterator[Any]:
     try:
         yield made
     finally:
-        if isinstance(made, ENV_TYPES):
-            made.close()
+        if hasattr(made, "close"):
+            with suppress(NotImplementedError):  # as the base class of SMAC's interface has it
+                made.close()
 
 
 def steppable(env: Any) -> Any:
@@ -50,7 +71,10 @@ def steppable(env: Any) -> Any:
     if type(env).__module__.startswith("supersuit.vector"):
         return steppable(_inside_supersuit(env))
     if isinstance(env, turn_based_aec_to_parallel_wrapper):  # it has waiting players act too
-        return OneTurnAStep(env.aec_env)
+        return _adapted(env.aec_env) or OneTurnAStep(env.aec_env)
+    refuse_older(env)
+    if adapted := _adapted(env):
+        return steppable(adapted)
     if isinstance(env, VectorEnv):
         if not hasattr(env, "single_observation_space"):
             raise ValueError(
@@ -63,9 +87,22 @@ def steppable(env: Any) -> Any:
     if not isinstance(env, ParallelEnv | AECEnv):
         advice = ". Pass one of the environments inside it" if hasattr(env, "num_envs") else ""
         raise ValueError(
-            "env must be a PettingZoo or Gymnasium environment, a function that makes one, or an "
-            f"id; got {env!r:.100}{advice}"
+            "env must be a PettingZoo or Gymnasium environment, one of VMAS or Stable-Baselines3, "
+            "one with SMAC's or RLlib's interface, a function that makes one, or an id; got "
+            f"{env!r:.100}{advice}"
         )
+    _check_pettingzoo(env)
+    return env if isinstance(env, ParallelEnv) else _as_parallel(env)
+
+
+def _adapted(env: Any) -> Any:
+    """What its dialect makes of an environment, or `None` if it has none."""
+    if isinstance(env, ParallelEnv | VectorEnv):
+        return None
+    return next((dialect.adapt(env) for dialect in _DIALECTS if dialect.accepts(env)), None)
+
+
+def _check_pettingzoo(env: Any) -> None:
     if not getattr(env, "possible_agents", None):
         raise ValueError(
             f"{type(env.unwrapped).__name__} has no possible_agents, and a network needs to know "
@@ -74,10 +111,14 @@ def steppable(env: Any) -> Any:
     for name in ("action_space", "observation_space"):
         if not callable(getattr(env, name)):
             raise ValueError(f"a PettingZoo environment's {name} must be a method, {name}(agent)")
-    if isinstance(env, ParallelEnv):
-        return env
+    require_seed(env)
+
+
+def _as_parallel(env: AECEnv) -> ParallelEnv:
+    if isinstance(env, OrderEnforcingWrapper) and isinstance(env.env, parallel_to_aec_wrapper):
+        return env.env.env  # what `parallel_to_aec` was given
     moves_together = getattr(env, "metadata", {}).get("is_parallelizable", False)
-    return aec_to_parallel(env) if moves_together else OneTurnAStep(env)
+    return OneCycleAStep(env) if moves_together else OneTurnAStep(env)
 
 
 def has_tables(env: Any) -> bool:

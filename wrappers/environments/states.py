@@ -163,8 +163,8 @@ def _observation_spaces(env: Any) -> dict[Hashable, Any]:
     for agent, space in found.items():
         if not space.is_np_flattenable:
             raise ValueError(
-                f"agent {agent!r} observes {space}, which has no fixed size: give the environment "
-                "a state(), or wrap it so that its observations are arrays"
+                f"agent {agent!r} observes {space}, which has no fixed size: wrap the environment "
+                "so that its observations are arrays, or give it a state() and use the shared view"
             )
     return found
 

@@ -1,28 +1,31 @@
-"""Turn-based games as parallel environments."""
+"""PettingZoo's AEC environments as parallel ones."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
 from marlpe._core.arrays import ByAgent
+from marlpe.wrappers.environments.older import older_api
+from marlpe.wrappers.environments.states import as_reward
 
 
-class OneTurnAStep(ParallelEnv):
-    """An AEC environment in which each step is one move, by the one agent in `agents_to_act`."""
+class Turns(ParallelEnv, ABC):
+    """An AEC environment in which a step is one or more moves, and the dead turns after them.
+
+    A finished agent leaves by a dead turn, which is no move but may still pay the others.
+    """
 
     def __init__(self, env: AECEnv) -> None:
         self.env = env
         self.possible_agents = env.possible_agents
         self.agents: list[Hashable] = []
+        self.metadata = getattr(env, "metadata", {})
+        self.render_mode = getattr(env, "render_mode", None)
         self.state_space = getattr(env, "state_space", None)
-
-    @property
-    def agents_to_act(self) -> list[Hashable]:
-        return [self.env.agent_selection] if self.agents else []
 
     @property
     def unwrapped(self) -> Any:
@@ -37,50 +40,134 @@ class OneTurnAStep(ParallelEnv):
     def state(self) -> Any:
         return self.env.state()
 
+    def render(self) -> Any:
+        return self.env.render()
+
     def close(self) -> None:
         self.env.close()
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        self.env.reset(seed=seed, options=options)
-        self.agents = list(self.env.agents)
+        env = self.env
+        env.reset(seed=seed, options=options)
+        if not hasattr(env, "terminations") and hasattr(env, "dones"):
+            raise older_api(env, "it has dones, and no terminations")
+        self.agents = list(env.agents)
         self._paid: ByAgent = defaultdict(float)  # in this episode so far
         self._collected: ByAgent = defaultdict(float)  # of that, by the agent's last turn
-        return {agent: self.env.observe(agent) for agent in self.agents}, dict(self.env.infos)
+        return {agent: env.observe(agent) for agent in self.agents}, dict(env.infos)
 
     def step(self, actions: Mapping[Hashable, Any]) -> tuple[ByAgent, ...]:
         env = self.env
-        self._take_turn(actions[env.agent_selection])
-        observations = {agent: env.observe(agent) for agent in env.agents}
-        rewards = dict(env.rewards)
-        terminated = dict(env.terminations)
-        truncated = dict(env.truncations)
-        infos = dict(env.infos)
-        # Finished agents leave by a turn of their own, which is no move but may still pay.
+        self._observations: ByAgent = {}
+        self._rewards: ByAgent = defaultdict(float)
+        self._terminated: ByAgent = {}
+        self._truncated: ByAgent = {}
+        self._infos: ByAgent = {}
+        self._make_moves(actions)
+        self._note_outcome()
+        self.agents = [agent for agent in env.agents if not self._has_finished(agent)]
+        return self._observations, self._rewards, self._terminated, self._truncated, self._infos
+
+    @abstractmethod
+    def _make_moves(self, actions: Mapping[Hashable, Any]) -> None:
+        """`_move` for each agent that acts in this step."""
+
+    def _move(self, action: Any) -> None:
+        """Take the selected agent's turn, and then any dead turns."""
+        env = self.env
+        self._take_turn(action)
+        if env.agents and self._has_finished(env.agent_selection):
+            self._note_outcome()
         while env.agents and self._has_finished(env.agent_selection):
+            self._terminated.update(env.terminations)
+            self._truncated.update(env.truncations)
             self._take_turn(None)
-            for agent in env.agents:
-                rewards[agent] = rewards.get(agent, 0) + env.rewards[agent]
-                terminated[agent] = env.terminations[agent]
-                truncated[agent] = env.truncations[agent]
-        self.agents = [agent for agent in env.agents if not (terminated[agent] or truncated[agent])]
-        return observations, rewards, terminated, truncated, infos
+
+    def _note_outcome(self) -> None:
+        """Keep what the agents see and are told, which their dead turns would take away."""
+        env = self.env
+        self._observations.update({agent: env.observe(agent) for agent in env.agents})
+        self._terminated.update(env.terminations)
+        self._truncated.update(env.truncations)
+        self._infos.update(env.infos)
 
     def _has_finished(self, agent: Hashable) -> bool:
         return self.env.terminations[agent] or self.env.truncations[agent]
 
     def _take_turn(self, action: Any) -> None:
-        """Step, and check that `rewards` tells the same story as the `last()` of users' loops."""
+        """Step the environment, and add up what that pays. A dead turn has the action `None`."""
+        env = self.env
+        self._check_last()
+        if action is None:
+            rewards = self._take_dead_turn()
+        else:
+            env.step(action)
+            rewards = env.rewards
+        for agent, reward in rewards.items():
+            amount = as_reward(reward)
+            self._rewards[agent] += amount
+            self._paid[agent] += amount
+
+    def _take_dead_turn(self) -> ByAgent:
+        """What the turn pays. Many leave `rewards` standing, so `last()` must tell of it too."""
+        env = self.env
+        before = _accumulated(env)
+        env.step(None)
+        after = _accumulated(env)
+        return {a: env.rewards[a] for a in env.agents if after.get(a) != before.get(a)}
+
+    def _check_last(self) -> None:
+        """`rewards` must tell the same story as the `last()` of users' loops."""
         agent = self.env.agent_selection
-        told = self.env.last(observe=False)[1]
+        told = as_reward(self.env.last(observe=False)[1])
         total = self._paid[agent]
         due = total - self._collected[agent]
+        self._collected[agent] = total
         # Many environments never reset what `last()` tells, so it may be the episode's total.
-        if np.abs(told - np.array([due, total])).min() > 1e-4 * (1 + np.abs(total)):
+        error = min(abs(told - due), abs(told - total))
+        if error > 1e-4 * (1 + abs(total)) and not self._excuses(told):
             raise ValueError(
                 f"last() tells {agent!r} of a reward of {told}, but its entries in `rewards` add "
                 f"up to {due}: each step() must clear `rewards`, fill it, and then accumulate it"
             )
-        self._collected[agent] = total
-        self.env.step(action)
-        for each, reward in self.env.rewards.items():
-            self._paid[each] = self._paid[each] + reward
+
+    def _excuses(self, told: float) -> bool:
+        """Whether `last()` may tell of this reward, whatever `rewards` held."""
+        return False
+
+
+class OneTurnAStep(Turns):
+    """Each step is one move, by the one agent in `agents_to_act`."""
+
+    @property
+    def agents_to_act(self) -> list[Hashable]:
+        return [self.env.agent_selection] if self.agents else []
+
+    def _make_moves(self, actions: Mapping[Hashable, Any]) -> None:
+        self._move(actions[self.env.agent_selection])
+
+
+class OneCycleAStep(Turns):
+    """In each step all agents move once, on what they saw before the first of them did."""
+
+    def _make_moves(self, actions: Mapping[Hashable, Any]) -> None:
+        env = self.env
+        waiting = dict(actions)
+        while env.agents and env.agent_selection in waiting:
+            self._move(waiting.pop(env.agent_selection))
+        passed_over = [a for a in env.agents if a in waiting and not self._has_finished(a)]
+        if passed_over:
+            raise ValueError(
+                f"{env.agent_selection!r} is to move again before {passed_over[0]!r} has moved, so "
+                "the agents do not move in cycles: set metadata['is_parallelizable'] to False"
+            )
+
+    def _excuses(self, told: float) -> bool:
+        # One that is written only for PettingZoo's `aec_to_parallel` need not accumulate rewards.
+        return told == 0
+
+
+def _accumulated(env: AECEnv) -> dict[Hashable, float]:
+    """What `last()` would tell each agent."""
+    accumulated = env._cumulative_rewards  # noqa: SLF001 - part of the AEC API, despite its name
+    return {agent: as_reward(reward) for agent, reward in accumulated.items()}

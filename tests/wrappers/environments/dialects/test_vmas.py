@@ -1,0 +1,86 @@
+"""VMAS in its three forms."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from own_loops import assert_same_returns, scrambled
+
+from marlpe import evaluate
+from marlpe.wrappers import FeatureStream
+
+pytestmark = pytest.mark.filterwarnings("ignore:The Gymnasium Vector wrapper")
+
+vmas = pytest.importorskip("vmas")
+GYMNASIUM = {"wrapper": "gymnasium", "terminated_truncated": True}
+
+
+def make(scenario="simple_adversary", num_envs=1, max_steps=4, **arguments):
+    arguments = {"continuous_actions": False, "seed": 0} | arguments
+    return vmas.make_env(scenario, num_envs, max_steps=max_steps, **arguments)
+
+
+def choose(observation):
+    return scrambled(observation, 9)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"dict_spaces": True, "terminated_truncated": True}])
+def test_the_simulator_gives_what_its_own_loop_does(arguments):
+    env = make()
+
+    def play(seed):
+        observations = env.reset(seed=seed)
+        returns = np.zeros(3)
+        for _ in range(4):
+            observations, rewards, _, _ = env.step([[choose(each[0])] for each in observations])
+            returns += np.concatenate([reward.numpy() for reward in rewards])
+        return returns
+
+    report = evaluate(make(**arguments), choose, episodes=3)
+    assert_same_returns(report, play)
+    assert list(report.agent_returns) == ["adversary_0", "agent_0", "agent_1"]
+    assert (report.settings["env"], report.settings["horizon"]) == ("vmas/simple_adversary", 4)
+
+
+@pytest.mark.parametrize("dict_spaces", [False, True])
+def test_the_gymnasium_wrapper_gives_what_its_own_loop_does(dict_spaces):
+    pytest.importorskip("shimmy")
+    env = make(**GYMNASIUM)
+
+    def play(seed):
+        observations, _ = env.reset(seed=seed)
+        returns = np.zeros(3)
+        for _ in range(4):
+            observations, rewards, *_ = env.step([choose(each) for each in observations])
+            returns += rewards
+        return returns
+
+    report = evaluate(make(dict_spaces=dict_spaces, **GYMNASIUM), choose, episodes=3)
+    assert_same_returns(report, play)
+
+
+def test_the_vector_wrapper_gives_what_the_simulator_does():
+    pytest.importorskip("shimmy")
+    arguments = {"num_envs": 3, "continuous_actions": True, "terminated_truncated": True}
+    wrapped = evaluate(make(wrapper="gymnasium_vec", **arguments), episodes=4)
+    assert_array_equal(wrapped.returns, evaluate(make(**arguments), episodes=4).returns)
+
+
+@pytest.mark.parametrize("arguments", [{}, GYMNASIUM])
+def test_the_limit_can_be_lifted(arguments):
+    env = make(**arguments)
+    assert evaluate(env, horizon=6, episodes=2).steps == 12
+    assert evaluate(env, episodes=2).steps == 8
+
+
+def test_other_simulators_draw_as_if_none_had_been_evaluated():
+    training, evaluated = make(), make()
+    training.reset(seed=1)
+    expected = training.reset()[0]
+    training.reset(seed=1)
+    FeatureStream(evaluated, features=lambda states: states).take(3)
+    assert_array_equal(training.reset()[0].numpy(), expected.numpy())
+
+
+def test_the_wrapper_for_gym_is_older():
+    with pytest.raises(ValueError, match="older API"):
+        evaluate(make(wrapper="gym"))
