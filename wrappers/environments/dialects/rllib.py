@@ -63,7 +63,7 @@ class RllibAdapter(Adapter):
         observations, info = checked_reset(self.env, seed, options)
         self._last_seen: ByAgent = {}
         self._finished: set[Hashable] = set()
-        listed = getattr(self.unwrapped, "agents", None) or ()
+        listed = getattr(self.unwrapped, "agents", None) or self.possible_agents
         self._joined = {agent for agent in self.possible_agents if agent in listed}
         self._see(observations)
         self._update_agents(observations)
