@@ -9,7 +9,6 @@ from marlpe._core import checks
 
 MOST_HORIZON = 10**8
 
-_INNER_NAMES = ("env", "aec_env", "venv")
 _LIMIT_NAMES = (
     "max_cycles",
     "_max_episode_steps",
@@ -62,7 +61,7 @@ def layers(env: Any) -> list[Any]:
     while hasattr(env, "__dict__") and not any(env is layer for layer in found):
         found.append(env)
         attributes = vars(env)  # a wrapper's getattr would answer for the layers inside it
-        env = next((attributes[name] for name in _INNER_NAMES if name in attributes), None)
+        env = attributes.get("env", attributes.get("aec_env", attributes.get("venv")))
     return found
 
 
@@ -72,7 +71,8 @@ def limit_holders(env: Any) -> list[tuple[Any, str]]:
     for layer in layers(env):
         if type(layer).__name__.startswith("MultiEpisode"):  # a limit in it ends only a part
             break
-        holders += [(layer, name) for name in _LIMIT_NAMES if _is_limit(vars(layer).get(name))]
+        own = vars(layer)
+        holders += [(layer, name) for name in _LIMIT_NAMES if name in own and _is_limit(own[name])]
     return holders
 
 

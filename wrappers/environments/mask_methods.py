@@ -107,6 +107,10 @@ class VectorMasks:
             if found and all(found) and found[0].form != "by index":  # a copy has only one agent
                 self._of_each = found[0]
 
+    @property
+    def are_offered(self) -> bool:
+        return bool(self._of_all or self._of_each)
+
     def __call__(self) -> Sequence[Any] | None:
         """A mask for each copy, or `None`."""
         if self._of_all:

@@ -3,10 +3,10 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from numbers import Real
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from marlpe._core.quantity import frame_skip, layers, limit_holders, own_limit
@@ -14,6 +14,8 @@ from marlpe.wrappers.environments.inner_copies import ask_copies, in_each_copy
 
 # Of the wrappers in these, `frame_skip` knows all that take several steps for one.
 _LIBRARIES = ("gymnasium", "marlpe", "pettingzoo", "sb3_contrib", "stable_baselines3", "supersuit")
+_NUMBERS = (int, float, np.integer, np.floating)
+_COMPARISONS = (np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal)
 
 
 def observed_limit(truncations: Counter[int], longest: int) -> int | None:
@@ -62,7 +64,7 @@ class TimeLimits:
         try:
             for holder, name, limit in limits:
                 setattr(holder, name, _Unreachable.of(limit, self))
-            with in_each_copy(self._env, _lifted):
+            with in_each_copy(self._env, _lifted) if self._has_copies else nullcontext():
                 yield
         finally:
             self.is_lifted = False
@@ -89,7 +91,7 @@ class _Unreachable(int):
     def _compare(self, relation: Callable[[Any, Any], Any], count: Any) -> Any:
         if not self._limits.is_lifted:
             return relation(int(self), count)
-        if isinstance(count, Real) and float(count) >= int(self):
+        if isinstance(count, _NUMBERS) and count >= int(self):
             self._limits.was_met = True
         return relation(1, 0)  # as for a limit that is greater
 
@@ -110,6 +112,16 @@ class _Unreachable(int):
 
     def __ne__(self, other: Any) -> Any:
         return self._compare(operator.ne, other)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy would otherwise compare its counts of steps with the plain value."""
+        plain = [int(each) if each is self else each for each in inputs]
+        if ufunc not in _COMPARISONS or not self._limits.is_lifted:
+            return getattr(ufunc, method)(*plain, **options)
+        count = plain[1] if inputs[0] is self else plain[0]
+        self._limits.was_met |= bool(np.any(count >= int(self)))
+        unlimited = [np.inf if each is self else each for each in inputs]
+        return getattr(ufunc, method)(*unlimited, **options)
 
     __hash__ = int.__hash__
 

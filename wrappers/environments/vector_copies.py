@@ -9,12 +9,13 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from marlpe._core.arrays import ByAgent
+from marlpe._core.arrays import ByAgent, Flags
 from marlpe._core.policy import Copies, Observed, StepResult
 from marlpe.wrappers.environments.mask_methods import VectorMasks, holds_mask, with_mask
 from marlpe.wrappers.environments.states import as_reward, to_array
 
 _AGENT = "agent_0"
+_MOST_ATTEMPTS = 100
 
 
 class VectorCopies(Copies):
@@ -38,17 +39,25 @@ class VectorCopies(Copies):
         self._view = view
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._masks: VectorMasks | None = None
+        self._has_masks = False
+        self._actions: list[Any] = [None] * self.n_copies  # the last that each copy was given
 
     def observation_space(self, agent: Hashable) -> spaces.Space[Any]:
         return self._space
 
     def reset(self, seeds: Sequence[int]) -> Any:
+        is_unshared = getattr(self.env.unwrapped, "shared_memory", True) is False
+        if is_unshared and self._mode == AutoresetMode.NEXT_STEP:
+            self._clear_autoresets(seeds[0])
         self._batch, self._infos = self.env.reset(seed=seeds[0])
+        self._reset_infos: dict[int, Any] = {}  # of the copies that were reset after the last step
         self._live = list(range(self.n_copies))
-        self._actions: list[Any] = [None] * self.n_copies
+        self._acting = self._live
         observations = self._observations()
         if self._masks is None:
-            self._masks = VectorMasks(self.env, holds_mask(observations[0], self._info(0)))
+            are_held = holds_mask(observations[0], self._info(0))
+            self._masks = VectorMasks(self.env, are_held)
+            self._has_masks = are_held or self._masks.are_offered
         return [self._state(observation) for observation in observations]
 
     def observe(self) -> Observed:
@@ -56,18 +65,16 @@ class VectorCopies(Copies):
         assert self._masks is not None
         masks = self._masks()
         by_copy: dict[int, tuple[ByAgent, ByAgent]] = {}
-        for copy in self._live:
+        for copy in self._acting:
             info = self._info(copy) if masks is None else with_mask(self._info(copy), masks[copy])
             by_copy[copy] = ({_AGENT: observations[copy]}, {_AGENT: info})
         return Observed(by_copy, partial(_with_agent_axis, self._batch), (self.n_copies,))
 
     def step(self, actions: dict[int, ByAgent]) -> StepResult:
-        for copy in self._live:  # the others repeat their last action
+        for copy in self._acting:  # the others repeat their last action
             self._actions[copy] = actions[copy][_AGENT]
-        space = self.action_spaces[_AGENT]
-        empty: Any = create_empty_array(space, self.n_copies)
-        result = self.env.step(concatenate(space, self._actions, empty))
-        self._batch, paid, terminations, truncations, self._infos = result
+        self._batch, paid, terminations, truncations, self._infos = self._step_all()
+        self._reset_infos = {}
         terminated = np.array(terminations, dtype=bool)
         truncated = np.logical_and(truncations, ~terminated)
         is_done = terminated | truncated
@@ -83,13 +90,47 @@ class VectorCopies(Copies):
             rewards[copy] = [as_reward(paid[copy])]
             ended[copy] = bool(is_done[copy])
         self._live = [copy for copy in self._live if not ended[copy]]
-        if self._mode == AutoresetMode.DISABLED and self._live and is_done.any():
-            self._batch, _ = self.env.reset(options={"reset_mask": is_done})
+        if self._live:
+            self._keep_copies_going(is_done)
 
         flags = np.array([terminated, truncated, np.ones_like(terminated)])
         if self._view == "own":
             flags = flags[..., None]
         return StepResult._make((next_states, rewards, *flags, ended))
+
+    def _step_all(self) -> tuple[Any, ...]:
+        space = self.action_spaces[_AGENT]
+        empty: Any = create_empty_array(space, self.n_copies)
+        return self.env.step(concatenate(space, self._actions, empty))
+
+    def _keep_copies_going(self, is_done: Flags) -> None:
+        """Copies whose episodes have ended must step on, until the last one ends."""
+        if self._mode == AutoresetMode.DISABLED and is_done.any():
+            self._batch, infos = self.env.reset(options={"reset_mask": is_done})
+            self._reset_infos = dict.fromkeys(np.flatnonzero(is_done).tolist(), infos)
+        if not self._has_masks:
+            self._acting = self._live
+        elif self._mode == AutoresetMode.NEXT_STEP:  # one that has just ended ignores its action
+            self._acting = np.flatnonzero(~is_done).tolist()
+        else:  # a repeated action may be illegal, so the policy plays on
+            self._acting = list(range(self.n_copies))
+
+    def _clear_autoresets(self, seed: int) -> None:
+        """An `AsyncVectorEnv` without shared memory still resets a copy in the step after `reset`.
+
+        It does so if the copy's last step ended an episode, so we take a step that ends none.
+        """
+        for attempt in range(_MOST_ATTEMPTS):
+            self.env.reset(seed=seed + attempt)
+            space = self.action_spaces[_AGENT]
+            self._actions = [space.sample() if last is None else last for last in self._actions]
+            _, _, terminations, truncations, _ = self._step_all()
+            if not np.any(terminations | truncations):
+                return
+        raise ValueError(
+            "with shared_memory=False, an AsyncVectorEnv adds a false step after episodes of one "
+            "step: give it shared memory, or autoreset_mode='SameStep'"
+        )
 
     def _observations(self) -> list[Any]:
         return list(iterate(self.env.observation_space, self._batch))
@@ -99,7 +140,8 @@ class VectorCopies(Copies):
         return state[None] if self._view == "own" else state
 
     def _info(self, copy: int) -> dict[str, Any]:
-        return self._infos[copy] if isinstance(self._infos, list) else _own_info(self._infos, copy)
+        infos = self._reset_infos.get(copy, self._infos)
+        return infos[copy] if isinstance(infos, list) else _own_info(infos, copy)
 
 
 def _own_info(infos: dict[str, Any], copy: int) -> dict[str, Any]:

@@ -27,14 +27,12 @@ def borrowed(env: Any) -> Iterator[Callable[[int], None]]:
     Yields:
         What seeds the generators that no `reset` does: the global ones, and those of the spaces.
     """
-    every_layer = [layer for each in (env, *local_copies(env)) for layer in layers(each)]
-    roots = every_layer + _agents_spaces(env)
     of_spaces = np.random.Generator(np.random.PCG64(0))
     with ExitStack() as stack:
         if remote_call(env):
-            stack.enter_context(in_each_copy(env, _remote_copy_preserved))
-        stack.enter_context(_preserved(every_layer, roots))
-        stack.enter_context(spaces_sharing(of_spaces, roots))
+            stack.enter_context(in_each_copy(env, _preserved))
+        stack.enter_context(_preserved(env))
+        stack.enter_context(spaces_sharing(of_spaces, _roots(env)))
         yield partial(_seed_others, of_spaces)
 
 
@@ -43,25 +41,26 @@ def _seed_others(of_spaces: np.random.Generator, seed: int) -> None:
     seeds.reseed(of_spaces, seed)
 
 
-def _agents_spaces(env: Any) -> list[Any]:
-    """PettingZoo's environments often keep theirs in the cache of a method, and in no attribute."""
+def _local_layers(env: Any) -> list[Any]:
+    """Those of the environment, and of its copies in this process."""
+    return [layer for each in (env, *local_copies(env)) for layer in layers(each)]
+
+
+def _roots(env: Any) -> list[Any]:
+    """The objects from which all generators can be reached."""
     if not isinstance(env, ParallelEnv):
-        return []
+        return _local_layers(env)
+    # PettingZoo's environments often keep their spaces only in the cache of a method.
     methods = [env.action_space, env.observation_space]
-    return [space_of(agent) for space_of in methods for agent in env.possible_agents]
+    spaces = [space_of(agent) for space_of in methods for agent in env.possible_agents]
+    return _local_layers(env) + spaces
 
 
 @contextmanager
-def _remote_copy_preserved(env: Any) -> Iterator[None]:
-    with _preserved(layers(env), layers(env)):
-        yield
-
-
-@contextmanager
-def _preserved(every_layer: list[Any], roots: list[Any]) -> Iterator[None]:
+def _preserved(env: Any) -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(generators_restored(roots))
-        for layer in every_layer:
+        stack.enter_context(generators_restored(partial(_roots, env)))
+        for layer in _local_layers(env):
             if "_seeds" in vars(layer):  # a VecEnv keeps them for the user's next reset
                 stack.enter_context(overridden(layer, _seeds=copy(vars(layer)["_seeds"])))
             if is_bare(layer):  # what the task itself counts is part of the task

@@ -32,11 +32,13 @@ class _Place(NamedTuple):
 
 
 @contextmanager
-def generators_restored(roots: Sequence[Any]) -> Iterator[None]:
-    """On leaving, put the generators in these objects and their spaces back as they were.
+def generators_restored(find_roots: Callable[[], Sequence[Any]]) -> Iterator[None]:
+    """On leaving, put the generators in some objects and their spaces back as they were.
 
     One that was first made in between is seeded by the system, as a reset with no seed would do.
+    `find_roots` gives those objects, of which a reset may have built some anew.
     """
+    roots = find_roots()
     places = _places(roots)
     before = {place.path: place.value for place in places if not isinstance(place.value, Space)}
     gymnasiums = [root for root in roots if isinstance(root, gymnasium.Env | VectorEnv)]
@@ -45,7 +47,7 @@ def generators_restored(roots: Sequence[Any]) -> Iterator[None]:
             stack.callback(_restorer(generator))
         for holder in gymnasiums + _spaces(roots, places):
             stack.enter_context(_own_generator_restored(holder))
-        stack.callback(_put_back, roots, before)
+        stack.callback(lambda: _put_back(find_roots(), before))
         yield
 
 

@@ -68,6 +68,13 @@ def test_every_autoreset_mode_gives_the_same_transitions(vector, mode):
     assert batch.rewards.tolist() == [[1]] * 10
 
 
+def test_copies_without_shared_memory_take_no_false_step_after_a_reset():
+    env = AsyncVectorEnv([lambda: Counter(3), lambda: Counter(2)], shared_memory=False)
+    batch = FeatureStream(env, features=as_is).take(10)
+    env.close()
+    assert batch.features[:, 0].tolist() == [0, 1, 2, 0, 1] * 2
+
+
 def test_a_gymnasium_team_splits_the_reward():
     team = GymnasiumTeam(Counter(), 3, split=lambda reward, seen, info: [0, reward, seen[0]])
     batch = FeatureStream(team, features=Flattened()).take(4)

@@ -149,6 +149,24 @@ def test_each_copy_gives_its_own_mask(kind, mode):
     assert score(lambda: kind([lambda: make(2), lambda: make(6)], autoreset_mode=mode)) == 4
 
 
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("is_in_info", [False, True])
+def test_a_copy_that_waits_for_the_others_makes_no_illegal_move(mode, is_in_info):
+    class Unforgiving(Strict):
+        def info(self):
+            return {"action_mask": self.legal()} if is_in_info else {}
+
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], self.info()
+
+        def step(self, action):
+            assert self.legal()[action]
+            return *super().step(action)[:4], self.info()
+
+    make = Unforgiving if is_in_info else offering(Unforgiving, action_masks=Strict.legal)
+    assert score(SyncVectorEnv([lambda: make(2), lambda: make(6)], autoreset_mode=mode)) == 4
+
+
 def test_a_vector_environment_may_give_the_masks_of_all_its_copies():
     class Masks(VectorWrapper):
         def action_masks(self):

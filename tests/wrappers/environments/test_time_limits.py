@@ -143,3 +143,18 @@ def test_the_limits_of_a_vector_environments_copies_are_lifted(vector):
     assert evaluate(env, gamma=0.9, continuing=True, episodes=2).returns == pytest.approx(10)
     assert evaluate(env, gamma=1, episodes=4).returns.tolist() == [3] * 4
     env.close()
+
+
+@pytest.mark.parametrize("count", [np.int64, np.atleast_1d])
+@pytest.mark.parametrize(("horizon", "ends"), [(3, [2, 5]), (5, [4])])
+def test_a_limit_is_lifted_where_numpy_counts_the_steps(count, horizon, ends):
+    class Counting(Payer):
+        def is_over(self):
+            return bool(np.all(count(self.time) >= self.max_cycles))
+
+        def reward(self, agent, action):
+            return count(6) / self.max_cycles
+
+    batch = FeatureStream(Counting(max_cycles=3), horizon=horizon, features=as_is).take(6)
+    assert np.flatnonzero(batch.terminated).tolist() == ends
+    assert batch.rewards.tolist() == [[2, 2]] * 6

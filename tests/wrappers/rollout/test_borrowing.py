@@ -151,6 +151,18 @@ def test_pettingzoos_generators_and_those_of_its_wrappers_and_spaces(kind):
     assert_equal(run(evaluates=True), run(evaluates=False))
 
 
+def test_a_generator_in_a_game_that_a_seed_builds_anew_is_restored():
+    class Rebuilding(Payer):  # as PettingZoo's card games
+        def reset(self, seed=None, options=None):
+            self.env = SimpleNamespace(game=SimpleNamespace(dice=np.random.default_rng(seed)))
+            return super().reset(seed)
+
+    env = Rebuilding()
+    env.reset(seed=3)
+    evaluate(env, episodes=2)
+    assert env.env.game.dice.random() == np.random.default_rng(3).random()
+
+
 def test_a_generator_that_is_seeded_in_place_is_restored():
     class InPlace(Counter):
         dice = None
