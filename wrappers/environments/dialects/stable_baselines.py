@@ -54,12 +54,9 @@ class StableBaselinesVector(VectorEnv[Any, Any, Any]):
 
     Attributes:
         venv: the `VecEnv`.
-        has_recorder: a `Monitor` or `VecMonitor` writes `info["episode"]` when an episode ends.
     """
 
     def __init__(self, venv: Any) -> None:
-        from stable_baselines3.common.monitor import Monitor
-
         layers = vec_layers(venv)
         self.venv = venv
         self.num_envs = venv.num_envs
@@ -68,12 +65,12 @@ class StableBaselinesVector(VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(venv.observation_space, self.num_envs)
         self.action_space = batch_space(venv.action_space, self.num_envs)
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
-        has_vec_monitor = any(is_kind(layer, "VecMonitor") for layer in layers)
-        self.has_recorder = has_vec_monitor or bool(venv.env_is_wrapped(Monitor)[0])
         self._innermost = layers[0]
         self._normalisers = [layer for layer in layers if is_kind(layer, "VecNormalize")]
-        self._offers_masks = venv.has_attr("action_masks")
-        if is_kind(self._innermost, "DummyVecEnv", "SubprocVecEnv"):
+        has_separate_copies = is_kind(self._innermost, "DummyVecEnv", "SubprocVecEnv")
+        # Separate copies are asked for their masks as those of any vector environment are.
+        self._offers_masks = not has_separate_copies and venv.has_attr("action_masks")
+        if has_separate_copies:
             self.call = venv.env_method  # Gymnasium's way to ask each of several separate copies
             self.spec = venv.get_attr("spec", 0)[0]
 
