@@ -117,8 +117,14 @@ class Policy(ABC):
         """Whether what the user passed has this form."""
 
     @abstractmethod
-    def actor(self, copies: Copies, masks_bind: bool) -> Actor:
-        """The policy, ready to act in these copies. Masks that bind mark illegal actions."""
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
+        """The policy, ready to act in these copies.
+
+        Args:
+            masks_bind: the environment's masks mark illegal actions.
+            restores: seed the generators that the policy holds for each episode, and leave those
+                and its memory as they were. Without it they run on, as a training loop needs.
+        """
 
     @property
     def name(self) -> str:

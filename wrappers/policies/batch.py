@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from marlpe._core.arrays import as_array
 from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
+from marlpe.wrappers.policies.actions import rounding_of
 from marlpe.wrappers.policies.checked import CheckedActor
 
 
@@ -30,19 +31,21 @@ class BatchForm(Policy):
     def accepts(given: Any) -> bool:
         return isinstance(given, BatchPolicy) and callable(given.function)
 
-    def actor(self, copies: Copies, masks_bind: bool) -> Actor:
-        return BatchActor(self.given.function, copies, masks_bind)
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
+        return BatchActor(self.given.function, copies, masks_bind, restores)
 
 
 class BatchActor(CheckedActor):
     """Calls the function once for all copies."""
 
-    def __init__(self, function: Callable[[Any], Any], copies: Copies, masks_bind: bool) -> None:
-        super().__init__([function], copies, masks_bind)
-        self._function = function
+    def __init__(
+        self, function: Callable[[Any], Any], copies: Copies, masks_bind: bool, restores: bool
+    ) -> None:
+        super().__init__({0: function}, copies, masks_bind, restores)
+        self._function = self._memories.seated(0, function)
         self._agents = list(copies.action_spaces)
 
-    def act(self, observed: Observed, time: int) -> Actions:
+    def _act(self, observed: Observed, time: int) -> Actions:
         rows = self._ask(observed, time)
         if observed.by_copy is None:
             return self._checked_array(rows, time)
@@ -57,7 +60,9 @@ class BatchActor(CheckedActor):
         observations = observed.stack()
         shape = (*observed.batch_shape, len(self._agents))
         try:
-            rows = as_array("the BatchPolicy's result", self._function(observations))
+            result = self._function(observations)
+            self._rounding = rounding_of(result)
+            rows = as_array("the BatchPolicy's result", result)
             if rows.shape[: len(shape)] != shape:
                 raise ValueError(
                     f"the BatchPolicy gave shape {rows.shape}: expected it to begin {shape}"
@@ -78,8 +83,10 @@ class BatchActor(CheckedActor):
         actions = rows.reshape(*rows.shape[:2], *space.shape)
         is_inside = _is_inside(actions, space)
         if not is_inside.all():  # the full check has the last word, and says what is wrong
+            actions = actions.copy()  # it may be the policy's own array
             for copy, i, *_ in np.argwhere(~is_inside):
-                self._checked(self._agents[i], actions[copy, i], None, copy, time)
+                checked = self._checked(self._agents[i], actions[copy, i], None, copy, time)
+                actions[copy, i] = checked
         return actions
 
 

@@ -6,13 +6,8 @@ from random import Random
 from typing import Any
 
 from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
-from marlpe.wrappers.policies.actions import find_mask
-from marlpe.wrappers.policies.checked import CheckedActor, refuse_memory, reset_methods
-
-_SHARED_MEMORY = (
-    "One policy object with a reset() served several agents in turn. If it remembers an agent's "
-    "past, pass a dict with an object for each agent; if not, a dict of this one ends this warning."
-)
+from marlpe.wrappers.policies.checked import CheckedActor
+from marlpe.wrappers.policies.masks import find_mask
 
 
 class Chooser(ABC):
@@ -20,6 +15,7 @@ class Chooser(ABC):
 
     Attributes:
         is_trusted: its actions need no check, as they come from the space and the mask itself.
+            It is given what the mask allows, as `read_mask` tells it, in place of the mask.
     """
 
     is_trusted = False
@@ -39,12 +35,8 @@ class AgentForm(Policy):
     def chooser(self, agent: Hashable, copies: Copies, rng: Random) -> Chooser:
         """A new chooser. Policies with a table draw from `rng`, seeded for each episode."""
 
-    def actor(self, copies: Copies, masks_bind: bool) -> Actor:
-        return AgentActor(dict.fromkeys(copies.action_spaces, self), copies, masks_bind)
-
-    def notes(self, copies: Copies) -> list[str]:
-        is_shared = len(copies.action_spaces) > 1
-        return [_SHARED_MEMORY] if is_shared and reset_methods([self.given]) else []
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
+        return AgentActor(dict.fromkeys(copies.action_spaces, self), copies, masks_bind, restores)
 
 
 class FunctionForm(AgentForm):
@@ -77,29 +69,40 @@ class DictForm(Policy):
     def accepts(given: Any) -> bool:
         return isinstance(given, Mapping)
 
-    def actor(self, copies: Copies, masks_bind: bool) -> Actor:
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
         if not set(copies.action_spaces) <= set(self._parts) <= set(copies.agents):
             raise ValueError(
                 f"policy has the keys {list(self._parts)!r:.200}: expected one for each of the "
                 f"agents {list(copies.action_spaces)!r:.200}"
             )
-        return AgentActor(self._parts, copies, masks_bind)
+        return AgentActor(self._parts, copies, masks_bind, restores)
 
 
 class AgentActor(CheckedActor):
     """Asks a chooser of its own for the action of each agent in each copy."""
 
-    def __init__(self, parts: dict[Hashable, AgentForm], copies: Copies, masks_bind: bool) -> None:
-        given = [part.given for part in parts.values()]
-        refuse_memory(given, copies)
-        super().__init__(given, copies, masks_bind)
-        self._draws = any(part.table for part in parts.values())
+    def __init__(
+        self, parts: dict[Hashable, AgentForm], copies: Copies, masks_bind: bool, restores: bool
+    ) -> None:
         assert copies.n_copies is not None  # the others serve only policies that take batches
+        given: dict[Hashable, Any] = {
+            (copy, agent): part.given
+            for copy in range(copies.n_copies)
+            for agent, part in parts.items()
+            if not part.table
+        }
+        super().__init__(given, copies, masks_bind, restores)
+        self._draws = any(part.table for part in parts.values())
         self._rngs = [Random(0) for _ in range(copies.n_copies)]
         self._choosers = [
             {agent: parts[agent].chooser(agent, copies, rng) for agent in copies.action_spaces}
             for rng in self._rngs
         ]
+        self._choose = {
+            (copy, agent): self._memories.seated((copy, agent), chooser.choose)
+            for copy, choosers in enumerate(self._choosers)
+            for agent, chooser in choosers.items()
+        }
 
     def reset(self, episodes: range, seed: int) -> None:
         for copy, choosers in enumerate(self._choosers):
@@ -109,22 +112,23 @@ class AgentActor(CheckedActor):
                 chooser.reset()
         super().reset(episodes, seed)
 
-    def act(self, observed: Observed, time: int) -> Actions:
+    def _act(self, observed: Observed, time: int) -> Actions:
         assert observed.by_copy is not None
         actions: dict[int, dict[Hashable, Any]] = {}
         for copy, (observations, infos) in observed.by_copy.items():
             actions[copy] = {}
             for agent, observation in observations.items():
-                mask = find_mask(observation, infos.get(agent))
+                mask = find_mask(observation, infos.get(agent), self._spaces[agent])
                 actions[copy][agent] = self._action(agent, observation, mask, copy, time)
         return actions
 
     def _action(self, agent: Hashable, observation: Any, mask: Any, copy: int, time: int) -> Any:
         chooser = self._choosers[copy][agent]
-        if chooser.is_trusted:
-            return chooser.choose(observation, mask if self._masks_bind else None)
+        allowed = None if mask is None else self._allowed(agent, mask, copy, time)
         try:
-            action = chooser.choose(observation, mask)
+            if chooser.is_trusted:
+                return chooser.choose(observation, allowed)
+            action = self._choose[copy, agent](observation, mask)
         except Exception as error:
             raise self._failure(f"agent {agent!r}", copy, time, error) from error
-        return self._checked(agent, action, mask, copy, time)
+        return self._checked(agent, action, allowed, copy, time)

@@ -7,7 +7,7 @@ from typing import Any
 from marlpe._core.arrays import ByAgent
 from marlpe._core.errors import PolicyError
 from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
-from marlpe.wrappers.policies.checked import CheckedActor, refuse_memory
+from marlpe.wrappers.policies.checked import CheckedActor
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,22 @@ class JointForm(Policy):
     def accepts(given: Any) -> bool:
         return isinstance(given, JointPolicy) and callable(given.function)
 
-    def actor(self, copies: Copies, masks_bind: bool) -> Actor:
-        return JointActor(self.given.function, copies, masks_bind)
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
+        return JointActor(self.given.function, copies, masks_bind, restores)
 
 
 class JointActor(CheckedActor):
     """Calls the function once for each copy."""
 
-    def __init__(self, function: Callable[[Any], Any], copies: Copies, masks_bind: bool) -> None:
-        refuse_memory([function], copies)
-        super().__init__([function], copies, masks_bind)
-        self._function = function
+    def __init__(
+        self, function: Callable[[Any], Any], copies: Copies, masks_bind: bool, restores: bool
+    ) -> None:
+        assert copies.n_copies is not None  # the others serve only policies that take batches
+        seats = range(copies.n_copies)
+        super().__init__(dict.fromkeys(seats, function), copies, masks_bind, restores)
+        self._functions = [self._memories.seated(copy, function) for copy in seats]
 
-    def act(self, observed: Observed, time: int) -> Actions:
+    def _act(self, observed: Observed, time: int) -> Actions:
         assert observed.by_copy is not None
         actions = {}
         for copy, (observations, infos) in observed.by_copy.items():
@@ -44,7 +47,7 @@ class JointActor(CheckedActor):
 
     def _ask(self, observations: ByAgent, copy: int, time: int) -> Mapping[Any, Any]:
         try:
-            chosen = self._function(dict(observations))  # a copy, as it may write to it
+            chosen = self._functions[copy](dict(observations))  # a copy, as it may write to it
         except Exception as error:
             who = f"the agents {list(observations)!r:.200}"
             raise self._failure(who, copy, time, error) from error

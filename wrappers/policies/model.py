@@ -1,7 +1,8 @@
 """An object with a method `predict`, such as a model of Stable-Baselines3, or that method."""
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -11,29 +12,56 @@ from gymnasium import spaces
 from marlpe._core.policy import Copies
 from marlpe.wrappers.policies.by_agent import AgentForm, Chooser
 from marlpe.wrappers.policies.checked import parameters
+from marlpe.wrappers.policies.held.memory import owner_of
+from marlpe.wrappers.policies.masks import flat_mask
+from marlpe.wrappers.policies.stable_baselines import (
+    Training,
+    is_model,
+    without_training,
+)
+from marlpe.wrappers.policies.training_wrappers import Transform
 
 
 class ModelForm(AgentForm):
+    def __init__(self, given: Any) -> None:
+        super().__init__(given)
+        model = owner_of(given)
+        self._training = Training(model) if is_model(model) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._training is None:
+            return vars(self)
+        light = without_training(owner_of(self.given))
+        return vars(self) | {"given": partial(light.predict, **_settings(self.given))}
+
     @staticmethod
     def accepts(given: Any) -> bool:
         return _find_predict(given) is not None
 
     @property
     def name(self) -> str:
-        if "deterministic" in parameters(_find_predict(self.given)):
+        takes_it = "deterministic" in parameters(_find_predict(self.given))
+        if takes_it and _settings(self.given)["deterministic"]:
             return f"{super().name} (deterministic)"
         return super().name
 
     def chooser(self, agent: Hashable, copies: Copies, rng: Random) -> Chooser:
-        return ModelChooser(_find_predict(self.given), copies.action_spaces[agent])
+        transforms = []
+        if self._training is not None:
+            transforms = self._training.transforms(copies.env, copies.observation_space(agent))
+        return ModelChooser(_find_predict(self.given), copies.action_spaces[agent], transforms)
 
 
 class ModelChooser(Chooser):
     """Calls `predict` with those arguments of Stable-Baselines3's that it names."""
 
-    def __init__(self, predict: Callable[..., Any], space: spaces.Space[Any]) -> None:
+    def __init__(
+        self, predict: Callable[..., Any], space: spaces.Space[Any], transforms: list[Transform]
+    ) -> None:
         self._predict = predict
-        self._parameters = parameters(predict)
+        self._space = space
+        self._transforms = transforms
+        self._parameters = parameters(predict) - set(getattr(predict, "keywords", ()))
         # A pair is (action, recurrent state), unless it could be an action.
         self._may_give_state = "state" in self._parameters or not isinstance(space, spaces.Tuple)
         self.reset()
@@ -43,10 +71,14 @@ class ModelChooser(Chooser):
         self._is_start = True
 
     def choose(self, observation: Any, mask: Any) -> Any:
+        for transform in self._transforms:
+            observation = dict(observation) if isinstance(observation, Mapping) else observation
+            observation = transform(observation, self._is_start)
+        takes_mask = "action_masks" in self._parameters
         offered = {
             "state": self._state,
             "episode_start": np.array([self._is_start]),
-            "action_masks": mask,
+            "action_masks": flat_mask(mask, self._space) if takes_mask else None,
             "deterministic": True,  # as in that library's own evaluate_policy
         }
         arguments = {name: value for name, value in offered.items() if name in self._parameters}
@@ -59,6 +91,16 @@ class ModelChooser(Chooser):
 
 
 def _find_predict(given: Any) -> Any:
-    """The `predict` of a model, whether the model or that method was passed; or else `None`."""
-    is_the_method = inspect.ismethod(given) and given.__name__ == "predict"
+    """The `predict` of a model, whether the model or that method was passed; or else `None`.
+
+    The method may come in a partial that sets `deterministic`.
+    """
+    is_set = isinstance(given, partial) and "deterministic" in given.keywords
+    method = given.func if is_set else given
+    is_the_method = inspect.ismethod(method) and method.__name__ == "predict"
     return given if is_the_method else getattr(given, "predict", None)
+
+
+def _settings(given: Any) -> dict[str, Any]:
+    """The arguments of `predict` that are the same in every call."""
+    return given.keywords if isinstance(given, partial) else {"deterministic": True}

@@ -10,8 +10,9 @@ from gymnasium import spaces
 
 from marlpe._core.policy import Copies
 from marlpe._core.policy_table import PolicyTable, as_table, find_table
-from marlpe.wrappers.policies.actions import as_range, split_mask
+from marlpe.wrappers.policies.actions import as_range
 from marlpe.wrappers.policies.by_agent import AgentForm, Chooser
+from marlpe.wrappers.policies.masks import choices, sample_allowed
 
 
 class TableForm(AgentForm):
@@ -51,16 +52,18 @@ class RandomChooser(Chooser):
 
     def choose(self, observation: Any, mask: Any) -> Any:
         if not self._actions:
-            return self._space.sample(split_mask(mask, self._space))
+            return sample_allowed(self._space, mask)
         level = self._rng.random()
-        allowed = () if mask is None else np.flatnonzero(mask)
-        if len(allowed):
+        if mask is not None:
+            allowed = choices(mask)
             return self._actions[allowed[int(level * len(allowed))]]
         return self._actions[int(level * len(self._actions))]
 
 
 class TableChooser(Chooser):
-    """Draws from one agent's rows of a `TabularPolicy`."""
+    """Draws from one agent's rows of a `TabularPolicy`, among the actions that the mask allows."""
+
+    is_trusted = True
 
     def __init__(self, table: PolicyTable, agent: Hashable, copies: Copies, rng: Random) -> None:
         observation_space: Any = copies.observation_space(agent)
@@ -73,12 +76,23 @@ class TableChooser(Chooser):
             )
         n_actions = [int(space.n) for space in action_spaces.values()]
         probabilities = table.probabilities(int(observation_space.n), n_actions)
-        self._cumulative = probabilities[:, list(action_spaces).index(agent)].cumsum(1)  # (S, A)
+        column = list(action_spaces).index(agent)
+        self._probabilities = probabilities[:, column, : n_actions[column]]  # (S, A)
+        self._cumulative = self._probabilities.cumsum(1)
         self._first_state = int(observation_space.start)
         self._first_action = int(action_spaces[agent].start)
         self._rng = rng
 
     def choose(self, observation: Any, mask: Any) -> int:
-        cumulative = self._cumulative[int(observation) - self._first_state]
+        state = int(observation) - self._first_state
+        cumulative = self._cumulative[state]
+        if mask is not None and mask.any():
+            cumulative = np.where(mask, self._probabilities[state], 0).cumsum()
+            if cumulative[-1] == 0:
+                allowed = (choices(mask) + self._first_action).tolist()
+                raise ValueError(
+                    f"in state {observation} the TabularPolicy gives no probability to the actions "
+                    f"that the mask allows, {allowed!r:.200}"
+                )
         level = self._rng.random() * cumulative[-1]
         return self._first_action + int(cumulative.searchsorted(level, "right"))

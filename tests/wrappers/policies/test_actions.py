@@ -6,7 +6,7 @@ from gymnasium import spaces
 from rollouts import played, with_space
 from toys import PaidForAction
 
-from marlpe.wrappers import BatchPolicy, JointPolicy, PolicyError
+from marlpe.wrappers import BatchPolicy, FeatureStream, JointPolicy, PolicyError
 
 
 def test_masks_bind_the_random_policy_and_are_checked_for_others():
@@ -79,3 +79,41 @@ def test_a_discrete_space_has_both_its_ends_and_nothing_beyond(kind):
 def test_a_batch_policy_that_fails_names_only_the_agents_that_act():
     with pytest.raises(PolicyError, match=r"failed for the agents \['agent_0'\] at step 0"):
         played(BatchPolicy(lambda seen: 1 / 0), PaidForAction(joins=(0, 3)))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "given", "expected"),
+    [
+        (-1, 0.7, np.nextafter(np.float32(0.7), 1), np.float32(0.7)),
+        (0, 500, -2e-5, 0),
+        (0, np.inf, -1e-9, 0),
+        (-1, 0.7, np.float16(0.7), np.float32(0.7)),
+        (-1, 0.7, 0.7001, None),
+        (0, 1e30, -0.01, None),
+        (0, 1, np.inf, None),
+    ],
+)
+def test_only_what_rounding_put_outside_the_bounds_is_clipped(low, high, given, expected):
+    env = with_space(spaces.Box(np.float32(low), np.float32(high), (1,)))
+    for policy in (lambda seen: given, BatchPolicy(lambda seen: np.full(2, given))):
+        if expected is None:
+            with pytest.raises(PolicyError, match="outside its action space"):
+                played(policy, env)
+        else:
+            assert played(policy, env)[0] == [[expected]] * 2
+
+
+def test_compiled_copies_get_clipped_actions_and_half_precision_may_round_further():
+    torch = pytest.importorskip("torch")
+
+    def rewards(level):
+        policy = BatchPolicy(
+            lambda seen: level * torch.tensor([0, 1, 0, 0, 0]).tile(*seen.shape[:2], 1)
+        )
+        options = {"env_kwargs": {"continuous_actions": True}}
+        return FeatureStream("marlpe/navigation", policy, **options).take(25).rewards
+
+    just_over = torch.tensor(1 + 2**-7)
+    np.testing.assert_array_equal(rewards(just_over.bfloat16()), rewards(1.0))
+    with pytest.raises(PolicyError, match="outside its action space"):
+        rewards(just_over)

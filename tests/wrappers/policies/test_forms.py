@@ -87,8 +87,6 @@ def test_a_batch_policy_serves_all_copies_of_a_vector_environment_at_once():
 
     FeatureStream(SyncVectorEnv([Counter] * 4), BatchPolicy(act))
     assert shapes == {(4, 1, 1)}
-    with pytest.raises(ValueError, match="remembers one episode"):
-        FeatureStream(SyncVectorEnv([Counter] * 4), JointPolicy(Counting()))
 
 
 def test_only_the_policys_own_reset_is_a_hook():

@@ -1,0 +1,1 @@
+"""What a policy is or holds beyond its actions: torch modules, generators and memory."""

@@ -1,0 +1,104 @@
+"""The random generators that a policy holds, which an evaluation seeds and puts back."""
+
+import random
+import sys
+from collections.abc import Iterable
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Dict, Space, Tuple
+
+from marlpe.wrappers.policies.held.search import find_held, is_environment, is_torch
+
+
+class Generators:
+    """Seeds a policy's own generators for each episode, and leaves them as they were.
+
+    A generator's seed depends on the episode and on the state that it was found in. So those that
+    the user seeded alike draw alike, and others do not.
+    """
+
+    def __init__(self, parts: Iterable[Any]) -> None:
+        held = find_held(parts, _is_source)
+        # A space seeds itself from the system when it is first used, so its state tells nothing.
+        of_spaces = _generators_of_spaces(held)
+        others = [each for each in held if _is_generator(each) and each not in of_spaces]
+        self._generators = of_spaces + others
+        self._salts = [*range(len(of_spaces)), *map(_fingerprint, others)]
+        self._set_aside = [_state_of(generator) for generator in self._generators]
+
+    def exchange(self) -> None:
+        """Exchange the user's states for the evaluation's, or those for the user's again."""
+        if not self._generators:
+            return
+        states = [_state_of(generator) for generator in self._generators]
+        for generator, state in zip(self._generators, self._set_aside, strict=True):
+            _set_state(generator, state)
+        self._set_aside = states
+
+    def seed(self, seed: int) -> None:
+        """Begin an episode."""
+        for generator, salt in zip(self._generators, self._salts, strict=True):
+            _seed(generator, np.random.SeedSequence([seed, salt]))
+
+
+def _is_source(thing: Any) -> bool:
+    return _is_generator(thing) or isinstance(thing, Space) or is_environment(thing)
+
+
+def _is_generator(thing: Any) -> bool:
+    """The global generators are left out, since each episode seeds them anyway."""
+    if isinstance(thing, np.random.Generator | np.random.RandomState | random.Random):
+        draws: Any = (random.choice, np.random.choice)  # methods of the global generators
+        is_global = any(thing is draw.__self__ for draw in draws)
+        return not is_global and not isinstance(thing, random.SystemRandom)
+    return is_torch(thing, "Generator") and thing is not sys.modules["torch"].default_generator
+
+
+def _generators_of_spaces(held: list[Any]) -> list[Any]:
+    """Those of these spaces, and of these environments' action spaces, which policies sample."""
+    roots: list[Any] = [each for each in held if isinstance(each, Space)]
+    for env in filter(is_environment, held):
+        space = getattr(env, "action_space", None)
+        roots += map(space, getattr(env, "possible_agents", ())) if callable(space) else [space]
+    every_space = find_held(roots, lambda thing: isinstance(thing, Space))
+    # These draw by their parts alone, and asking for their generator would seed those anew.
+    drawing = [space for space in every_space if not isinstance(space, Dict | Tuple)]
+    return list(dict.fromkeys(space.np_random for space in drawing))
+
+
+def _fingerprint(generator: Any) -> int:
+    """A number that the generator's state decides."""
+    if is_torch(generator, "Generator"):
+        return hash(tuple(generator.get_state().tolist())) % 2**63
+    return int(deepcopy(generator).random() * 2**53)
+
+
+def _seed(generator: Any, seeds: np.random.SeedSequence) -> None:
+    if isinstance(generator, np.random.Generator):
+        _set_state(generator, type(generator.bit_generator)(seeds).state)
+    elif isinstance(generator, np.random.RandomState):
+        kind = getattr(np.random, _state_of(generator)["bit_generator"])
+        _set_state(generator, kind(seeds).state)
+    elif isinstance(generator, random.Random):
+        generator.seed(int(seeds.generate_state(1)[0]))
+    else:
+        generator.manual_seed(int(seeds.generate_state(1)[0]))
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)

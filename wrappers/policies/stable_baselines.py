@@ -1,0 +1,146 @@
+"""A model of Stable-Baselines3 gets its observations as the wrappers of its training gave them."""
+
+import sys
+from copy import copy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from marlpe.wrappers.environments.dialects.stable_baselines import (
+    vec_layers,
+)
+from marlpe.wrappers.policies.training_wrappers import (
+    Stage,
+    Transform,
+    any_normalises,
+    has_statistics,
+    normaliser_among,
+    observation_wrappers,
+    stages_of,
+    vec_env_of,
+)
+
+_AS_THEY_ARE = "To give it the environment's observations as they are, pass model.policy"
+
+
+def is_model(thing: Any) -> bool:
+    """Whether it is an algorithm of Stable-Baselines3 or sb3-contrib, such as a `PPO`."""
+    module = sys.modules.get("stable_baselines3.common.base_class")
+    return module is not None and isinstance(thing, module.BaseAlgorithm)
+
+
+def without_training(model: Any) -> Any:
+    """The model for another process: its environments and buffers may not pickle, or be huge."""
+    light = copy(model)
+    vars(light).update(dict.fromkeys(["env", "replay_buffer", "rollout_buffer", "_logger"]))
+    return light
+
+
+class Training:
+    """What a model's observations went through when it was trained, as far as it tells."""
+
+    def __init__(self, model: Any) -> None:
+        self._name = type(model).__name__
+        self._stages = stages_of(model.get_env())
+        self._normaliser = normaliser_among(vec_layers(model.get_env()))
+        self._inner_wrappers = observation_wrappers(model.get_env())
+        self._has_lost_normaliser = _has_lost_normaliser(model)
+
+    def transforms(self, env: Any, space: spaces.Space[Any]) -> list[Transform]:
+        """What is still to be done to one agent's observations, which are in this space."""
+        venv = vec_env_of(env)
+        wrappers = observation_wrappers(env if venv is None else venv)
+        is_normalised = self._is_normalised(normaliser_among(vec_layers(venv)), wrappers or [])
+        self._require_inner_normaliser(wrappers, is_normalised)
+        done = [stage.kind for stage in stages_of(venv)]
+        stages = self._stages[len(done) :]
+        if done != [stage.kind for stage in self._stages[: len(done)]]:
+            stages = []  # the user has wrapped it in another way, and `predict` checks the shapes
+        if is_normalised:
+            stages = [stage for stage in stages if stage.kind != "VecNormalize"]
+        # The environment may stack or transpose by wrappers of its own.
+        while stages and _shapes(stages[0].takes) != _shapes(space):
+            stages = stages[1:]
+        if self._normaliser is not None and not is_normalised:
+            self._require_normalisable(stages, wrappers or [])
+        return [self._made(stage) for stage in stages]
+
+    def _is_normalised(self, normaliser: Any, wrappers: list[Any]) -> bool:
+        """Whether the environment normalises. If the model needs that, it must, or let us."""
+        needs_statistics = self._has_lost_normaliser or has_statistics(self._normaliser)
+        if normaliser is not None and needs_statistics and not has_statistics(normaliser):
+            raise self._refusal(
+                "VecNormalize, but the environment's own has no statistics yet: use "
+                "VecNormalize.load, or sync_envs_normalization(model.get_env(), env)"
+            )
+        if normaliser is not None or any_normalises(self._added(wrappers)):
+            return True
+        if self._has_lost_normaliser:
+            raise self._refusal(
+                "VecNormalize, whose statistics are not in the model's file: pass "
+                "VecNormalize.load(path, venv) as the environment, or as env to the model's load"
+            )
+        return False
+
+    def _require_inner_normaliser(self, wrappers: list[Any] | None, is_normalised: bool) -> None:
+        """Only its own object has the statistics of a Gymnasium wrapper that normalises."""
+        learnt = [each for each in self._inner_wrappers or [] if each.has_learnt]
+        if wrappers is None or is_normalised or not learnt:
+            return
+        if not any(wrapper.has_learnt for wrapper in wrappers):
+            raise self._refusal(
+                f"{learnt[0].name}, whose statistics the environment lacks: pass model.get_env() "
+                "as the environment"
+            )
+
+    def _require_normalisable(self, stages: list[Stage], wrappers: list[Any]) -> None:
+        added = [wrapper.name for wrapper in self._added(wrappers)]
+        is_doubtful = added and self._inner_wrappers is not None
+        if is_doubtful or not any(stage.kind == "VecNormalize" for stage in stages):
+            cause = f"has passed {added[0]}" if added else "is not of the kind that it took"
+            raise self._refusal(
+                f"VecNormalize, but what the environment shows {cause}: pass a VecEnv that is "
+                "wrapped as the model's was"
+            )
+
+    def _added(self, wrappers: list[Any]) -> list[Any]:
+        known = {wrapper.name for wrapper in self._inner_wrappers or []}
+        return [wrapper for wrapper in wrappers if wrapper.name not in known]
+
+    def _made(self, stage: Stage) -> Transform:
+        if stage.make is None:
+            raise self._refusal(
+                f"{stage.kind}, which may change observations or actions: pass a VecEnv that is "
+                "wrapped as the model's was"
+            )
+        return stage.make()
+
+    def _refusal(self, problem: str) -> ValueError:
+        return ValueError(f"this {self._name} was trained behind a {problem}. {_AS_THEY_ARE}")
+
+
+def _has_lost_normaliser(model: Any) -> bool:
+    """Whether a loaded model shows signs of a `VecNormalize` that was not loaded with it.
+
+    Its file keeps an observation from before the `VecNormalize` and one from after. Off-policy
+    algorithms keep both even without one, so there they must differ in kind.
+    """
+    original, normalised = (vars(model).get(name) for name in ("_last_original_obs", "_last_obs"))
+    space = model.observation_space
+    if model.get_vec_normalize_env() is not None or original is None:
+        return False
+    if isinstance(normalised, np.ndarray) and normalised.dtype != np.float32:
+        return False
+    if not hasattr(model, "replay_buffer"):
+        return isinstance(space, spaces.Box | spaces.Dict)
+    if not isinstance(normalised, np.ndarray):
+        return False
+    has_left_bounds = space.contains(original[0]) and not space.contains(normalised[0])
+    return bool(original.dtype != normalised.dtype or has_left_bounds)
+
+
+def _shapes(space: spaces.Space[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: part.shape for key, part in space.items()}
+    return space.shape
