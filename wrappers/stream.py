@@ -25,6 +25,8 @@ class FeatureStream:
     """Runs a policy in an environment, episode after episode, and gives `Transitions`.
 
     Building a stream runs a short warm-up, to fit the features. The stream then starts afresh.
+    It serves training, so unlike `evaluate` it takes the environment as its wrappers make it:
+    rewards stay clipped or normalised, and statistics and recorders go on counting.
 
     Args:
         env: an id, an environment, or a function that makes one.

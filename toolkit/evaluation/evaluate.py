@@ -122,8 +122,9 @@ def _require_a_value(setup: Setup, endings: Endings) -> None:
         )
     quantity = setup.task.quantity
     length = endings.fixed_length
-    # Some environments report their limit as a termination.
-    limit = endings.repeated_time_limit or (length if length == setup.own_limit else None)
+    # Logs and some environments report their limit as a termination.
+    is_limit = length == setup.own_limit or isinstance(setup.task, Log)
+    limit = endings.repeated_time_limit or (length if is_limit else None)
     if limit and (quantity.continuing or limit < (quantity.horizon or 0)):
         setting = "continuing" if quantity.continuing else "horizon"
         raise ValueError(

@@ -1,26 +1,31 @@
 """What an evaluation looks at: a policy in an environment, or a log."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
+import gymnasium
+import numpy as np
+
 from marlpe._core import registry
 from marlpe._core.policy import Policy
 from marlpe._core.quantity import Quantity
+from marlpe._core.steps import ALL
 from marlpe._core.transitions import Transitions
 from marlpe.evaluation.exact import find_solver
 from marlpe.evaluation.workers import OpenTask
 from marlpe.text import name_of
+from marlpe.wrappers.environments.dialects.smac import SmacEnv
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.environments.opening import env_maker, opened, steppable
 from marlpe.wrappers.policies.forms import as_policy
-from marlpe.wrappers.rollout.borrowing import borrowed
+from marlpe.wrappers.rollout.borrowing import borrowed, preserved
 from marlpe.wrappers.rollout.featurising import Experience
 from marlpe.wrappers.rollout.log import Log
 from marlpe.wrappers.rollout.scoring import scored
-from marlpe.wrappers.rollout.task import Task, steps_to_fade
+from marlpe.wrappers.rollout.task import VECTOR_CAP, Task, steps_to_fade
 
 _PATIENCE = 200_000  # steps, after which an episode with no time limit is taken never to end
 _SHORTEST_RESTART = 100
@@ -94,6 +99,8 @@ def _logged(
     log = Log(transitions, quantity, cap, seed)
     if view == "own" and log.view == "shared":
         raise ValueError("the log holds shared features, (T, d), so it has no own view")
+    if transitions.continuing is False and (quantity.horizon or ALL) > VECTOR_CAP:
+        _require_uncut(transitions)
     notes = []
     if log.is_recut:
         notes.append(
@@ -101,6 +108,17 @@ def _logged(
             "over the states at those cuts, not over the environment's starts."
         )
     return Setup(log, env_name="log", policy_name="as logged", step_cap=cap, notes=notes)
+
+
+def _require_uncut(log: Transitions) -> None:
+    """A stream gives a time limit as `terminated`, so what it truncates it has only cut."""
+    if log.times is not None and np.any(
+        np.asarray(log.truncated)[np.equal(log.times, VECTOR_CAP - 1)]
+    ):
+        raise ValueError(
+            f"the log's stream cut episodes of a vector environment after {VECTOR_CAP:,} steps, so "
+            f"their returns are unknown: set horizon={VECTOR_CAP}, or record with a longer horizon"
+        )
 
 
 @contextmanager
@@ -114,7 +132,9 @@ def _open_task(
     seed: int,
 ) -> Iterator[Task]:
     with opened(env_or_maker) as made:
-        env = steppable(made)
+        may_be_tried = isinstance(made, gymnasium.Env | SmacEnv)  # to tell what form it has
+        with preserved(made) if may_be_tried else nullcontext():
+            env = steppable(made)
         quantity = Quantity.of(env, gamma, horizon, continuing)
         with borrowed(env) as seed_others, scored(env) as score:
             task = Task(

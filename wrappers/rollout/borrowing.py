@@ -30,10 +30,24 @@ def borrowed(env: Any) -> Iterator[Callable[[int], None]]:
     of_spaces = np.random.Generator(np.random.PCG64(0))
     with ExitStack() as stack:
         if remote_call(env):
-            stack.enter_context(in_each_copy(env, _preserved))
-        stack.enter_context(_preserved(env))
+            stack.enter_context(in_each_copy(env, _remote_copy_borrowed))
+        stack.enter_context(preserved(env))
         stack.enter_context(spaces_sharing(of_spaces, _roots(env)))
         yield partial(_seed_others, of_spaces)
+
+
+@contextmanager
+def _remote_copy_borrowed(env: Any) -> Iterator[None]:
+    """In another process, the seed of the copy's own reset must seed the other generators too."""
+    own_reset = env.reset
+
+    def reset(*, seed: int | None = None, **options: Any) -> Any:
+        if seed is not None:
+            seed_others(seeds.derive(seed, seeds.Purpose.GLOBALS))
+        return own_reset(seed=seed, **options)
+
+    with seeds.globals_restored(), borrowed(env) as seed_others, overridden(env, reset=reset):
+        yield
 
 
 def _seed_others(of_spaces: np.random.Generator, seed: int) -> None:
@@ -57,7 +71,8 @@ def _roots(env: Any) -> list[Any]:
 
 
 @contextmanager
-def _preserved(env: Any) -> Iterator[None]:
+def preserved(env: Any) -> Iterator[None]:
+    """The part of `borrowed` that leaves no mark, for what lives in this process."""
     with ExitStack() as stack:
         stack.enter_context(generators_restored(partial(_roots, env)))
         for layer in _local_layers(env):

@@ -24,7 +24,7 @@ from marlpe.wrappers.rollout.runner import Runner
 
 # A bootstrapped episode must be so long that the discount leaves no more than this of its tail.
 MOST_TAIL = 0.05
-_VECTOR_CAP = 10_000  # a vector environment's episodes are played whole, so they must end
+VECTOR_CAP = 10_000  # a vector environment's episodes are played whole, so they must end
 _LEAST_PATIENCE = 30_000  # steps, with the episode of each copy in a vector environment
 
 
@@ -175,7 +175,7 @@ class Task:
             limit = self.stated_limit or cap
             must_lift = False
         elif isinstance(self.env, VectorEnv) and limit is None:
-            limit = max(_VECTOR_CAP, self.stated_limit or 0)
+            limit = max(VECTOR_CAP, self.stated_limit or 0)
             must_lift = False  # or every batch would run ahead to that cap
         # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.
         actor = policy.actor(self._copies, masks_bind=not self.is_tabular)

@@ -7,7 +7,7 @@ from gymnasium.vector import SyncVectorEnv
 from numpy.testing import assert_allclose
 from toys import Counter, FixedLimit, OneState, Payer
 
-from marlpe import TabularPolicy, evaluate
+from marlpe import FeatureStream, TabularPolicy, evaluate
 from marlpe.envs import TabularMDP
 from marlpe.evaluation import experience
 
@@ -78,6 +78,16 @@ def test_continuing_is_refused_only_where_a_termination_may_be_a_time_limit():
     cliff = gymnasium.make("CliffWalking-v1")
     report = evaluate(cliff, TabularPolicy(shortest_way), continuing=True, episodes=5)
     assert_allclose(report.returns, -(1 - 0.99**13) / 0.01)
+
+
+def test_a_log_holds_no_more_than_its_stream_played():
+    with pytest.raises(ValueError, match="after 5 steps.*leave horizon out"):
+        evaluate(FeatureStream(Payer()).take(50), horizon=8)
+    stream = FeatureStream(SyncVectorEnv([lambda: Late(10_001)]), features=np.cos)
+    log = stream.take(10_000)
+    with pytest.raises(ValueError, match="cut episodes.*set horizon=10000"):
+        evaluate(log)
+    assert evaluate(log, horizon=10_000).episode_returns.tolist() == [0]
 
 
 class PaysAll(Payer):

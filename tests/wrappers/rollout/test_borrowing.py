@@ -110,10 +110,8 @@ def test_a_vec_env_keeps_the_seeds_for_its_next_reset():
     pytest.importorskip("stable_baselines3")
     from stable_baselines3.common.env_util import make_vec_env
 
-    from marlpe.wrappers.environments.dialects.stable_baselines import adapt
-
     used, fresh = (make_vec_env("CartPole-v1", 2, seed=5) for _ in range(2))
-    evaluate(adapt(used), episodes=2)
+    evaluate(used, episodes=2)
     assert_array_equal(used.reset(), fresh.reset())
 
 
@@ -163,6 +161,22 @@ def test_a_generator_in_a_game_that_a_seed_builds_anew_is_restored():
     assert env.env.game.dice.random() == np.random.default_rng(3).random()
 
 
+def test_a_trial_step_to_tell_the_form_of_an_environment_leaves_no_mark():
+    class Pair(Counter):
+        observation_space = action_space = spaces.Tuple([spaces.Discrete(2)] * 2)
+
+        def reset(self, **arguments):
+            return (0, 0), super().reset(**arguments)[1]
+
+        def step(self, actions):
+            return (0, 0), [1.0, 2.0], True, False, {}
+
+    env = Pair()
+    env.reset(seed=3)
+    assert len(evaluate(env, episodes=2).agents) == 2
+    assert env.np_random.random() == np.random.default_rng(3).random()
+
+
 def test_a_generator_that_is_seeded_in_place_is_restored():
     class InPlace(Counter):
         dice = None
@@ -191,7 +205,8 @@ def test_one_seed_decides_what_the_action_spaces_sample_and_agents_draw_apart(is
     assert len(pairs) == 9
 
 
-def test_one_seed_decides_an_environment_that_samples_its_nested_spaces():
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_one_seed_decides_an_environment_that_samples_its_nested_spaces(is_remote):
     class Sampling(Counter):
         def __init__(self):
             super().__init__()
@@ -201,4 +216,7 @@ def test_one_seed_decides_an_environment_that_samples_its_nested_spaces():
             observation, _, *rest = super().step(action)
             return observation, float(sum(self.prizes.sample()["both"])[0]), *rest
 
-    assert_array_equal(*(evaluate(Sampling, episodes=5).returns for _ in range(2)))
+    make = (lambda: AsyncVectorEnv([Sampling] * 2)) if is_remote else Sampling
+    first, second = (evaluate(make, episodes=4).returns for _ in range(2))
+    assert_array_equal(first, second)
+    assert len(set(first)) == 4

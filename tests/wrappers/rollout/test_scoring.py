@@ -286,13 +286,11 @@ class TestStableBaselines:
         from stable_baselines3.common.evaluation import evaluate_policy
         from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
-        from marlpe.wrappers.environments.dialects.stable_baselines import adapt
-
         def make():
             return VecFrameStack(DummyVecEnv([lambda: self.atari(20), lambda: self.atari(15)]), 3)
 
         expected, _ = evaluate_policy(self.Model(), make(), 4, return_episode_rewards=True)
-        assert sorted(scores(adapt(make()), self.Model())) == sorted(expected)
+        assert sorted(scores(make(), self.Model())) == sorted(expected)
 
     def test_a_horizon_starts_a_new_game_whatever_the_monitor_allows(self):
         env = self.atari()
