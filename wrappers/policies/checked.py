@@ -77,8 +77,6 @@ class CheckedActor(ABC):
     def reset(self, episodes: range, seed: int) -> None:
         self._episodes = episodes
         self._generators.seed(seed)
-        if not self._resets:
-            return
         for number, (reset, takes_seed) in enumerate(self._resets):
             arguments = {"seed": (seed + number * _SEED_STRIDE) % 2**31} if takes_seed else {}
             try:
@@ -86,7 +84,8 @@ class CheckedActor(ABC):
                     reset(**arguments)
             except Exception as error:
                 raise self._failure("its reset", 0, 0, error) from error
-        self._modes.enter(searches=True)  # a reset may load a module, such as a new opponent
+        if self._resets:  # which may have loaded a module, such as a new opponent
+            self._modes.enter(searches=True)
 
     def act(self, observed: Observed, time: int) -> Actions:
         if self._has_acted and not self._models.normalisers:  # the usual cases, in less time

@@ -16,6 +16,8 @@ from marlpe.wrappers.policies.held.search import code_within, functions_in, name
 _LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 # Instructions that end a statement, and how deep in the stack is what they change or drop.
 _SINKS = {"POP_TOP": 1, "STORE_ATTR": 1, "STORE_SUBSCR": 2}
+# Instructions after which the value may live on elsewhere, or decide what runs next.
+_PASSING_ON = ("STORE", "SWAP", "COPY", "YIELD", "RETURN", "JUMP", "POP_JUMP", "FOR_ITER")
 _WRITES = {*_SINKS, "STORE_SLICE", "STORE_DEREF", "DELETE_ATTR", "DELETE_SUBSCR"}
 _CHANGING_METHODS = {"pop", "popleft", "popitem", "setdefault", "append", "update"}
 # Python or torch calls these, though the code need not name them.
@@ -92,7 +94,7 @@ def _is_used(steps: Sequence[dis.Instruction]) -> bool:
         if _SINKS.get(step.opname) == depth:
             return False
         depth += dis.stack_effect(step.opcode, step.arg)
-        if depth < 1 or "JUMP" in step.opname or step.opname.startswith(("STORE", "SWAP", "COPY")):
+        if depth < 1 or step.opname.startswith(_PASSING_ON):
             break
     return True
 

@@ -114,6 +114,15 @@ class WithoutReset:
         return before
 
 
+class InExpression:
+    def __init__(self):
+        self.last = [0, 0]
+
+    def __call__(self, seen):
+        self.last[int(seen[0] > 4)] = seen[0]
+        return sum(self.last[i] for i in range(2))
+
+
 class Growing:
     def __init__(self):
         self.past = []
@@ -186,6 +195,7 @@ def recurrent_module(is_scripted=False):
         InContainers,
         InPart,
         WithoutReset,
+        InExpression,
         Growing,
         Seeded,
         in_closure,
