@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from pettingzoo import AECEnv
 
 from marlpe._core.arrays import ByAgent
@@ -33,6 +34,7 @@ class OpenSpielAdapter(Turns):
         super().__init__(env)
         game = self.unwrapped._env  # noqa: SLF001 - shimmy shows it nowhere else before a reset
         kind = game.get_type()
+        self.spec = EnvSpec(f"open_spiel/{kind.short_name}")  # so that a report names the game
         known = kind.parameter_specification
         given = game.get_parameters()
         self._parameters = {name: value for name, value in given.items() if name in known}

@@ -61,6 +61,7 @@ def test_a_simultaneous_move_is_one_step():
     env = shimmy.OpenSpielCompatibilityV0(game_name="matrix_pd")
     report = evaluate(env, {"player_0": lambda seen: 0, "player_1": lambda seen: 1}, episodes=3)
     assert (report.steps, agent_means(report)) == (3, [0, 10])
+    assert report.settings["env"] == "open_spiel/matrix_pd"
 
 
 def test_rewards_along_the_way_are_discounted_by_their_step():

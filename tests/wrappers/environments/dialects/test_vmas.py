@@ -11,6 +11,7 @@ from marlpe.wrappers import FeatureStream
 pytestmark = pytest.mark.filterwarnings("ignore:The Gymnasium Vector wrapper")
 
 vmas = pytest.importorskip("vmas")
+pytest.importorskip("shimmy")  # which its Gymnasium wrappers need
 GYMNASIUM = {"wrapper": "gymnasium", "terminated_truncated": True}
 
 
@@ -43,7 +44,6 @@ def test_the_simulator_gives_what_its_own_loop_does(arguments):
 
 @pytest.mark.parametrize("dict_spaces", [False, True])
 def test_the_gymnasium_wrapper_gives_what_its_own_loop_does(dict_spaces):
-    pytest.importorskip("shimmy")
     env = make(**GYMNASIUM)
 
     def play(seed):
@@ -59,7 +59,6 @@ def test_the_gymnasium_wrapper_gives_what_its_own_loop_does(dict_spaces):
 
 
 def test_the_vector_wrapper_gives_what_the_simulator_does():
-    pytest.importorskip("shimmy")
     arguments = {"num_envs": 3, "continuous_actions": True, "terminated_truncated": True}
     wrapped = evaluate(make(wrapper="gymnasium_vec", **arguments), episodes=4)
     assert_array_equal(wrapped.returns, evaluate(make(**arguments), episodes=4).returns)
