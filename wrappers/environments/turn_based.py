@@ -9,7 +9,7 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
 from marlpe._core.arrays import ByAgent
-from marlpe.wrappers.environments.older import older_api
+from marlpe.wrappers.environments.older import older_api, takes_argument
 from marlpe.wrappers.environments.states import as_reward
 
 
@@ -20,6 +20,8 @@ class Turns(ParallelEnv, ABC):
     """
 
     def __init__(self, env: AECEnv) -> None:
+        if not takes_argument(env.reset, "options"):
+            raise older_api(env, "its reset() takes no options")
         self.env = env
         self.possible_agents = env.possible_agents
         self.agents: list[Hashable] = []

@@ -112,6 +112,16 @@ def test_a_game_that_only_claims_to_move_in_cycles_is_refused():
         evaluate(env, episodes=3)
 
 
+def test_the_older_api_is_named():
+    env = Game(in_cycles=False)
+    env.reset = lambda seed=None: None
+    with pytest.raises(ValueError, match="older API: its reset.. takes no options"):
+        evaluate(env)
+    env.reset = lambda seed=None, options=None: setattr(env, "dones", {})
+    with pytest.raises(ValueError, match="older API: it has dones"):
+        evaluate(env)
+
+
 def fight(observation):
     """magent2's battle: attack a neighbouring enemy, or else move."""
     neighbours = np.delete(observation[5:8, 5:8, 3].ravel(), 4)

@@ -1,4 +1,4 @@
-"""One trial step, for an environment whose spaces would suit a single agent as well as a team."""
+"""A trial reset or step, where the spaces would suit a single agent as well as a team."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -17,6 +17,12 @@ def pays_several(env: Any) -> bool:
         # It may only dislike the action. As a team of one it is still refused if it pays several,
         # and any real fault shows again.
         return False
+
+
+def observes_by_agent(env: Any, agents: Any) -> bool:
+    """Whether a reset gives a dict with observations for some of these agents."""
+    observations, _ = checked_reset(env, seed=0)
+    return isinstance(observations, Mapping) and set(observations) <= set(agents)
 
 
 def _gives_several_rewards(env: Any) -> bool:

@@ -3,13 +3,12 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import gymnasium
 from gymnasium.spaces import Dict, Space
 from pettingzoo import AECEnv
 
 from marlpe._core.arrays import ByAgent
 from marlpe.wrappers.environments.adapter import Adapter, infos_by_agent
-from marlpe.wrappers.environments.dialects.probing import pays_several
+from marlpe.wrappers.environments.dialects.probing import observes_by_agent, pays_several
 from marlpe.wrappers.environments.older import checked_reset, checked_step
 
 _ALL = "__all__"
@@ -23,19 +22,16 @@ def accepts(env: Any) -> bool:
     action_space = getattr(env, "action_space", None)
     if action_space is not getattr(inner, "action_space", None):
         return False  # a wrapper has made something else of it, such as a task for one agent
-    if any(kind.__name__ == "MultiAgentEnv" for kind in type(inner).__mro__):
-        return hasattr(inner, "get_action_space") or _states_spaces(inner)
-    if action_space is None:
-        return _states_spaces(inner)
-    if getattr(inner, "_agent_ids", None):
+    if hasattr(inner, "with_agent_groups"):  # RLlib's own class
         return True
+    if action_space is None:
+        return hasattr(inner, "get_action_space") or hasattr(inner, "action_spaces")
     observation_space = getattr(env, "observation_space", None)
-    if not (isinstance(action_space, Dict) and isinstance(observation_space, Dict)):
-        return False
-    if set(action_space) != set(observation_space):
-        return False
-    names_them = set(getattr(inner, "possible_agents", ())) == set(action_space)
-    return names_them or (isinstance(env, gymnasium.Env) and pays_several(env))
+    if isinstance(action_space, Dict) and isinstance(observation_space, Dict):
+        return set(action_space) == set(observation_space) and pays_several(env)
+    # Its spaces may be those of each agent, or of one learner that plays against the others.
+    agents = getattr(inner, "possible_agents", None) or getattr(inner, "_agent_ids", None)
+    return bool(agents) and observes_by_agent(env, agents)
 
 
 def adapt(env: Any) -> Any:
@@ -129,13 +125,6 @@ def _flag(flags: Any, key: Hashable) -> bool:
     if isinstance(flags, Mapping):
         return bool(flags.get(key))
     return key == _ALL and bool(flags)  # Gymnasium's `TimeLimit` puts one flag in place of the dict
-
-
-def _states_spaces(env: Any) -> bool:
-    """Whether it has spaces for its agents, in one of RLlib's ways."""
-    has_dict = isinstance(getattr(env, "action_spaces", None), Mapping)
-    has_one = isinstance(getattr(env, "action_space", None), Space)
-    return has_dict or has_one or hasattr(env, "get_action_space")
 
 
 def _possible_agents(env: Any) -> list[Hashable]:

@@ -88,8 +88,9 @@ def test_the_older_ways_to_state_agents_and_spaces():
         assert agent_means(evaluate(env, episodes=3)) == [7, 30]
 
 
-def test_one_agent_with_dicts_is_not_split():
-    class Arm(gymnasium.Env):
+def test_dicts_with_a_single_reward_are_one_agents_whatever_their_names():
+    class MultiAgentEnv(gymnasium.Env):
+        possible_agents = ("elbow", "wrist")
         observation_space = action_space = Dict(elbow=Discrete(2), wrist=Discrete(2))
 
         def reset(self, seed=None, options=None):
@@ -98,7 +99,7 @@ def test_one_agent_with_dicts_is_not_split():
         def step(self, action):
             return action, 3.0, True, False, {}
 
-    assert agent_means(evaluate(Arm(), episodes=3)) == [3]
+    assert agent_means(evaluate(MultiAgentEnv(), episodes=3)) == [3]
 
 
 def test_a_reward_for_no_agent_is_refused():
