@@ -81,7 +81,6 @@ def open_setup(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Itera
             score=task.score,
             exact=_exact_value(task, policy),
             open_task=None if task.is_compiled else open_task,
-            notes=list(task.notes),
         )
 
 
@@ -112,9 +111,8 @@ def _logged(
 
 def _require_uncut(log: Transitions) -> None:
     """A stream gives a time limit as `terminated`, so what it truncates it has only cut."""
-    if log.times is not None and np.any(
-        np.asarray(log.truncated)[np.equal(log.times, VECTOR_CAP - 1)]
-    ):
+    is_at_cap = log.times is not None and np.equal(log.times, VECTOR_CAP - 1)
+    if np.logical_and(np.transpose(log.truncated), is_at_cap).any():
         raise ValueError(
             f"the log's stream cut episodes of a vector environment after {VECTOR_CAP:,} steps, so "
             f"their returns are unknown: set horizon={VECTOR_CAP}, or record with a longer horizon"

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import gymnasium
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from marlpe._core.quantity import layers
 
@@ -19,8 +20,7 @@ _hosts: WeakValueDictionary[int, Any] = WeakValueDictionary()  # this process's 
 
 def local_copies(env: Any) -> list[gymnasium.Env[Any, Any]]:
     """The copies that live in this process, as those of `SyncVectorEnv` and `DummyVecEnv` do."""
-    innermost = layers(env)[-1]
-    copies = vars(innermost).get("envs") if hasattr(innermost, "num_envs") else None
+    copies = vars(layers(env)[-1]).get("envs") if isinstance(env, VectorEnv) else None
     if not isinstance(copies, list):
         return []
     return [copy for copy in copies if isinstance(copy, gymnasium.Env)]
@@ -28,8 +28,10 @@ def local_copies(env: Any) -> list[gymnasium.Env[Any, Any]]:
 
 def remote_call(env: Any) -> Callable[..., Any] | None:
     """What calls a method of each copy by name, if they live in processes of their own."""
+    if not isinstance(env, VectorEnv):
+        return None
     innermost = layers(env)[-1]
-    if "parent_pipes" in vars(innermost):  # AsyncVectorEnv
+    if isinstance(innermost, AsyncVectorEnv):
         return innermost.call
     if "remotes" in vars(innermost):  # SubprocVecEnv
         return getattr(innermost, "env_method", None)

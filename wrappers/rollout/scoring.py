@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import gymnasium
@@ -63,7 +64,8 @@ def scored(env: Any) -> Iterator[str | None]:
     )
     with ExitStack() as stack:
         of_copies = stack.enter_context(in_each_copy(env, of_copy))
-        findings = max(of_copies, key=lambda each: each.is_settled, default=_Findings())
+        # Copies are mostly alike. If not, the one that needs the most of the outer layers decides.
+        findings = max(of_copies, key=attrgetter("is_settled", "left_out"), default=_Findings())
         _Scorer(stack, findings).set_up(every)
         yield findings.phrase()
 

@@ -63,7 +63,6 @@ class Task:
         stated_limit: the time limit that counts, by the quantity or else the environment's word.
         is_tabular: tables lie underneath, so states are Markov.
         is_compiled: compiled code stands in for the environment, which is never stepped.
-        notes: what a report should warn of.
         score: what `scored` says of the rewards, if the task is run inside it.
     """
 
@@ -90,17 +89,13 @@ class Task:
         self.own_limit = self._limits.stated
         self.stated_limit = None if quantity.continuing else quantity.horizon or self.own_limit
         self._must_end = must_end
-        if must_end and cap and isinstance(self.env, VectorEnv):  # all copies' steps are held
-            cap = max(cap // self.env.num_envs, _LEAST_PATIENCE)
-        if must_end and cap:
-            cap = max(cap, 2 * (self.own_limit or 0))  # some count their limit from 0
+        cap = self._patience(cap) if cap and must_end else cap
         self.is_tabular = has_tables(self.env)
 
         rollout = self._compiled_rollout(policy, cap, iid)
         self._copies = self._open_copies(policy)  # with a rollout they only describe the agents
         self._source = rollout or self._runner(policy, cap, seed_others)
         self.agents: tuple[Hashable, ...] = tuple(self._copies.agents)
-        self.notes = policy.notes(self._copies)
         self.is_compiled = rollout is not None or self._copies.env is None
         if self.is_compiled:  # it knows no limit but the one that we give it
             self.quantity = replace(quantity, horizon=self.stated_limit)
@@ -132,6 +127,12 @@ class Task:
                 "set continuing=True with gamma below 1"
             )
         return steps
+
+    def _patience(self, cap: int) -> int:
+        """How many steps an episode may take to end."""
+        if isinstance(self.env, VectorEnv):  # the steps of all copies are held together
+            cap = max(cap // self.env.num_envs, _LEAST_PATIENCE)
+        return max(cap, 2 * (self.own_limit or 0))  # some overrun their limit by a step
 
     def _is_bare(self) -> bool:
         """Only then may compiled code stand in: a wrapper would offer it, but be left out."""
