@@ -15,6 +15,8 @@ from marlpe._core.policy import Copies, Policy
 from marlpe._core.policy_table import PolicyTable
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import ALL, RolloutSettings, Source, Steps
+from marlpe.wrappers.environments.dialects.vmas import VmasAdapter
+from marlpe.wrappers.environments.dialects.vmas_copies import VmasCopies
 from marlpe.wrappers.environments.opening import has_tables, steppable
 from marlpe.wrappers.environments.parallel_copy import ParallelCopy
 from marlpe.wrappers.environments.time_limits import TimeLimits
@@ -161,6 +163,8 @@ class Task:
     def _open_copies(self, policy: Policy) -> Copies:
         if isinstance(self.env, VectorEnv):
             return VectorCopies(self.env, self.view)
+        if isinstance(self.env, VmasAdapter) and self.env.unwrapped.num_envs > 1:
+            return VmasCopies(self.env, self.view)
         compiled = None
         if policy.takes_batches and self._is_bare() and isinstance(self.env, HasCompiledCopies):
             compiled = self.env.compiled_copies(self.view)
@@ -175,7 +179,7 @@ class Task:
         if self._copies.env is None:
             limit = self.stated_limit or cap
             must_lift = False
-        elif isinstance(self.env, VectorEnv) and limit is None:
+        elif isinstance(self._copies, VectorCopies | VmasCopies) and limit is None:
             limit = max(VECTOR_CAP, self.stated_limit or 0)
             must_lift = False  # or every batch would run ahead to that cap
         # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
-from own_loops import assert_same_returns, scrambled
+from numpy.testing import assert_allclose, assert_array_equal
+from own_loops import assert_same_returns, episode_seeds, scrambled
 
-from marlpe import evaluate
+from marlpe import BatchPolicy, evaluate
 from marlpe.wrappers import FeatureStream
 
 pytestmark = pytest.mark.filterwarnings("ignore:The Gymnasium Vector wrapper")
@@ -58,13 +58,40 @@ def test_the_gymnasium_wrapper_gives_what_its_own_loop_does(dict_spaces):
     assert_same_returns(report, play)
 
 
+def test_each_copy_gives_one_episode_of_the_simulators_own_loop():
+    def make_copies():
+        env = make("simple_spread", num_envs=5)
+        agent = env.agents[0]
+        env.scenario.done = lambda: agent.state.pos[:, 0] > 0  # some end sooner than others
+        return env
+
+    env = make_copies()
+    observations = env.reset(seed=episode_seeds(1)[0])
+    returns = np.zeros((5, 3))
+    is_live = np.ones(5, dtype=bool)
+    lengths = np.zeros(5)
+    while is_live.any():
+        actions = [list(map(choose, each.numpy())) for each in observations]
+        observations, rewards, dones, _ = env.step(actions)
+        returns += is_live[:, None] * np.stack([each.numpy() for each in rewards], axis=1)
+        lengths += is_live
+        is_live &= ~dones.numpy()
+    assert len(set(lengths)) > 1
+
+    batched = BatchPolicy(lambda seen: np.apply_along_axis(choose, 2, seen))
+    for policy, view in ((choose, "shared"), (batched, "own")):
+        report = evaluate(make_copies(), policy, view=view, episodes=5)
+        assert_allclose(report.episode_returns, returns.mean(1), rtol=1e-6)
+        assert report.steps == lengths.sum()
+
+
 def test_the_vector_wrapper_gives_what_the_simulator_does():
     arguments = {"num_envs": 3, "continuous_actions": True, "terminated_truncated": True}
     wrapped = evaluate(make(wrapper="gymnasium_vec", **arguments), episodes=4)
     assert_array_equal(wrapped.returns, evaluate(make(**arguments), episodes=4).returns)
 
 
-@pytest.mark.parametrize("arguments", [{}, GYMNASIUM])
+@pytest.mark.parametrize("arguments", [{}, GYMNASIUM, {"num_envs": 2}])
 def test_the_limit_can_be_lifted(arguments):
     env = make(**arguments)
     assert evaluate(env, horizon=6, episodes=2).steps == 12
