@@ -175,6 +175,7 @@ def _env_name(env: Any) -> str:
     if id is not None:
         return str(id)
     inner = getattr(env, "unwrapped", env)
-    if name_of(inner) == "raw_env":  # as PettingZoo calls them all, each in a module of its own
+    # PettingZoo and magent2 have one name for all their classes, each in a module of its own.
+    if name_of(inner) in ("raw_env", "_parallel_env"):
         return type(inner).__module__.split(".")[-1]
     return name_of(inner)

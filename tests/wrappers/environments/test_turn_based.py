@@ -136,3 +136,4 @@ def test_magent2s_battle_gives_what_its_own_loop_does(form):
     report = evaluate(getattr(battle, form)(**settings), fight, episodes=3)
     assert_same_returns(report, aec_loop(battle.env(**settings), fight))
     assert max(agent_means(report)) > 2  # some were killed
+    assert report.settings["env"] == "battle"

@@ -71,6 +71,13 @@ def test_one_agent_may_refuse_the_trial_action():
     assert agent_means(evaluate(Pair(reward), lambda seen: (1, 2), episodes=3)) == [4]
 
 
+def test_the_trial_step_leaves_the_environment_as_it_was():
+    env = Pair()
+    env.reset(seed=5)
+    evaluate(env, episodes=3)
+    assert env.np_random.random() == np.random.default_rng(5).random()
+
+
 def test_declared_agents_share_a_single_reward():
     env = Pair(sum)
     env.n_agents = 2
