@@ -9,6 +9,7 @@ from marlpe._core import checks
 
 MOST_HORIZON = 10**8
 
+_INNER_NAMES = ("env", "aec_env", "venv", "_env")
 _LIMIT_NAMES = (
     "max_cycles",
     "_max_episode_steps",
@@ -61,7 +62,11 @@ def layers(env: Any) -> list[Any]:
     while hasattr(env, "__dict__") and not any(env is layer for layer in found):
         found.append(env)
         attributes = vars(env)  # a wrapper's getattr would answer for the layers inside it
-        env = attributes.get("env", attributes.get("aec_env", attributes.get("venv")))
+        env = None
+        for name in _INNER_NAMES:
+            if name in attributes:
+                env = attributes[name]
+                break
     return found
 
 

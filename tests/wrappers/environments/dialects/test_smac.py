@@ -1,5 +1,6 @@
 """SMAC's interface, in the forms of SMAC, SMACv2 and EPyMARL."""
 
+import gymnasium
 import numpy as np
 import pytest
 from own_loops import agent_means, last_flags
@@ -109,6 +110,32 @@ def test_a_win_is_an_end_and_its_info_is_passed_on():
     _, _, terminated, truncated, infos = env.step({"agent_0": 1, "agent_1": 3})
     assert (terminated["agent_1"], truncated["agent_1"]) == (True, False)
     assert infos["agent_1"]["battle_won"]
+
+
+def test_limits_and_seeds_reach_a_gymnasium_environment_behind_the_interface():
+    pytest.importorskip("lbforaging")
+
+    class Gymma:
+        """As EPyMARL's wrapper of Gymnasium environments."""
+
+        def __init__(self):
+            self._env = gymnasium.make("Foraging-5x5-4p-1f-v3", disable_env_checker=True)
+
+        def reset(self, seed=None, options=None):
+            self.seen, _ = self._env.reset(seed=seed)
+
+        def step(self, actions):
+            self.seen, *rest = self._env.step(actions)
+            return self.seen, *rest
+
+        get_obs = get_state = lambda self: self.seen
+
+        def get_avail_actions(self):
+            return [[1, 0, 0, 0, 0, 0]] * 4
+
+    assert evaluate(Gymma(), horizon=55, episodes=1).steps == 55
+    env = steppable(Gymma())
+    assert str(env.reset(seed=1)) == str(env.reset(seed=1))
 
 
 class Lottery:
