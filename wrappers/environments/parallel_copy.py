@@ -15,6 +15,7 @@ from marlpe.wrappers.environments.mask_methods import (
     holds_mask,
     with_mask,
 )
+from marlpe.wrappers.environments.older import older_api
 from marlpe.wrappers.environments.states import Reader, as_reward, make_reader, read_next
 
 
@@ -41,10 +42,8 @@ class ParallelCopy(Copies):
     def reset(self, seeds: Sequence[int]) -> Any:
         result = self.env.reset(seed=seeds[0])
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
-            raise ValueError(
-                "the environment's reset() must return (observations, infos), two dicts by agent, "
-                f"got {result!r:.100}"
-            )
+            fault = "its reset() must return (observations, infos), two dicts by agent"
+            raise older_api(self.env, f"{fault}, got {result!r:.100}")
         self._observations, self._infos = result
         self._time = 0
         self._live = self._listed_agents()
@@ -136,6 +135,8 @@ class ParallelCopy(Copies):
         return listed
 
     def _check_form(self, result: Any) -> None:
+        if len(result) == 4:
+            raise older_api(self.env, "its step() returns four values, with dones")
         if len(result) != 5 or not all(isinstance(part, Mapping) for part in result[:4]):
             raise ValueError(
                 "the environment's step() must return five dicts by agent (observations, rewards, "

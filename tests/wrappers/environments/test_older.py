@@ -30,6 +30,16 @@ class TeamTakesNoSeed(Payer):
         return {}
 
 
+class TeamGivesNoInfos(Payer):
+    def reset(self, seed=None, options=None):
+        return super().reset(seed)[0]
+
+
+class TeamGivesDones(Payer):
+    def step(self, actions):
+        return super().step(actions)[:4]
+
+
 @pytest.mark.parametrize(
     ("env", "message"),
     [
@@ -37,6 +47,8 @@ class TeamTakesNoSeed(Payer):
         (GivesNoInfo(), r"older API: its reset\(\) must return \(observation, info\).*shimmy"),
         (GivesDone(), "older API.*got 4 values.*shimmy"),
         (TeamTakesNoSeed(), "older API.*takes no seed.*terminations and truncations"),
+        (TeamGivesNoInfos(), r"older API: its reset\(\) must return \(observations, infos\)"),
+        (TeamGivesDones(), "older API.*four values.*terminations and truncations"),
         (DeprecatedModule("simple_spread", 3, 4), "older version.*pass the id"),
         (gymnasium, "is a module.*parallel_env"),
         ("simple_spread_v3", "older version.*Did you mean 'mpe/simple_spread-v4'"),
