@@ -10,6 +10,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from marlpe._core import checks
 from marlpe._core.arrays import ByAgent, Floats
+from marlpe.wrappers.environments.opening import env_maker, steppable
 from marlpe.wrappers.environments.states import make_reader, read_next
 from marlpe.wrappers.policies.actions import find_mask
 from marlpe.wrappers.stream import FeatureStream
@@ -22,6 +23,8 @@ class FeatureWrapper(BaseParallelWrapper):
     own observation, for a policy that needs it.
 
     Args:
+        env: as for `FeatureStream`, but not a vector environment. Where agents take turns, those
+            in `agents_to_act` are to move.
         features: as for `FeatureStream`. Whatever they leave open is fitted to a warm-up of the
             random policy, with `gamma` and `seed`. Pass `stream.features` to match a stream.
         view: "shared" for features of the global state, "own" for those of each observation.
@@ -29,15 +32,17 @@ class FeatureWrapper(BaseParallelWrapper):
 
     def __init__(
         self,
-        env: ParallelEnv,
+        env: Any,
         features: Any = None,
         *,
         view: str = "shared",
         gamma: float = 0.99,
         seed: int = 0,
     ) -> None:
+        make = env_maker(env, None)
+        env = steppable(make() if make else env)
         if not isinstance(env, ParallelEnv):
-            raise ValueError(f"env must be a PettingZoo parallel environment, got {env!r:.80}")
+            raise ValueError(f"env must be a single environment, not a vector: got {env!r:.80}")
         super().__init__(env)
         self.view = checks.choice("view", view, checks.VIEWS)
         stream = FeatureStream(env, gamma=gamma, features=features, view=view, seed=seed)

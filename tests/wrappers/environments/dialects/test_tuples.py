@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Discrete, Tuple
 from own_loops import agent_means, assert_same_returns, last_flags, scrambled
 
 from marlpe import GymnasiumTeam, JointPolicy, evaluate
+from marlpe.wrappers import FeatureWrapper
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # their dependencies'
 
@@ -55,6 +56,13 @@ def test_a_list_of_rewards_marks_a_team():
     report = evaluate(Pair(), episodes=5)
     assert (list(report.agent_returns), agent_means(report)) == (["agent_0", "agent_1"], [4, 12])
     assert report.settings["env"] == "Pair"
+
+
+def test_a_feature_wrapper_takes_such_a_team():
+    env = FeatureWrapper(Pair, lambda states: states)
+    env.reset(seed=0)
+    features, rewards, *_ = env.step(IDLE)
+    assert (features["agent_1"].tolist(), rewards) == ([1, 1], {"agent_0": 1, "agent_1": 3})
 
 
 def test_one_agent_with_tuples_is_not_split():
