@@ -8,6 +8,7 @@ from toys import Counter
 
 from marlpe import evaluate
 from marlpe._core import registry
+from marlpe.parallel.references import name_or_object
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +48,11 @@ def test_a_module_is_imported_for_its_ids(tmp_path, monkeypatch):
     assert (report.settings["env"], report.episode_return.mean) == ("Late-v0", 7)
     with pytest.raises(ValueError, match="cannot import the module of 'nowhere:Late-v0'"):
         evaluate("nowhere:Late-v0")
+
+
+@pytest.mark.parametrize("text", ["toys:my_grid_v0", "toys:lab/Count-v2", "gymnasium:CartPole"])
+def test_command_lines_and_studies_keep_the_module_of_an_id(text):
+    assert name_or_object(text) == text
 
 
 def test_a_spec_serves_as_an_id():

@@ -19,7 +19,7 @@ WORDS = {"true": True, "false": False, "none": None, "null": None}
 def name_or_object(text: str | None) -> Any:
     """The object for `module:name` or `file.py:name`. Any other text is itself a name.
 
-    `module:Maze-v0` imports the module, and gives the id that it has then registered.
+    `module:Maze-v0` imports the module, and stays the name of the id that this registers.
     """
     if text is None or ":" not in text:
         return text
@@ -27,7 +27,9 @@ def name_or_object(text: str | None) -> Any:
     try:
         module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
         is_attribute = name.replace(".", "").isidentifier()
-        return attrgetter(name)(module) if is_attribute else name
+        if is_attribute and (hasattr(module, name) or not _is_gymnasium_id(name)):
+            return attrgetter(name)(module)
+        return name if place.endswith(".py") else text  # so that a worker imports the module too
     except Exception as error:
         raise ValueError(f"cannot load {text!r}: {type(error).__name__}: {error}") from error
 
@@ -37,6 +39,12 @@ def named_features(text: str | None) -> Any:
     found = name_or_object(text)
     takes_nothing = inspect.isfunction(found) and not inspect.signature(found).parameters
     return found() if takes_nothing or inspect.isclass(found) else found
+
+
+def _is_gymnasium_id(name: str) -> bool:
+    """Whether it is registered, with or without a version."""
+    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
+    return any(spec.name == name for spec in registry.values())
 
 
 def _import_module(name: str) -> ModuleType:
