@@ -117,7 +117,7 @@ class Policy(ABC):
         """Whether what the user passed has this form."""
 
     @abstractmethod
-    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
         """The policy, ready to act in these copies.
 
         Args:
@@ -133,7 +133,3 @@ class Policy(ABC):
         while hasattr(named, "func"):  # functools.partial
             named = named.func
         return str(getattr(named, "__name__", type(named).__name__))
-
-    def notes(self, copies: Copies) -> list[str]:
-        """What a report should warn of, if the policy has acted in these copies."""
-        return []

@@ -12,7 +12,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import ByAgent, Floats
 from marlpe.wrappers.environments.opening import env_maker, steppable
 from marlpe.wrappers.environments.states import make_reader, read_next
-from marlpe.wrappers.policies.actions import find_mask
+from marlpe.wrappers.policies.masks import find_mask
 from marlpe.wrappers.stream import FeatureStream
 
 

@@ -76,18 +76,6 @@ def test_in_the_own_view_like_agents_get_their_own_values():
     assert report.settings["env"] == "Payer"
 
 
-def test_one_remembering_policy_for_several_agents_is_pointed_out():
-    class Remembers:
-        def reset(self):
-            self.last = 0
-
-        def __call__(self, seen):
-            return self.last
-
-    assert "served several agents" in evaluate(Payer(), Remembers(), episodes=10).warnings[0]
-    assert evaluate(Payer((1,)), Remembers(), episodes=10).warnings == []
-
-
 class Turns(AECEnv):
     """Two players, who are paid 1 for each of their three moves."""
 

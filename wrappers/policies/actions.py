@@ -8,9 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import as_array
-from marlpe.wrappers.policies.masks import choices, find_mask, parts_of
-
-__all__ = ["as_range", "checked_action", "find_mask", "rounding_of"]
+from marlpe.wrappers.policies.masks import choices, parts_of
 
 # The relative error of a few operations in single precision, and in the half precisions.
 _ROUNDING = 1e-6

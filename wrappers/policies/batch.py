@@ -31,7 +31,7 @@ class BatchForm(Policy):
     def accepts(given: Any) -> bool:
         return isinstance(given, BatchPolicy) and callable(given.function)
 
-    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
         return BatchActor(self.given.function, copies, masks_bind, restores)
 
 

@@ -35,7 +35,7 @@ class AgentForm(Policy):
     def chooser(self, agent: Hashable, copies: Copies, rng: Random) -> Chooser:
         """A new chooser. Policies with a table draw from `rng`, seeded for each episode."""
 
-    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
         return AgentActor(dict.fromkeys(copies.action_spaces, self), copies, masks_bind, restores)
 
 
@@ -69,7 +69,7 @@ class DictForm(Policy):
     def accepts(given: Any) -> bool:
         return isinstance(given, Mapping)
 
-    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
         if not set(copies.action_spaces) <= set(self._parts) <= set(copies.agents):
             raise ValueError(
                 f"policy has the keys {list(self._parts)!r:.200}: expected one for each of the "

@@ -22,7 +22,7 @@ class JointForm(Policy):
     def accepts(given: Any) -> bool:
         return isinstance(given, JointPolicy) and callable(given.function)
 
-    def actor(self, copies: Copies, masks_bind: bool, restores: bool = False) -> Actor:
+    def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
         return JointActor(self.given.function, copies, masks_bind, restores)
 
 

@@ -183,7 +183,8 @@ class Task:
             limit = max(VECTOR_CAP, self.stated_limit or 0)
             must_lift = False  # or every batch would run ahead to that cap
         # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.
-        actor = policy.actor(self._copies, masks_bind=not self.is_tabular)
+        masks_bind = not self.is_tabular
+        actor = policy.actor(self._copies, masks_bind, restores=seed_others is not None)
         lifts = self._limits if must_lift else None
         return Runner(
             self._copies, actor, self.seed, limit or ALL, lifts, bool(horizon), seed_others

@@ -42,7 +42,8 @@ def test_a_policy_with_a_private_generator_is_not_copied_into_repeating_itself()
 
     alone, spread = run(1), run(2)
     assert_array_equal(spread.returns, alone.returns)
-    assert "One process ran all episodes" in spread.warnings[0]
+    assert len(np.unique(alone.returns)) == 600
+    assert spread.warnings == []
 
 
 def assert_workers_follow_the_change(env, make_policy=lambda: "random"):
