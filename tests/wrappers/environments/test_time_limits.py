@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import MaxAndSkipObservation, TimeLimit
-from pettingzoo.utils.wrappers import FrameSkipParallelV1, MultiEpisodeParallelEnv
+from pettingzoo.utils.wrappers import MultiEpisodeParallelEnv
 from rollouts import as_is
 from toys import Counter, FixedLimit, Payer
 
@@ -118,9 +118,10 @@ def test_a_horizon_counts_the_steps_outside_a_frame_skip(skip, horizon, score):
 
 @pytest.mark.parametrize("frames", [4, (2, 5)])
 def test_a_horizon_replaces_the_limit_beneath_pettingzoos_frame_skip(frames):
+    skips = pytest.importorskip("pettingzoo.utils.wrappers.frame_skip")
     env = Payer(max_cycles=25)
     env.np_random = np.random.default_rng(0)
-    report = evaluate(FrameSkipParallelV1(env, frames), horizon=20, episodes=3)
+    report = evaluate(skips.FrameSkipParallelV1(env, frames), horizon=20, episodes=3)
     assert report.table["length"].tolist() == [20] * 3
 
 

@@ -7,9 +7,9 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import (
     ClipReward,
+    MaxAndSkipObservation,
     NormalizeReward,
     RecordEpisodeStatistics,
-    RepeatAction,
     TimeLimit,
     TransformReward,
     vector,
@@ -140,7 +140,7 @@ def test_the_wrappers_work_as_before_afterwards_and_in_a_stream():
 
 
 def test_a_frame_skip_outside_the_recorder_gets_the_rewards_of_all_its_frames():
-    env = wrapped(RecordEpisodeStatistics, clip, lambda env: RepeatAction(env, 2))
+    env = wrapped(RecordEpisodeStatistics, clip, lambda env: MaxAndSkipObservation(env, 2))
     assert evaluate(env, gamma=0.5, episodes=2).returns.tolist() == [30 + 0.5 * 30] * 2
 
 
@@ -200,11 +200,11 @@ def test_the_wrappers_of_a_vector_environment(inner, outer, score):
 
 def test_pettingzoos_and_supersuits_clips_are_left_out_but_a_users_function_is_not():
     supersuit = pytest.importorskip("supersuit")
-    from pettingzoo.utils.wrappers import ClipRewardParallelV1, ClipRewardV1
+    clips = pytest.importorskip("pettingzoo.utils.wrappers.clip_reward")
 
     for env in (
-        ClipRewardParallelV1(Payer((10, 20))),
-        ClipRewardV1(parallel_to_aec(Payer((10, 20)))),
+        clips.ClipRewardParallelV1(Payer((10, 20))),
+        clips.ClipRewardV1(parallel_to_aec(Payer((10, 20)))),
         supersuit.clip_reward_v0(Payer((10, 20))),
         supersuit.clip_reward_v0(parallel_to_aec(Payer((10, 20)))),
     ):
