@@ -57,6 +57,12 @@ def ranks(labels: Sequence[Hashable]) -> list[int] | None:
     return [number - first for number in numbers] if first <= 1 and are_consecutive else None
 
 
+def role_of(label: Hashable) -> str:
+    """A label without its number: "red" for "red_0", "red0" and ("red", 0), and "agent" for 0."""
+    name = label[0] if isinstance(label, tuple) and label else label
+    return re.sub(r"[\s_.:-]*[0-9]+$", "", str(name)[:200]) or "agent"
+
+
 def require_one_spelling(labels: Iterable[Hashable]) -> None:
     """Refuse labels that differ only in case or punctuation. `a` and `A` may be two agents."""
     spellings: dict[str, Hashable] = {}
