@@ -103,6 +103,7 @@ def _columns(wanted: tuple[Hashable, ...], given: tuple[Hashable, ...]) -> Seque
 def _plain(label: Hashable) -> str:
     """The same text for "Agent 01" and "agent_1", and for 1 and "1"."""
     text = unicodedata.normalize("NFKC", str(label)).casefold().strip()
+    text = "".join(filter(str.isprintable, text))
     text = re.sub(r"(?<![0-9])0+(?=[0-9])", "", text)
     # Marks between digits stay, as does a minus sign: 1_11 is not 11_1.
     return re.sub(r"(^-|(?<=[0-9])[\s_.-](?=[0-9]))|[\s_.-]", r"\1", text)

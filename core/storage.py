@@ -62,7 +62,7 @@ def write(path: FilePath, kind: str, tree: dict[str, Any]) -> None:
 
 @contextmanager
 def read(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
-    """The tree in a file. What the `with` block finds missing or misshapen counts as damage."""
+    """The tree in a file. Errors in the `with` block, which makes sense of it, name the file."""
     damaged = f"{os.fspath(path)} is not a marlpe {kind} file, or is damaged"
     with Path(path).open("rb") as file:
         try:
@@ -89,6 +89,8 @@ def read(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
         raise ValueError(f"{damaged}: it lacks {error!s:.80}") from None
     except (TypeError, IndexError, AttributeError, RecursionError) as error:
         raise ValueError(f"{damaged}: {error!s:.200}") from error
+    except ValueError as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error
 
 
 def storable_label(label: Hashable) -> Any:

@@ -125,16 +125,18 @@ def _below_header(rows: list[Row]) -> tuple[list[Row], list[str]]:
             raise ValueError(f"the header on line {number} lacks the columns source and target")
     is_numeric = [[_number(field) is not None for field in fields[:2]] for _, fields in rows]
     has_header = len(rows) > 1 and not any(is_numeric[0]) and all(map(all, is_numeric[1:]))
-    rows = rows[1:] if has_header else _below_counts(rows)
+    rows = _below_counts(rows[1:] if has_header else rows)
     return rows, [*_USUAL_COLUMNS, "time"] if _has_times(rows) else _USUAL_COLUMNS
 
 
 def _below_counts(rows: list[Row]) -> list[Row]:
     """The rows without a first line such as "6 9" or "6 6 9", which counts agents and edges."""
-    if len(rows) < 2 or not all(re.fullmatch("[0-9]{1,18}", field) for field in rows[0][1]):
+    if len(rows) < 2:
         return rows
     (_, first), *rest = rows
-    counts = list(map(int, first))
+    counts = [int(n) for n in map(_number, first) if n is not None and n.is_integer()]
+    if len(counts) < len(first):
+        return rows
     if _is_metis(counts, rest):
         raise ValueError("it lists each agent's neighbours, as METIS does: write an edge a line")
     agents = {name for _, fields in rest for name in fields[:2]}

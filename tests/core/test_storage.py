@@ -108,3 +108,10 @@ def test_a_misshapen_header_is_refused_with_the_files_name(tmp_path, tree):
     np.savez(tmp_path / "log.npz", header=np.bytes_(header))
     with pytest.raises(ValueError, match="log.npz is not a marlpe transitions file, or is damaged"):
         Transitions.load(tmp_path / "log.npz")
+
+
+def test_a_value_that_is_refused_is_traced_to_its_file(tmp_path):
+    storage.write(tmp_path / "a", "thing", {"n": "many"})
+    refused = pytest.raises(ValueError, match="cannot load .*a: invalid literal")
+    with refused, storage.read(tmp_path / "a", "thing") as tree:
+        int(tree["n"])
