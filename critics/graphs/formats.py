@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import re
 from collections.abc import Hashable
 from typing import Any
@@ -78,13 +79,19 @@ def _matrix_market(text: str) -> nx.Graph:
     from scipy import io as scipy_io  # here, since few programs need it
     from scipy.sparse import coo_array
 
+    if "\0" in text:  # SciPy's reader would crash the process
+        raise ValueError("it holds a NUL byte, so it is damaged or is not text")
     content = f"{_MATRIX_MARKET.sub('%%MatrixMarket', text, count=1)}\n".encode()
-    n_rows, n_columns, n_entries, _, _, symmetry = scipy_io.mminfo(io.BytesIO(content))
+    n_rows, n_columns, n_entries, layout, _, symmetry = scipy_io.mminfo(io.BytesIO(content))
     if n_rows != n_columns:
         raise ValueError(f"its matrix is {n_rows} by {n_columns}: expected a square one")
     checks.integer("its number of rows", n_rows, 1, MOST_AGENTS)
-    if n_entries > len(content):  # SciPy would first make room for them all
-        raise ValueError(f"it is too short for the {n_entries:,} entries that it announces")
+    if layout == "array" and symmetry != "general":  # then only a triangle is listed
+        n_entries = math.comb(n_rows if symmetry == "skew-symmetric" else n_rows + 1, 2)
+    # SciPy makes room for all the announced entries at once, and may write more past its end.
+    n_listed = sum(1 for line in text.splitlines() if line.strip()[:1] not in ("", "%")) - 1
+    if n_listed != n_entries:
+        raise ValueError(f"it announces {n_entries:,} entries, but lists {n_listed:,}")
     matrix = coo_array(scipy_io.mmread(io.BytesIO(content)))
     graph = nx.empty_graph(n_rows, nx.DiGraph if symmetry == "general" else nx.Graph)
     graph.add_edges_from(np.transpose(matrix.nonzero()).tolist())

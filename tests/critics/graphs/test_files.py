@@ -173,6 +173,11 @@ def test_what_scipy_writes_comes_back(tmp_path, dense):
     matrix = np.array([[4, 2.5, 0], [0, 0, -1], [0, 0, 0]])
     scipy.io.mmwrite(tmp_path / "g.mtx", matrix if dense else scipy.sparse.coo_array(matrix))
     assert edges(Network.from_file(tmp_path / "g.mtx")) == {(0, 1), (1, 2)}
+    for symmetric in (matrix + matrix.T, matrix - matrix.T):
+        scipy.io.mmwrite(
+            tmp_path / "g.mtx", symmetric if dense else scipy.sparse.coo_array(symmetric)
+        )
+        assert edges(Network.from_file(tmp_path / "g.mtx")) == both_ways((0, 1), (1, 2))
 
 
 def both_ways(*links):
@@ -265,8 +270,10 @@ BAD_FILES = {
     "deep.json": ("[" * 100_000, "nested too deeply"),
     "braces.txt": ("a" + " {" * 200_000, "line 1"),
     "rows.mtx": (f"{MATRIX} pattern general\n{10**12} {10**12} 0\n", "at most 1,000,000"),
-    "entries.mtx": (f"{MATRIX} pattern general\n3 3 {10**12}\n", "too short"),
-    "cut.mtx": (f"{MATRIX} pattern general\n3 3 2\n1 2\n", "Truncated"),
+    "entries.mtx": (f"{MATRIX} pattern general\n3 3 {10**12}\n", "but lists 0"),
+    "cut.mtx": (f"{MATRIX} pattern general\n3 3 2\n1 2\n", "announces 2 entries, but lists 1"),
+    "nul.mtx": (f"{MATRIX} pattern general\n3 3 1\n1 2\0", "NUL byte"),
+    "long.mtx": ("%%MatrixMarket matrix array real skew-symmetric\n1 1\n1\n", "lists 1"),
     "wide.mtx": (f"{MATRIX} pattern general\n2 3 1\n1 2\n", "2 by 3"),
     "many.net": (f"*Vertices {10**12}\n", "at most 1,000,000"),
     "stranger.net": ("*Vertices 2\n*Edges\n0 1\n", "the vertex 0"),
