@@ -4,42 +4,58 @@ A worker imports every library afresh, and a user's `secrets.py` or `random.py` 
 for one. So workers start with the user's folders out of sight, and see them only for their jobs.
 """
 
+import importlib
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from joblib.externals.loky.backend import resource_tracker as loky_resource_tracker
 
-from marlpe.parallel.user_code import library_path, own_folders, use_folders
+from marlpe.parallel.user_code import library_path, own_folders, own_modules, use_folders
 
 _SAFE_PATH = "PYTHONSAFEPATH"  # keeps the working folder off a new interpreter's path
 _variables = {_SAFE_PATH: "1"}  # that workers start with, unless the user has set them
 
 
 class CallersState(NamedTuple):
-    """What a job needs of its caller. Workers are used again, and it may have changed since."""
+    """What a job needs of its caller. Workers are used again, and it may have changed since.
+
+    Attributes:
+        code_version: whenever it changes, a worker imports the user's modules afresh.
+    """
 
     working_folder: str
     own_folders: list[str]
     library_path: list[str]
     start_method: str | None
+    dont_write_bytecode: bool
+    code_version: Hashable
 
     @classmethod
-    def now(cls) -> Self:
-        start_method = multiprocessing.get_start_method(allow_none=True)
-        return cls(str(Path.cwd()), own_folders(), library_path(), start_method)
+    def now(cls, code_version: Hashable) -> Self:
+        return cls(
+            working_folder=str(Path.cwd()),
+            own_folders=own_folders(),
+            library_path=library_path(),
+            start_method=multiprocessing.get_start_method(allow_none=True),
+            dont_write_bytecode=sys.dont_write_bytecode,
+            code_version=code_version,
+        )
 
     def adopt(self) -> None:
         """In a worker, take it over."""
         os.chdir(self.working_folder)
+        sys.dont_write_bytecode = self.dont_write_bytecode
+        _forget_imports(self.code_version)
         use_folders(self.own_folders, self.library_path)
         # joblib makes its own method the default, and vector environments cannot start with that.
         multiprocessing.set_start_method(self.start_method, force=True)
@@ -92,6 +108,16 @@ def _interrupts_held_back() -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.SIG_DFL if handler is None else handler)
         if received:
             signal.raise_signal(signal.SIGINT)
+
+
+@lru_cache(maxsize=1)
+def _forget_imports(code_version: Hashable) -> None:
+    """Once for each version, drop the modules that earlier jobs took from the user's folders."""
+    for name, module in own_modules().items():
+        file = Path(getattr(module, "__file__", ""))
+        if name != "__main__" and any(map(file.is_relative_to, own_folders())):
+            del sys.modules[name]
+    importlib.invalidate_caches()
 
 
 def _start_worker(caller: int, was_made_safe: bool) -> None:

@@ -31,7 +31,7 @@ class Pool:
 
     Args:
         workers: 1 runs jobs in this process. `None` takes all that the backend has.
-        fresh_code: send the user's code even to local workers, which may hold an older import.
+        fresh_code: have local workers run the user's code as it is now, not as they imported it.
 
     Attributes:
         count: the number of workers.
@@ -41,6 +41,7 @@ class Pool:
         backend, configured_count = get_active_backend()
         self._is_local = isinstance(backend, LokyBackend)
         self._sends_code = fresh_code or not self._is_local
+        self._code_version = uuid.uuid4() if fresh_code else None
         self._options: dict[str, Any] = {}
         if hasattr(backend, "client"):  # Dask
             backend = ClusterBackend(backend.client)
@@ -89,7 +90,7 @@ class Pool:
         options = {"n_jobs": self.count, "batch_size": 1, "return_as": return_as} | self._options
         starting: AbstractContextManager[dict[str, object]]
         if self._is_local:
-            run = partial(_run_locally, CallersState.now())
+            run = partial(_run_locally, CallersState.now(self._code_version))
             starting = starting_workers()
         else:
             run = partial(_run, __version__)

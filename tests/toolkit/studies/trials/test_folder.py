@@ -139,6 +139,12 @@ def test_workers_that_are_used_again_get_the_changed_code(project):
     assert before != run(project, workers=2)[1] == run(project, "fresh")[1]
 
 
+def test_and_the_changed_module_that_a_function_imports(project):
+    before = run(project, workers=2)[1]
+    (project / "lazy.py").write_text("factor = 2\n")
+    assert before != run(project, workers=2)[1] == run(project, "fresh")[1]
+
+
 def test_what_changes_no_trial_reuses_them(project):
     run(project)
     finished = stamps(project / "out")
