@@ -1,12 +1,18 @@
 """`evaluate`: from an environment and a policy to a report."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from marlpe._core import checks
 from marlpe.critics import Critic
 from marlpe.estimators.collection import Estimators
 from marlpe.estimators.endings import Endings
+from marlpe.estimators.intervals import Estimate
 from marlpe.evaluation import defaults
 from marlpe.evaluation.budget import Budget, Count
 from marlpe.evaluation.experience import Setup, open_setup
@@ -22,6 +28,7 @@ from marlpe.wrappers.features import Clock, Flattened
 from marlpe.wrappers.rollout.featurising import Featuriser, as_transitions, warm_up
 from marlpe.wrappers.rollout.log import Log
 from marlpe.wrappers.rollout.seeds import globals_restored
+from marlpe.wrappers.rollout.task import EndlessEpisodeError
 
 
 def evaluate(
@@ -77,16 +84,45 @@ def evaluate(
         "network": name_of(network),
         "critic": name_of(critic),
     }
-    quantity = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
-    with (
-        globals_restored(),
-        open_setup(env, policy, env_kwargs, view=view, seed=seed, **quantity) as setup,
-        progress_bar(progress, setup.env_name) as show_progress,
-    ):
+    quantity: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
+    opened = partial(open_setup, env, policy, env_kwargs, view=view, seed=seed, **quantity)
+    run = partial(
+        _run,
+        budget=budget,
+        features=features,
+        network=network,
+        critic=critic,
+        workers=workers,
+        progress=progress,
+        asked=asked,
+    )
+    with globals_restored():
+        try:
+            with opened() as setup:
+                return run(setup)
+        except EndlessEpisodeError:
+            if gamma == 1:
+                raise
+        # The undiscounted return is lost anyway, so no later episode need be waited for.
+        with opened(is_endless=True) as setup:
+            return run(setup)
+
+
+def _run(
+    setup: Setup,
+    budget: Budget,
+    features: Any,
+    network: Any,
+    critic: Any,
+    workers: int,
+    progress: bool | None,
+    asked: dict[str, Any],
+) -> Report:
+    with progress_bar(progress, setup.env_name) as show_progress:
         task = setup.task
         gamma = task.quantity.gamma  # as checked
         if isinstance(task, Log):
-            budget = Budget.of_log(task, episodes, steps)
+            budget = Budget.of_log(task, asked["episodes"], asked["steps"])
             features = Flattened() + Clock() if features is None else features
         network = defaults.make_network(network, task.agents, task.seed)
 
@@ -179,4 +215,16 @@ def _report(
         versions=dict(versions()),
     )
     report.warnings.extend(run_warnings(report, estimators))
-    return report
+    is_cut = estimators.endings.n_cut and not task.quantity.continuing
+    return _without_cut_sums(report) if is_cut else report
+
+
+def _without_cut_sums(report: Report) -> Report:
+    """The sum of an episode's first rewards is not its return."""
+    is_cut = report.table["length"] == report.settings["step_cap"]
+    unknown = Estimate(math.nan, math.nan, math.nan)
+    return replace(
+        report,
+        table=report.table | {"return": np.where(is_cut, math.nan, report.episode_returns)},
+        agent_returns=dict.fromkeys(report.agents, unknown),
+    )

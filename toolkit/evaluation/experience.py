@@ -31,6 +31,8 @@ _PATIENCE = 200_000  # steps, after which an episode with no time limit is taken
 _SHORTEST_RESTART = 100
 _LONGEST_RESTART = 10**7
 _FADED = 1e-3  # a discount below which rewards may be left out of a return
+_VANISHED = 1e-9  # the same where nobody has said that the task never ends, so rewards may be late
+_LONGEST_VANISHING = 10_000  # steps
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,13 @@ class Setup:
 
 
 @contextmanager
-def open_setup(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Iterator[Setup]:
+def open_setup(
+    env: Any, policy: Any, env_kwargs: Any, is_endless: bool = False, **settings: Any
+) -> Iterator[Setup]:
     """Open what `evaluate` was given, and close on leaving whatever was made for it.
 
-    `settings` are its gamma, horizon, continuing, view and seed.
+    `settings` are its gamma, horizon, continuing, view and seed. An episode that never ends raises
+    an `EndlessEpisodeError`. With `is_endless` it is cut instead, once the discount has vanished.
     """
     if isinstance(env, Transitions):
         is_default_policy = isinstance(policy, str) and policy == "random"
@@ -70,13 +75,15 @@ def open_setup(env: Any, policy: Any, env_kwargs: Any, **settings: Any) -> Itera
         yield _logged(env, **settings)
         return
     policy = as_policy(policy)
-    open_task = partial(_open_task, env_maker(env, env_kwargs) or env, policy, **settings)
+    open_task = partial(
+        _open_task, env_maker(env, env_kwargs) or env, policy, is_endless, **settings
+    )
     with open_task() as task:
         yield Setup(
             task,
             env_name=registry.full_id(env) if isinstance(env, str) else _env_name(task.env),
             policy_name=policy.name,
-            step_cap=_step_cap(task.quantity),
+            step_cap=_step_cap(task.quantity, is_endless),
             own_limit=task.own_limit,
             score=task.score,
             exact=_exact_value(task, policy),
@@ -94,7 +101,7 @@ def _logged(
 ) -> Setup:
     continuing = continuing or bool(transitions.continuing and horizon is None)
     quantity = Quantity.of(None, gamma, horizon, continuing)
-    cap = _step_cap(quantity)
+    cap = _step_cap(quantity, is_endless=False)
     log = Log(transitions, quantity, cap, seed)
     if view == "own" and log.view == "shared":
         raise ValueError("the log holds shared features, (T, d), so it has no own view")
@@ -123,6 +130,7 @@ def _require_uncut(log: Transitions) -> None:
 def _open_task(
     env_or_maker: Any,
     policy: Policy,
+    is_endless: bool,
     gamma: float,
     horizon: int | None,
     continuing: bool,
@@ -141,17 +149,17 @@ def _open_task(
                 quantity,
                 view,
                 seed,
-                cap=_step_cap(quantity),
-                must_end=not (quantity.continuing or quantity.horizon),
+                cap=_step_cap(quantity, is_endless),
+                must_end=not (is_endless or quantity.continuing or quantity.horizon),
                 seed_others=seed_others,
             )
             task.score = score
             yield task
 
 
-def _step_cap(quantity: Quantity) -> int:
+def _step_cap(quantity: Quantity, is_endless: bool) -> int:
     """Where to stop an episode that goes on. A continuing task restarts there, for Monte Carlo."""
-    if not quantity.continuing:
+    if not (quantity.continuing or is_endless):
         return quantity.horizon or _PATIENCE
     faded = steps_to_fade(quantity.gamma, _FADED)
     if faded > _LONGEST_RESTART:
@@ -159,6 +167,8 @@ def _step_cap(quantity: Quantity) -> int:
             f"at gamma = {quantity.gamma} one return takes {faded:,} steps, and the limit is "
             f"{_LONGEST_RESTART:,}: lower gamma, or set a horizon"
         )
+    if is_endless:
+        faded = max(faded, min(steps_to_fade(quantity.gamma, _VANISHED), _LONGEST_VANISHING))
     return max(faded, _SHORTEST_RESTART)
 
 

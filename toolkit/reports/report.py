@@ -89,7 +89,7 @@ class Report:
 
     @property
     def episode_return(self) -> Estimate:
-        """The team's undiscounted return."""
+        """The team's undiscounted return. NaN if some episodes never end."""
         return self._estimate(self.episode_returns)
 
     @property
@@ -158,7 +158,7 @@ class Report:
     def _estimate(self, returns: Floats) -> Estimate:
         # Where the agents' returns cancel, they still tell what a rare episode might pay.
         scale = np.ptp(list(self.agent_returns.values())) if self.episodes > 1 else 0.0
-        return estimate(returns, scale=float(scale))
+        return estimate(returns, scale=float(np.nan_to_num(scale, posinf=np.inf)))
 
     def __repr__(self) -> str:
         return report_text(summarise(self), type(self.critic).__name__, self.critic.n_features)

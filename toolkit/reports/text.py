@@ -75,7 +75,7 @@ def _result_rows(summary: Summary) -> Iterator[tuple[str, str]]:
     settings = summary.settings
     label = f"sum of {settings['step_cap']} rewards" if settings["continuing"] else "episode return"
     yield label, _interval(summary.episode_return)
-    if 1 < n_agents <= _MOST_AGENTS_LISTED:
+    if 1 < n_agents <= _MOST_AGENTS_LISTED and not math.isnan(summary.episode_return.mean):
         for agent, agent_return in summary.agent_returns.items():
             yield f"  {agent}", _interval(agent_return)
     if summary.explained_variance is not None:
@@ -85,6 +85,8 @@ def _result_rows(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _interval(estimate: Estimate) -> str:
+    if math.isnan(estimate.mean):
+        return "unknown, since some episodes never end"
     mean, low, high = map(number, estimate)
     if math.isfinite(estimate.low):
         return f"{mean}  (95%: {low} to {high})"

@@ -7,7 +7,7 @@ from gymnasium.vector import SyncVectorEnv
 from numpy.testing import assert_allclose
 from toys import Counter, FixedLimit, OneState, Payer
 
-from marlpe import FeatureStream, TabularPolicy, evaluate
+from marlpe import FeatureStream, Report, TabularPolicy, compare, evaluate
 from marlpe.envs import TabularMDP
 from marlpe.evaluation import experience
 
@@ -48,6 +48,41 @@ def test_a_stated_limit_is_waited_for(little_patience):
 def test_an_episode_that_never_ends_has_no_value_at_gamma_one(little_patience):
     with pytest.raises(ValueError, match="not ended after 3,000 steps.*set horizon"):
         evaluate(OneState(max_cycles=None), gamma=1, episodes=2)
+
+
+def test_a_task_that_never_ends_has_a_discounted_value_and_no_episode_return(
+    little_patience, tmp_path
+):
+    report = evaluate(OneState(max_cycles=None), gamma=0.9, episodes=3)
+    assert_allclose([report.value, report.monte_carlo.mean], 10, rtol=1e-4)
+    assert np.isfinite(report.monte_carlo).all()
+    assert np.isnan([report.episode_return, *report.agent_returns.values()]).all()
+    assert "unknown, since some episodes never end" in str(report)
+    report.save(tmp_path / "report.npz")
+    assert Report.load(tmp_path / "report.npz").to_dict() == report.to_dict()
+
+
+def test_a_policy_that_sometimes_gets_stuck_keeps_the_returns_of_its_other_episodes(
+    little_patience,
+):
+    class Trap(Counter):
+        def reset(self, **arguments):
+            start = super().reset(**arguments)
+            self.is_stuck = self.np_random.random() < 0.3
+            return start
+
+        def step(self, action):
+            observation, reward, terminated, *rest = super().step(action)
+            return observation, reward, terminated and not (self.is_stuck and action), *rest
+
+    policies = {"stuck": lambda seen: 1, "free": lambda seen: 0}
+    comparison = compare(Trap, policies, gamma=0.5, episodes=20)
+    report = comparison.reports["stuck"]
+    is_stuck = np.isnan(report.episode_returns)
+    assert 0 < is_stuck.sum() < 20
+    assert_allclose(report.returns, np.where(is_stuck, 2, 1.75))
+    assert comparison.difference("stuck", "free").mean == pytest.approx(0.25 * is_stuck.mean())
+    assert np.isnan(comparison.difference("stuck", "free", discounted=False).mean)
 
 
 def test_a_horizon_beyond_a_limit_that_cannot_be_lifted_is_refused():
