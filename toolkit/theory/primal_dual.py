@@ -96,7 +96,7 @@ class PrimalDualODE:
         by_mode = self._modes.T @ start
         states = np.empty((2, *times.shape, *weights.shape))
         for index, time in np.ndenumerate(times):
-            errors = self._modes @ np.matvec(expm(time * self._blocks), by_mode)
+            errors = self._modes @ np.einsum("mij,mj->mi", expm(time * self._blocks), by_mode)
             states[:, *index] = self.equilibrium + np.hsplit(errors, 2)
         return states
 
