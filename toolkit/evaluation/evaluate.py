@@ -193,6 +193,7 @@ def _report(
         "continuing": task.quantity.continuing,
         "step_cap": setup.step_cap,
         "view": task.view,
+        "score": setup.score,
     }
     by_agent = estimators.agent_returns
     explained, baseline = estimators.critic_fit.explained_variances(by_agent.largest_reward)

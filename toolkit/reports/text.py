@@ -24,6 +24,8 @@ def report_text(summary: Summary, critic_name: str, n_features: int) -> str:
         f"network {settings['network']}"
     )
     heading = f"{printable(task)}\n{printable(run)}"
+    if settings.get("score"):
+        heading += f"\nScored by {printable(settings['score'])}"
     warnings = [f"Warning: {printable(warning)}" for warning in summary.warnings]
     return "\n\n".join([heading, table(list(_result_rows(summary))), *warnings])
 

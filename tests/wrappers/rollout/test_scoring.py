@@ -20,7 +20,6 @@ from rollouts import as_is
 from toys import BOX, Counter, Payer, ShortOrLong
 
 from marlpe import FeatureStream, GymnasiumTeam, evaluate
-from marlpe.evaluation.experience import open_setup
 
 
 class Rising(Counter):
@@ -88,9 +87,10 @@ def wrapped(*wrappers, env=Rising):
 
 
 def phrase(env):
-    settings = {"gamma": 1, "horizon": None, "continuing": False, "view": "shared", "seed": 0}
-    with open_setup(env, "random", None, **settings) as setup:
-        return setup.score
+    report = evaluate(env, gamma=1, episodes=1)
+    words = report.settings["score"]
+    assert (f"Scored by {words}" in str(report)) == bool(words)
+    return words
 
 
 def scores(env, policy="random", **options):
