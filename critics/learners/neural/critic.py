@@ -23,9 +23,14 @@ from marlpe.critics.rules.samples import Samples
 from marlpe.critics.rules.schedules import Schedule, check_step_size, step_sizes
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from marlpe.critics.learners.neural.ensemble import Ensemble
 
 _LARGEST_FEATURE = 1e15  # float32 can still square it
+_WELL_TRAINED = 256  # optimizer steps
+_MOST_HANDOVER_STEPS = 512
+_HANDOVER_BATCH = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -129,14 +134,35 @@ class NeuralTD(Critic):
     def _normalise(self, rollout: Samples, number: int) -> None:
         state = self._state
         state["largest_reward"][...] = max(state["largest_reward"], np.abs(rollout.rewards).max())
-        old = Normaliser._make(state[name] for name in Normaliser._fields)
+        old = self._normaliser()
         new = old.after(rollout, number, float(self.gamma), self.view, self._channel)
-        start = self._ensemble.start
-        if (new.scale > old.scale).any():  # the larger unit would magnify all that was learned
-            self._ensemble.load(start)
-        elif (new.scale < old.scale).any():  # past gradients were in other units
-            self._ensemble.load({k: start[k] for k in start if k.startswith("optimizer.")})
-        self._store(new._asdict())
+        if number == 1 or np.array_equal(new.scale, old.scale):
+            self._store(new._asdict())
+        elif state["steps"] >= _WELL_TRAINED and old.can_follow(new):
+            # The modules have done so by now, and know of states that this rollout lacks.
+            self._store(new._replace(centre=old.centre, scale=old.unit)._asdict())
+        else:
+            old_values = self._values(rollout.features) if old.resolves(new) else None
+            self._store(new._asdict())
+            self._ensemble.load(self._ensemble.start)
+            if old_values is not None:
+                self._hand_over(old_values, rollout, number)
+
+    def _hand_over(self, values: Floats, rollout: Samples, number: int) -> None:
+        """Teach each agent's fresh module the values of its old one, in the new units.
+
+        Scaling the last layer would keep them too, but leave a module that learns poorly.
+        """
+        ensemble = self._ensemble
+        centre, scale = self._units()
+        rng = np.random.default_rng([self.seed, number, 1])
+        time = (number - 1) * self.rollout_length
+        with ensemble.learning(int(rng.integers(2**63))):
+            features = self._inputs(rollout.features)
+            targets = ensemble.tensor((values - centre) / scale)
+            for steps in range(min(int(self._state["steps"]), _MOST_HANDOVER_STEPS)):
+                batch = rng.integers(len(features), size=_HANDOVER_BATCH)
+                ensemble.step(features[batch], targets[batch], self._step_size(time, steps))
 
     def _fit(self, rollout: Samples, number: int) -> None:
         """Take the optimizer's steps on one rollout, with a round after every K of them."""
@@ -146,7 +172,7 @@ class NeuralTD(Critic):
         rng = np.random.default_rng([self.seed, number])
         step_size = self._step_size((number - 1) * self.rollout_length, int(state["steps"]))
         with ensemble.learning(int(rng.integers(2**63))):
-            features = ensemble.tensor(rollout.features.reshape(-1, *self._adapter.state_shape))
+            features = self._inputs(rollout.features)
             targets = ensemble.tensor(scaled_returns.reshape(len(features), -1))
             n_batches = math.ceil(len(features) / self.batch_size) if self.batch_size else 8
             for _ in range(self.epochs):
@@ -170,13 +196,18 @@ class NeuralTD(Critic):
     def _values(self, features: Floats) -> Floats:
         """(M, N), by the parameters that the ensemble holds now."""
         centre, scale = self._units()
-        inputs = self._ensemble.tensor(features.reshape(-1, *self._adapter.state_shape))
-        return centre + scale * self._ensemble.outputs(inputs)
+        return centre + scale * self._ensemble.outputs(self._inputs(features))
+
+    def _inputs(self, features: Floats) -> "Tensor":
+        return self._ensemble.tensor(features.reshape(-1, *self._adapter.state_shape))
+
+    def _normaliser(self) -> Normaliser:
+        return Normaliser._make(self._state[name] for name in Normaliser._fields)
 
     def _units(self) -> tuple[Floats, Floats]:
         """Each agent's centre and scale."""
-        scale = self._state["scale"]
-        return self._state["centre"], np.where(scale > 0, scale, 1.0)
+        normaliser = self._normaliser()
+        return normaliser.centre, normaliser.unit
 
     def _store(self, arrays: dict[str, Any]) -> None:
         for name, array in arrays.items():

@@ -15,7 +15,8 @@ from marlpe.critics.messaging.agreement import TOLERANCE, average
 from marlpe.critics.messaging.channel import Channel
 from marlpe.critics.rules.samples import Samples
 
-_SLACK = 5.0  # a new scale costs what has been learned, so the old may be off by this factor
+_SLACK = 5.0  # a new scale takes new modules, so the old may be off by this factor
+_LEARNABLE = 100.0  # a module can learn values that are off its unit by up to this factor
 _LEAST_SPREAD = 0.03  # of the mean, for returns that hardly vary
 
 
@@ -36,6 +37,20 @@ class Normaliser(NamedTuple):
         centre, scale, shift = np.zeros((3, n_agents))
         return cls(centre, scale, shift, moments=np.zeros((n_agents, 3)))
 
+    @property
+    def unit(self) -> Floats:
+        """The scale, or 1 until there is one."""
+        return np.where(self.scale > 0, self.scale, 1.0)
+
+    def can_follow(self, new: Self) -> bool:
+        """Whether values have only spread out, and no further than a module can learn."""
+        has_spread = (self.unit <= new.unit) & (new.unit < _LEARNABLE * self.unit)
+        return bool(np.all(has_spread & (np.abs(new.centre - self.centre) < _SLACK * new.unit)))
+
+    def resolves(self, new: Self) -> bool:
+        """Whether what a module learned in this unit is more than noise in the new one."""
+        return bool(np.all(self.unit < _LEARNABLE * new.unit))
+
     def after(
         self, rollout: Samples, number: int, gamma: float, view: str, channel: Channel
     ) -> Self:
@@ -54,7 +69,7 @@ class Normaliser(NamedTuple):
         team_reward, mean, square = average(channel, own, TOLERANCE).T
         spread = np.sqrt(np.maximum(square - mean**2, (_LEAST_SPREAD * mean) ** 2))
         size = np.hypot(spread, mean - self.centre)
-        is_off = (spread > 0) & ((size > _SLACK * self.scale) | (size < self.scale / _SLACK))
+        is_off = (spread > 0) & ((size > _SLACK * self.scale) | (spread < self.scale / _SLACK))
         return self._replace(
             centre=np.where(is_off, mean, self.centre),
             scale=np.where(is_off, spread, self.scale),

@@ -177,6 +177,35 @@ def test_values_stay_in_bounds_when_rewards_grow_a_hundredfold():
     assert_allclose(critic.value(units[0]), 3.15, rtol=0.1)
 
 
+def errors_after_a_change(before, after):
+    """After rollouts 31, 32 and 48, in the unit `after`, which holds from rollout 17 on."""
+    rng = np.random.default_rng(0)
+    critic = NeuralTD(Network.ring(2), 1, gamma=0, rollout=64, batch_size=16, local_steps=8)
+    grid = np.linspace(-1, 1, 21)[:, None]
+    errors = {}
+    for number in range(1, 49):
+        x = rng.uniform(-1, 1, (64, 1))
+        critic.update(x, (before if number <= 16 else after) * np.tile(x + np.abs(x), 2), x)
+        errors[number] = np.abs(critic.value(grid) / after - grid - np.abs(grid)).mean()
+    return errors[31], errors[32], errors[48]
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 20), (0, 1), (1, 0.1), (1, 1e-4)])
+def test_a_new_scale_loses_nothing_that_was_learned(before, after):
+    old_scale, new_scale, later = errors_after_a_change(before, after)
+    assert new_scale < 1.5 * old_scale
+    assert later < 0.15
+
+
+def test_a_well_trained_critic_still_knows_states_that_the_last_rollout_lacks():
+    critic = NeuralTD(Network.ring(2), 2, gamma=0, rollout=16, epochs=4, batch_size=4)
+    x = np.eye(2)[np.arange(16) % 2]
+    for number in range(1, 33):
+        states = x if number < 32 else x[[0] * 16]
+        critic.update(states, np.tile(states[:, :1] * (1 if number <= 16 else 10), 2), states)
+    assert_allclose(critic.value(np.eye(2)), [[10, 10], [0, 0]], atol=1.5)
+
+
 def partly_frozen():
     module = nn.Sequential(nn.Linear(2, 8), nn.BatchNorm1d(8), nn.Linear(8, 1))
     module[:2].requires_grad_(False).eval()
