@@ -232,3 +232,8 @@ class TDCritic(LinearCritic):
     @cached_property
     def _constant_step(self) -> Floats:
         return np.array([[self.step_size or self._automatic_step()]], dtype=float)
+
+
+def automatic_step(critic: TDCritic) -> float:
+    """The step size that the critic would choose by itself, on features of length 1."""
+    return critic._automatic_step()  # noqa: SLF001 - of this module's own class

@@ -4,6 +4,7 @@ All that depends on the kind of critic is decided here.
 """
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import networkx as nx
@@ -13,9 +14,11 @@ from marlpe._core import checks
 from marlpe._core.steps import Steps
 from marlpe.critics import ConsensusLSTD, Critic, Network, NeuralTD
 from marlpe.critics.base.linear import LinearCritic
+from marlpe.critics.base.td import TDCritic
 from marlpe.critics.catalogue import CRITICS
 from marlpe.critics.network import for_agents
-from marlpe.evaluation.training import ReplayTraining, RidgeTraining, Training
+from marlpe.evaluation.training import NeuralTraining, RidgeTraining, TDTraining, Training
+from marlpe.wrappers.features.scaling import to_like_sizes
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.featurising import Experience, Featuriser
 
@@ -49,15 +52,31 @@ def check_critic_choice(critic: Any) -> None:
         checks.choice("critic", critic, CRITICS)
 
 
+def suit_features(choice: Any, featuriser: Featuriser, warm_up: Steps) -> Featuriser:
+    """The user's features, brought to like sizes where a named critic's steps need that."""
+    if featuriser.default or not isinstance(choice, str) or choice == "lstd":
+        return featuriser
+    seen = featuriser(warm_up.rows(slice(featuriser.chunk_size)))
+    features = seen.states[seen.present]
+    rescaling = to_like_sizes(features)
+    if rescaling is None:
+        return featuriser
+    n_features = rescaling(features[0]).size
+    return replace(featuriser, features=featuriser.features >> rescaling, n_features=n_features)
+
+
 def make_critic(
     choice: Any, network: Network, task: Experience, featuriser: Featuriser, warm_up: Steps
 ) -> Critic:
     """The critic of the user's function, or the named one with settings that suit the features."""
     settings: dict[str, Any] = {"gamma": task.quantity.gamma, "view": task.view}
     is_named = isinstance(choice, str)
-    if choice == "lstd" and featuriser.default:
+    is_linear_td = is_named and issubclass(CRITICS[choice], TDCritic)
+    if choice == "tdc":
+        settings["lam"] = _tdc_lam(task.quantity.gamma)
+    elif (choice == "lstd" or is_linear_td) and featuriser.default:
         settings["lam"] = featuriser.default.lam
-    elif is_named and choice not in ("lstd", "neural") and task.view == "own":
+    if is_linear_td and task.view == "own":
         # Agents cannot derive one step size from their own features, so it is part of the set-up.
         features = featuriser(warm_up.rows(slice(featuriser.chunk_size))).states
         largest_square = np.square(features).sum(-1).max() or 1.0
@@ -69,17 +88,24 @@ def make_critic(
 
 
 def choose_training(choice: Any, critic: Critic, featuriser: Featuriser) -> Training[Any]:
-    """How to train the critic that was made from `choice`. A user's function gets no ridge."""
+    """How to train the critic that was made from `choice`. A user's linear one gets one pass."""
     if isinstance(critic, NeuralTD):
-        return ReplayTraining(critic)
+        return NeuralTraining(critic)
+    if isinstance(choice, str) and isinstance(critic, TDCritic):
+        return TDTraining(critic)
     if choice == "lstd" and isinstance(critic, ConsensusLSTD) and featuriser.default:
-        return RidgeTraining(critic, featuriser.default.penalised)
+        return RidgeTraining(critic, featuriser.default)
     return Training(critic)
 
 
 def is_linear(critic: Critic) -> bool:
     """Whether its values are linear in the features."""
     return isinstance(critic, LinearCritic)
+
+
+def _tdc_lam(gamma: float) -> float:
+    """TDC's slowest error fades as ((1 - gamma) / (1 - gamma lam))^2, so it needs long traces."""
+    return max(2 * gamma - 1, 0.8) if gamma < 1 else 0.99
 
 
 def _check_made_critic(critic: Any, gamma: float) -> None:

@@ -1,21 +1,29 @@
 """The ways in which an evaluation trains its critic. `defaults.py` chooses one."""
 
 import math
+from abc import ABC, abstractmethod
 from copy import deepcopy
 from dataclasses import replace
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from marlpe._core.arrays import Floats
 from marlpe.critics import ConsensusLSTD, Critic, NeuralTD, Transitions
+from marlpe.critics.base.td import TDCritic, automatic_step
+from marlpe.wrappers.features.default import Default
 
 AnyCritic = TypeVar("AnyCritic", bound=Critic)
 
 _RIDGE = 0.02  # for each sample, when there are as many features as episodes
+_LARGEST_OVER_USUAL = 3.0  # of a feature's size
 
-_PASSES = 12
 _MOST_BYTES = 2**29  # held at a time. Beyond that, the older half is learned from and dropped.
+
+_TD_STEPS = 750_000  # in all passes together
+_TD_PASSES = (8, 2000)  # the fewest and the most
+_LONGEST_FULL_TRACE = 5  # in steps. A longer trace shortens the step size in proportion
+
+_NEURAL_PASSES = 12
 _FIRST_STEP_SIZE = 0.007
 _ROLLOUTS_A_PASS = 32
 _ROLLOUT_RANGE = (32, 4096)  # in steps
@@ -41,43 +49,87 @@ class RidgeTraining(Training[ConsensusLSTD]):
     """One pass, and then a ridge that shrinks with the number of episodes.
 
     Args:
-        penalised: (d,), each feature's usual square, or 0 if the ridge must leave it alone.
+        default: the default features, which say how to share out the ridge.
     """
 
-    def __init__(self, critic: ConsensusLSTD, penalised: Floats) -> None:
+    def __init__(self, critic: ConsensusLSTD, default: Default) -> None:
         super().__init__(critic)
-        self._penalised = penalised
+        self._penalised = default.penalised
+        self._unsized = np.flatnonzero(default.is_unsized)
+        self._largest = np.zeros(len(self._unsized))
+
+    def update(self, transitions: Transitions) -> None:
+        super().update(transitions)
+        unsized = transitions.features.reshape(-1, len(self._penalised))[:, self._unsized]
+        self._largest = np.maximum(self._largest, np.abs(unsized).max(0, initial=0))
 
     def finish(self, n_episodes: int) -> ConsensusLSTD:
-        strength = _RIDGE * np.count_nonzero(self._penalised) / n_episodes
-        ridged = replace(self._critic, ridge=strength * self._penalised)
+        penalised = self._penalised.copy()
+        # By the largest and not the mean square, or a rare event would get almost no ridge.
+        penalised[self._unsized] *= np.square(self._largest / _LARGEST_OVER_USUAL)
+        strength = _RIDGE * np.count_nonzero(penalised) / n_episodes
+        ridged = replace(self._critic, ridge=strength * penalised)
         ridged.load_state_dict(self._critic.state_dict())
         return ridged
 
 
-class ReplayTraining(Training[NeuralTD]):
-    """Several passes, for a critic that learns little from one. It fills in settings left open.
+class ReplayTraining(Training[AnyCritic], ABC):
+    """Several passes, for a critic that learns little from one.
 
     The policy is fixed, so old steps are as good as new ones. And once the number of steps is
     known, the step size can fall to zero, which leaves less noise and less drift between agents.
     """
 
-    def __init__(self, critic: NeuralTD) -> None:
+    def __init__(self, critic: AnyCritic) -> None:
         super().__init__(critic)
         self._held: list[Transitions] = []
 
     def update(self, transitions: Transitions) -> None:
         self._held.append(deepcopy(transitions))
         if sum(2 * each.features.nbytes + each.rewards.nbytes for each in self._held) > _MOST_BYTES:
-            half = math.ceil(len(self._held) / 2)
-            self._replay(self._held[:half], is_last=False)
-            del self._held[:half]
+            self._learn_and_drop(math.ceil(len(self._held) / 2), is_last=False)
 
-    def finish(self, n_episodes: int) -> NeuralTD:
+    def finish(self, n_episodes: int) -> AnyCritic:
         if self._held:
-            self._replay(self._held, is_last=True)
-            self._held = []
+            self._learn_and_drop(len(self._held), is_last=True)
         return self._critic
+
+    def _learn_and_drop(self, n_parts: int, is_last: bool) -> None:
+        parts = self._held[:n_parts]
+        parts[-1].truncated[-1] = ~parts[-1].terminated[-1]  # the next pass does not follow from it
+        self._replay(parts, is_last)
+        del self._held[:n_parts]
+
+    @abstractmethod
+    def _replay(self, parts: list[Transitions], is_last: bool) -> None:
+        """Learn from these steps. Unless they are the last, more will follow."""
+
+
+class TDTraining(ReplayTraining[TDCritic]):
+    """Passes of a linear TD learner, with a step size that falls from a safe one to zero."""
+
+    def _replay(self, parts: list[Transitions], is_last: bool) -> None:
+        critic = self._critic
+        n_steps = sum(map(len, parts))
+        passes = int(np.clip(math.ceil(_TD_STEPS / n_steps), *_TD_PASSES))
+        trace_share = min(1, _LONGEST_FULL_TRACE * (1 - critic.gamma * critic.lam))
+        one_step = automatic_step(replace(critic, lam=0.0))
+        first_size = float(one_step * trace_share / (max(map(_largest_square, parts)) or 1))
+
+        def falling(time: int) -> float:
+            # As a square, so that the order of the last pass leaves little mark.
+            return first_size * (1 - time / (passes * n_steps)) ** 2
+
+        learner = replace(critic, step_size=falling, initial_weights=critic.weights)
+        _take_traffic(learner, critic)
+        _run_passes(learner, parts, passes)
+        # Only the weights go on: the other vectors of a scheme belong to its step size.
+        self._critic = replace(critic, initial_weights=learner.weights)
+        _take_traffic(self._critic, learner)
+
+
+class NeuralTraining(ReplayTraining[NeuralTD]):
+    """Passes of a neural critic. It fills in the settings that were left open."""
 
     def _replay(self, parts: list[Transitions], is_last: bool) -> None:
         n_steps = sum(map(len, parts))
@@ -87,7 +139,7 @@ class ReplayTraining(Training[NeuralTD]):
             self._critic = replace(self._critic, rollout=int(rollout))
         critic = self._critic
         fewest_passes = _FEWEST_ROLLOUTS * critic.rollout_length / n_steps
-        passes = math.ceil(max(_PASSES, fewest_passes) / critic.epochs)
+        passes = math.ceil(max(_NEURAL_PASSES, fewest_passes) / critic.epochs)
 
         def falling(time: int) -> float:
             return _FIRST_STEP_SIZE * min(1 - (time - start) / (passes * n_steps), 1)
@@ -96,8 +148,22 @@ class ReplayTraining(Training[NeuralTD]):
         anneals = is_last and critic.step_size is None and critic.optimizer is None
         learner = replace(critic, step_size=falling) if anneals else critic
         learner.load_state_dict(critic.state_dict())
-        parts[-1].truncated[-1] = ~parts[-1].terminated[-1]  # the next pass does not follow from it
-        for _ in range(passes):
-            for part in parts:
-                learner.update(part)
+        _run_passes(learner, parts, passes)
         critic.load_state_dict(learner.state_dict())
+
+
+def _largest_square(transitions: Transitions) -> float:
+    """The largest |features|^2, of the states and of the next states that count."""
+    next_features = transitions.next_features[~transitions.terminated]
+    squares = (np.square(each).sum(-1) for each in (transitions.features, next_features))
+    return max(each.max(initial=0.0) for each in squares)
+
+
+def _run_passes(critic: Critic, parts: list[Transitions], passes: int) -> None:
+    for _ in range(passes):
+        for part in parts:
+            critic.update(part)
+
+
+def _take_traffic(critic: Critic, source: Critic) -> None:
+    critic.load_state_dict(critic.state_dict() | {"traffic": source.state_dict()["traffic"]})

@@ -8,26 +8,60 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe.wrappers.features.base import Array, FeatureMap, Flattened, WarmUp
 from marlpe.wrappers.features.clock import Clock, TimeToGo
-from marlpe.wrappers.features.discrete import OneHot
+from marlpe.wrappers.features.discrete import OneHot, SeenStates, count_states
 from marlpe.wrappers.features.expansions import Absolute, Bias, PairLengths, RandomFourier
-from marlpe.wrappers.features.scaling import Pooled, Scaled, Standardised
+from marlpe.wrappers.features.scaling import NO_CLIP, Pooled, Scaled, Standardised, has_moved
+from marlpe.wrappers.features.selection import Selected, relevance
 
-_MOST_STATES = 1024
-_MOST_NUMBERS = 128
+_MOST_CURVED = 128  # numbers, or blocks of them, that get curved features
 _N_COSINES = 64
+_N_LEADING = 16  # the numbers of a large state that matter most
+_SMALLEST_PICTURE = 10_000  # numbers
 _MOST_IDENTITIES = 32
 _N_CLOCK = 3  # the time to go, and the two features of `Clock`
 
+# Least squares takes d^2 operations a sample, and in the own view each agent has a d x d matrix.
+_MOST_FEATURES = 2048
+_MOST_ENTRIES = 2**23  # in all those matrices, as far as the least counts below allow
+_LEAST_STATES = 1024
+_MOST_LINEAR = 1024
+_LEAST_LINEAR = 32
+
+_FEWEST_EPISODES = 20  # from which a warm-up knows the range of a number that moves
+_SPARE_FACTOR = 4  # features for each state that has yet to be seen, so that few share one
+_FAINT = 1e-4
+
+
+class Context(NamedTuple):
+    """What the default features go by, besides a warm-up's states."""
+
+    rewards: Floats  # (T,), those that followed the states
+    n_viewers: int  # 1 in the shared view, and N in the own view
+    is_markov: bool
+
+    @property
+    def room(self) -> int:
+        """About how many features a critic can afford."""
+        return min(math.isqrt(_MOST_ENTRIES // self.n_viewers), _MOST_FEATURES)
+
 
 class Default(NamedTuple):
-    """A fitted map, and how to fit a value function with it."""
+    """A fitted map, and how to fit a value function with it.
+
+    Attributes:
+        penalised: (d,), each feature's share of a ridge, or 0 if that must leave it alone.
+        is_unsized: (d,), where the warm-up cannot tell the feature's size. Its share is then for
+            a size of 1, and must be multiplied by its usual square.
+        lam: the decay of the traces.
+    """
 
     features: FeatureMap
-    lam: float
-    penalised: Floats  # (d,): each feature's usual square, or 0 if a ridge must leave it alone
+    penalised: Floats
+    is_unsized: Flags
+    lam: float = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,54 +78,147 @@ class PerAgent(FeatureMap):
         return blocks.reshape(*batch, n_agents, n_agents * k)
 
 
-def default_features(warm_up: WarmUp, is_markov: bool) -> Default:
+def default_features(warm_up: WarmUp, context: Context) -> Default:
     """One-hot features for a `Discrete` state, and curved ones of any other, with the clock."""
-    space = warm_up.space
-    if space is None:
-        return _for_numbers(warm_up)
-    if space.n > _MOST_STATES:
-        return _with_clock([OneHot(_MOST_STATES, fold=True)], warm_up)
-    if is_markov and warm_up.horizon is None:
-        # Any value function fits, so nothing needs help. The constant speeds up TD's steps.
-        return Default((OneHot() + Bias()).fit(warm_up), 0.0, np.zeros(space.n + 1))
-    return _with_clock([OneHot()], warm_up)
-
-
-def with_identity(default: Default, warm_up: WarmUp, n_agents: int) -> Default:
-    """For the own view: a clock for each agent, so that like observers can differ in value."""
-    if not 1 < n_agents <= _MOST_IDENTITIES:
+    default = _for_states(warm_up, context)
+    if not 1 < context.n_viewers <= _MOST_IDENTITIES:
         return default
+    # A clock for each agent, so that like observers can differ in value.
     clocks = PerAgent(((Bias() >> TimeToGo()) + Clock()).fit(warm_up))
-    penalised = np.append(default.penalised, np.zeros(_N_CLOCK * n_agents))
-    return Default(default.features + clocks, default.lam, penalised)
+    both = _side_by_side([default, _part(clocks, np.zeros(_N_CLOCK * context.n_viewers))])
+    return both._replace(lam=default.lam)
 
 
-def _for_numbers(warm_up: WarmUp) -> Default:
-    """For states that are arrays. Large ones, such as images, are pooled first."""
-    is_large = warm_up.states[0].size > _MOST_NUMBERS
-    as_vector = (Pooled(_MOST_NUMBERS) if is_large else Flattened()).fit(warm_up)
-    warm_up = replace(warm_up, states=as_vector(warm_up.states))
-    parts = [
-        _of_length_one(Standardised() >> (Flattened() + Absolute()), warm_up),
-        Standardised() >> RandomFourier(_N_COSINES),
+def _for_states(warm_up: WarmUp, context: Context) -> Default:
+    space = warm_up.space
+    if space is None or space.n > max(context.room, _LEAST_STATES):
+        return _with_clock(_for_numbers(warm_up, context), warm_up)
+    if context.is_markov and warm_up.horizon is None:
+        # Any value function fits, so nothing needs help. The constant speeds up TD's steps.
+        return _part((OneHot() + Bias()).fit(warm_up), np.zeros(space.n + 1))._replace(lam=0.0)
+    return _with_clock(_unit_part(OneHot(), warm_up), warm_up)
+
+
+def _for_numbers(warm_up: WarmUp, context: Context) -> Default:
+    """For states that are arrays, or the numbers of a huge `Discrete` space."""
+    size = warm_up.states[0].size
+    if warm_up.axes > 1 and size > _SMALLEST_PICTURE:
+        return _for_blocks(warm_up)
+    as_vector = Flattened().fit(warm_up)
+    vectors = replace(warm_up, states=as_vector(warm_up.states))
+    if size <= _MOST_CURVED:
+        parts = _for_few(vectors, context) + _for_whole_numbers(vectors, context)
+        return _after(as_vector, parts)
+    blocks = _for_blocks(warm_up)
+    parts = _for_many(vectors, context, len(blocks.penalised))
+    parts += _for_whole_numbers(vectors, context)
+    return _side_by_side([blocks, _after(as_vector, parts)])
+
+
+def _for_blocks(warm_up: WarmUp) -> Default:
+    """Curved features of a coarse grid. Its neighbouring blocks are no (x, y) pairs."""
+    pool = Pooled(_MOST_CURVED).fit(warm_up)
+    return _after(pool, _curved(replace(warm_up, states=pool(warm_up.states))))
+
+
+def _for_few(warm_up: WarmUp, context: Context) -> list[Default]:
+    """Curved features of all the numbers, and linear ones of those whose range is unknown."""
+    lengths = _scaled_part(PairLengths() >> Standardised(), warm_up)
+    parts = [*_curved(warm_up), lengths]
+    n_episodes = np.count_nonzero(warm_up.times == 0) / context.n_viewers
+    is_known = has_moved(warm_up.states) & (n_episodes >= _FEWEST_EPISODES)
+    if is_known.all():
+        return parts
+    unknown = np.flatnonzero(~is_known)
+    # Few episodes support little but a linear fit, so that gets as much prior variance as the rest.
+    share = len(is_known) / sum(len(part.penalised) for part in parts)
+    return [*parts, _linear(unknown, np.full(len(unknown), share), warm_up)]
+
+
+def _for_many(warm_up: WarmUp, context: Context, n_others: int) -> list[Default]:
+    """Features of single numbers, which pooling would lose. Those that go with the reward lead.
+
+    Where the numbers outnumber the episodes, that is also what lets a critic find the right ones.
+    """
+    scores = relevance(warm_up.states, context.rewards)
+    most = np.clip(context.room - n_others, _LEAST_LINEAR, _MOST_LINEAR)
+    best = np.argsort(-scores, kind="stable")[:most]
+    leading = Selected(best[:_N_LEADING]) >> Standardised() >> (Flattened() + Absolute())
+    # Half of the weights' prior variance is spread evenly, and half goes to high scores.
+    favour = np.square(scores[best] / (1.01 - scores[best]))  # signal over noise, squared
+    variances = (1 + favour / favour.mean()) / 2 if favour.any() else np.ones(len(best))
+    return [_scaled_part(leading, warm_up), _linear(best, 1 / variances, warm_up)]
+
+
+def _for_whole_numbers(warm_up: WarmUp, context: Context) -> list[Default]:
+    """A feature for each state, if states are whole numbers and few enough of them occur."""
+    states = warm_up.states
+    if not states.size or np.any(states % 1):
+        return []
+    n_seen, n_unseen = count_states(states)
+    if warm_up.space is not None:
+        n_spare = _LEAST_STATES
+    elif n_seen + n_unseen <= context.room / 2:
+        n_spare = min(math.ceil(_SPARE_FACTOR * (n_unseen + n_seen / 4)), context.room // 2)
+    else:
+        return []
+    table = _unit_part(SeenStates(n_spare), warm_up)
+    # A stronger ridge leaves to the other features what they can fit, since those generalise.
+    return [table._replace(penalised=np.sqrt(table.penalised))]
+
+
+def _curved(warm_up: WarmUp) -> list[Default]:
+    return [
+        _scaled_part(Standardised() >> (Flattened() + Absolute()), warm_up),
+        _unit_part(Standardised() >> RandomFourier(_N_COSINES), warm_up),
     ]
-    if not is_large:  # neighbouring blocks of an image are no coordinates
-        parts.append(_of_length_one(PairLengths() >> Standardised(), warm_up))
-    default = _with_clock(parts, warm_up)
-    return default._replace(features=as_vector >> default.features)
 
 
-def _with_clock(parts: list[FeatureMap], warm_up: WarmUp) -> Default:
-    """The parts, each of length about 1, and a constant, times the time to go; then the clock."""
-    parts = [part.fit(warm_up) for part in parts]
-    sizes = [part(warm_up.states[0]).size for part in parts]
-    usual_squares = [np.ones(size) / size for size in sizes]
-    features = ((reduce(add, parts) + Bias()) >> TimeToGo()) + Clock()
-    penalised = np.concatenate([*usual_squares, np.zeros(_N_CLOCK)])
-    return Default(features.fit(warm_up), lam=0.8, penalised=penalised)
+def _linear(places: Integers, penalised: Floats, warm_up: WarmUp) -> Default:
+    """Numbers with no clip, however far they stray from the warm-up's.
+
+    They are so faint that they cannot upset TD's steps. Least squares is blind to their size.
+    """
+    selected = Selected(places)
+    seen = replace(warm_up, states=selected(warm_up.states))
+    usual = Standardised().fit_vectors(seen)
+    # The mean of a constant may be off by rounding, which would pass for a very small number.
+    centre = np.where(has_moved(seen.states), usual.mean, seen.states[0])
+    faint = selected >> Standardised(centre, usual.scale / _FAINT, NO_CLIP)
+    return Default(faint, penalised, is_unsized=np.ones(len(places), bool))
 
 
-def _of_length_one(part: FeatureMap, warm_up: WarmUp) -> FeatureMap:
+def _with_clock(part: Default, warm_up: WarmUp) -> Default:
+    """The part and a constant, times the time to go; then the clock."""
+    time_to_go = TimeToGo(warm_up.gamma, warm_up.horizon)
+    features = ((part.features + Bias().fit(warm_up)) >> time_to_go) + Clock().fit(warm_up)
+    clock = 0, _N_CLOCK
+    return Default(features, np.pad(part.penalised, clock), np.pad(part.is_unsized, clock))
+
+
+def _scaled_part(features: FeatureMap, warm_up: WarmUp) -> Default:
     """Standardised features, scaled so that they do not slow TD's steps for the others."""
-    part = part.fit(warm_up)
-    return part >> Scaled(1 / math.sqrt(part(warm_up.states[0]).size or 1))
+    part = _unit_part(features, warm_up)
+    return part._replace(features=part.features >> Scaled(1 / math.sqrt(len(part.penalised) or 1)))
+
+
+def _unit_part(features: FeatureMap, warm_up: WarmUp) -> Default:
+    """Features whose vector has about length 1. Each one's share of a ridge is its usual square."""
+    fitted = features.fit(warm_up)
+    size = fitted(warm_up.states[0]).size
+    return _part(fitted, np.ones(size) / size)
+
+
+def _part(features: FeatureMap, penalised: Floats) -> Default:
+    return Default(features, penalised, is_unsized=np.zeros(len(penalised), bool))
+
+
+def _side_by_side(parts: list[Default]) -> Default:
+    maps, penalised, is_unsized, _ = zip(*parts, strict=True)
+    return Default(reduce(add, maps), np.concatenate(penalised), np.concatenate(is_unsized))
+
+
+def _after(first: FeatureMap, parts: list[Default]) -> Default:
+    """The parts side by side, all fed by `first`."""
+    joined = _side_by_side(parts)
+    return joined._replace(features=first >> joined.features)

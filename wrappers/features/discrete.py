@@ -1,6 +1,8 @@
-"""Maps of states that are whole numbers, with shape (...)."""
+"""Maps of states that are whole numbers."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +12,13 @@ from marlpe.wrappers.features.base import (
     MOST_FEATURES,
     Array,
     FeatureMap,
+    VectorMap,
     WarmUp,
     require_single_numbers,
     state_indices,
 )
+
+_PRIME = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +51,54 @@ class OneHot(FeatureMap):
                 "OneHot needs n, because the environment's states have no Discrete space"
             )
         return OneHot(int(warm_up.space.n), int(warm_up.space.start))
+
+
+@dataclass(frozen=True, eq=False)
+class SeenStates(VectorMap):
+    """One-hot features for vectors of whole numbers, of which there could be very many.
+
+    Each state that the warm-up saw has a feature of its own. All others share `n_spare` more.
+    """
+
+    n_spare: int
+    multipliers: Any = None  # (k,): a state's key is its product with these
+    keys: Any = None  # of the states that were seen, in order
+
+    def apply(self, states: Array, step: Array) -> Floats:
+        if self.keys is None:
+            raise self._unfitted("keys")
+        keys = _keys(states, self.multipliers)
+        n_seen = len(self.keys)
+        places = np.minimum(np.searchsorted(self.keys, keys), n_seen - 1)
+        spare_places = n_seen + keys % _PRIME % self.n_spare
+        indices = np.where(self.keys[places] == keys, places, spare_places)
+        return one_hot(indices, n_seen + self.n_spare)
+
+    def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
+        if self.keys is not None:
+            return self
+        multipliers = 2 * warm_up.rng.integers(2**62, size=warm_up.states.shape[1]) + 1
+        keys = np.unique(_keys(warm_up.states, np.asarray(multipliers)))
+        return SeenStates(self.n_spare, multipliers, keys)
+
+
+def _keys(states: Array, multipliers: Integers) -> Integers:
+    """A hash of each state. The sum overflows, as is meant."""
+    whole = np.clip(states.astype(float), -(2.0**62), 2.0**62).astype(np.int64)
+    return np.einsum("...k,k", whole, multipliers)
+
+
+def count_states(states: Array) -> tuple[int, float]:
+    """How many distinct rows there are, and about how many more a longer run would find.
+
+    The second is Chao's estimate, from the numbers of rows that came only once, and twice.
+    """
+    has_changed = np.append(True, (states[1:] != states[:-1]).any(1))  # a stay is one visit
+    _, visits = np.unique(states[has_changed], axis=0, return_counts=True)
+    if visits.max() == 1:  # nothing says that they are few
+        return len(visits), math.inf
+    once, twice = np.bincount(visits, minlength=3)[1:3].tolist()
+    return len(visits), once * (once - 1) / (2 * (twice + 1))
 
 
 def one_hot(indices: Integers, n: int) -> Floats:

@@ -4,13 +4,22 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
-from marlpe.wrappers.features import base, clock, default, discrete, distances, expansions, scaling
+from marlpe.wrappers.features import (
+    base,
+    clock,
+    default,
+    discrete,
+    distances,
+    expansions,
+    scaling,
+    selection,
+)
 from marlpe.wrappers.features.base import FeatureMap, Function, Joined, Piped, as_map
 
 # Files hold these names and those of their fields, so neither may change.
 _CLASSES: dict[str, Any] = {
     name: value
-    for module in (base, clock, default, discrete, distances, expansions, scaling)
+    for module in (base, clock, default, discrete, distances, expansions, scaling, selection)
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, FeatureMap)
 }

@@ -3,13 +3,21 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Flags, Floats
 from marlpe.wrappers.features.base import Array, FeatureMap, VectorMap, WarmUp
+from marlpe.wrappers.features.expansions import Bias
+
+NO_CLIP = 1e50  # as the `clip` of `Standardised`
+
+_MOST_OFFSET = 8.0  # in standard deviations
+_LIKE_SIZES = 8.0  # the factor by which a size may differ from 1
+_MOST_ROUNDED_VALUES = 32
+_ROUNDED_ZERO = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +35,10 @@ class Standardised(VectorMap):
         features /= self.scale
         return features.clip(-self.clip, self.clip, out=features)
 
-    def fit_vectors(self, warm_up: WarmUp) -> FeatureMap:
+    def fit_vectors(self, warm_up: WarmUp) -> Self:
         mean = warm_up.states.mean(0, dtype=float)
         spread = warm_up.states.std(0, dtype=float)
-        # What stood still in the warm-up may move later, most likely by about its own size.
-        scale = np.where(spread > 1e-6 * np.abs(mean), spread, np.maximum(np.abs(mean), 1))
+        scale = np.where(has_moved(warm_up.states), spread, _likely_spread(np.abs(mean)))
         return replace(
             self,
             mean=mean if self.mean is None else self.mean,
@@ -79,6 +86,42 @@ class Pooled(FeatureMap):
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:
         return Pooled(self.size, warm_up.axes)
+
+
+def to_like_sizes(features: Floats) -> FeatureMap | None:
+    """A linear map that brings features like these, (T, d), to sizes near 1, if they need it.
+
+    Where it takes away an offset, it adds a constant.
+    """
+    mean = features.mean(0)
+    has_offset = has_moved(features) & (np.abs(mean) > _MOST_OFFSET * features.std(0))
+    centre = np.where(has_offset, mean, 0.0)
+    sizes = np.abs(features - centre)
+    largest = sizes.max(0)
+    # What is mostly near 0, such as a far-off bump, may grow later, and must not be magnified.
+    is_steady = np.median(sizes, axis=0) > largest / 100
+    scale = np.where(is_steady, largest, np.maximum(largest, 1))
+    if not has_offset.any() and np.all(np.abs(np.log(scale)) < np.log(_LIKE_SIZES)):
+        return None
+    scaled = Standardised(centre, scale, NO_CLIP)
+    return scaled + Bias() if has_offset.any() else scaled
+
+
+def has_moved(states: Array) -> Flags:
+    """(k,): which numbers of these states, (T, k), vary by more than rounding."""
+    spread = states.std(0, dtype=float)
+    moved = spread > 1e-6 * np.abs(states.mean(0, dtype=float))
+    # Rounding in float32 leaves a few values. A float64 with a large offset takes many.
+    in_doubt = np.flatnonzero(~moved & (spread > 0))
+    n_changes = np.count_nonzero(np.diff(np.sort(states[:, in_doubt], axis=0), axis=0), axis=0)
+    moved[in_doubt] = n_changes > _MOST_ROUNDED_VALUES
+    return moved
+
+
+def _likely_spread(size: Floats) -> Floats:
+    """Of a number that has stood still at this size: it may move later, by about as much."""
+    likely = np.clip(1.0, size, 3 * size)  # one near 0 may well be so by chance
+    return np.where(size > _ROUNDED_ZERO, likely, 1.0)
 
 
 def _block_means(states: Array, axis: int, count: int) -> Floats:

@@ -15,12 +15,15 @@ from marlpe._core.steps import ALL, Steps, join
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers.environments.time_limits import observed_limit
 from marlpe.wrappers.features.base import FeatureMap, WarmUp, as_map
-from marlpe.wrappers.features.default import Default, default_features, with_identity
+from marlpe.wrappers.features.default import Context, Default, default_features
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.task import require_finite
 
 _WARM_UP_STEPS = 500
 _FIRST_EPISODE_STEPS = 2000  # how long a warm-up waits to see an episode end
+# How long it goes on where each episode has numbers of its own, such as the place of a goal.
+_MORE_EPISODES = 16
+_MORE_STEPS = 8000
 _WARM_UP_BYTES = 2**27
 # Features and next features share one block. glibc reuses blocks below 32 MiB, and for larger ones
 # asks the system for fresh pages every time.
@@ -58,7 +61,26 @@ def warm_up(task: Experience, most_steps: int = ALL, episodes: int = ALL) -> Ste
     first_step = task.take(1, episodes)
     most_steps = min(most_steps, max(2, _WARM_UP_BYTES // max(first_step.states.nbytes, 1)))
     steps = extended(first_step, _WARM_UP_STEPS, episodes)
-    return steps if task.quantity.continuing else extended(steps, _FIRST_EPISODE_STEPS, 1)
+    if task.quantity.continuing:
+        return steps
+    steps = extended(steps, _FIRST_EPISODE_STEPS, 1)
+    if steps.ends[-1] and steps.ends.sum() == 1:
+        steps = extended(steps, len(steps.ends) + 1, min(2, episodes))
+    if _second_start_is_new(steps):
+        steps = extended(steps, _MORE_STEPS, min(_MORE_EPISODES, episodes))
+    return steps
+
+
+def _second_start_is_new(steps: Steps) -> bool:
+    """Whether some number starts the second episode far from all that it did in the first."""
+    ends = np.flatnonzero(steps.ends[:-1])
+    if not len(ends) or steps.states.ndim == steps.present.ndim:  # a `Discrete` state has no range
+        return False
+    first_episode, start = np.split(steps.states[: ends[0] + 2], [-1])
+    low = first_episode.min(0).astype(float)
+    high = first_episode.max(0).astype(float)
+    with np.errstate(invalid="ignore"):  # an infinity is refused later, by name
+        return bool(np.any(np.abs(start - (low + high) / 2) > 3 * (high - low)))
 
 
 @dataclass(frozen=True)
@@ -86,9 +108,7 @@ class Featuriser:
         states, times = _present_states(steps)
         rng = np.random.default_rng(seeds.derive(task.seed, seeds.Purpose.FEATURES))
         seen = WarmUp(states, times, task.quantity.gamma, _horizon(task, steps), task.space, rng)
-        default = default_features(seen, task.is_tabular) if features is None else None
-        if default and task.view == "own":
-            default = with_identity(default, seen, len(task.agents))
+        default = default_features(seen, _context(task, steps)) if features is None else None
         fitted = default.features if default else as_map(features).fit(seen)
         n_features = fitted(steps.states[:1]).shape[-1]
         feature_bytes = 8 * n_features * steps.present[0].size
@@ -151,6 +171,13 @@ def _present_states(steps: Steps) -> tuple[NDArray[Any], Integers]:
         return states, times
     is_present = steps.present.ravel()
     return states[is_present], times[is_present]
+
+
+def _context(task: Experience, steps: Steps) -> Context:
+    """Its rewards have a row for each of `_present_states`."""
+    if task.view == "own":
+        return Context(steps.rewards[steps.present], len(task.agents), task.is_tabular)
+    return Context(steps.rewards.mean(1), 1, task.is_tabular)
 
 
 def _has_own_next_state(steps: Steps) -> Flags:

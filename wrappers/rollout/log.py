@@ -6,24 +6,28 @@ from typing import Any
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Flags, Integers, as_array, as_finite, as_flags
+from marlpe._core.arrays import Flags, Floats, Integers, as_array, as_finite, as_flags
 from marlpe._core.labels import as_labels
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import Recording, Steps
 from marlpe._core.transitions import Transitions
+from marlpe.wrappers.features import Clock, FeatureMap, Flattened, TimeToGo
 from marlpe.wrappers.rollout.task import settle_flags
+
+_LEAST_SHARE_AT_LIMIT = 0.05  # of the episodes, for their length to count as a time limit
+_ROWS_TO_JUDGE = 1000
 
 
 class Log(Recording):
     """The whole episodes of a log, with its features as their states.
 
     Attributes:
+        stated_limit: the time limit that counts, by the quantity or else by the episodes' lengths.
         is_recut: the log is one endless trajectory, which was cut into episodes of `restart` steps.
     """
 
     space = None
     is_tabular = False
-    stated_limit: int | None = None
 
     def __init__(self, log: Transitions, quantity: Quantity, restart: int, seed: int) -> None:
         _require_suitable(log, quantity)
@@ -52,6 +56,42 @@ class Log(Recording):
             raise ValueError(f"the log's {len(log)} steps hold no whole episode: it needs {needs}")
         whole_episodes = steps.rows(slice(starts[0], ends[-1] + 1))
         super().__init__(settle_flags(whole_episodes, quantity))
+        self.stated_limit = quantity.horizon or _common_limit(whole_episodes)
+        self._holds_features = _follows_time(whole_episodes, quantity.gamma, self.stated_limit)
+
+    @property
+    def features(self) -> FeatureMap | None:
+        """The map to use if the user gives none. Raw states get `None`, and so the default."""
+        return Flattened() + Clock() if self._holds_features else None
+
+
+def _common_limit(steps: Steps) -> int | None:
+    """The greatest length, if many episodes have it. A log may mark a time limit as terminated."""
+    lengths = steps.times[steps.ends] + 1
+    n_longest = np.count_nonzero(lengths == lengths.max())
+    is_common = n_longest >= max(2, _LEAST_SHARE_AT_LIMIT * len(lengths))
+    return int(lengths.max()) if is_common else None
+
+
+def _follows_time(steps: Steps, gamma: float, horizon: int | None) -> bool:
+    """Whether some columns come from `Clock` or `TimeToGo`, as in a stream's default features."""
+    first = steps.rows(slice(_ROWS_TO_JUDGE))
+    rows = first.states[first.present]
+    times = first.times.repeat(first.present[0].size)[first.present.ravel()]
+    if not times.any():
+        return False
+
+    def is_column(values: Floats, among: Floats) -> bool:
+        return bool(np.isclose(among, values[:, None]).all(0).any())
+
+    if horizon and gamma < 1:  # at 1 it is the share of time left, which a raw state may hold
+        time_to_go = TimeToGo(gamma, horizon)(np.ones((len(times), 1)), times)
+        if is_column(time_to_go[:, 0], rows):
+            return True
+    marks_start = (rows[:, 1:] == (times == 0)[:, None]).all(0)
+    before_marks = rows[:, :-1][:, marks_start]
+    streams_gammas = before_marks[np.argmax(times == 1)].clip(0, 1)
+    return any(is_column(each**times, before_marks) for each in streams_gammas)
 
 
 def _require_suitable(log: Transitions, quantity: Quantity) -> None:

@@ -5,7 +5,9 @@ import pytest
 from toys import PaidForAction
 
 from marlpe import evaluate
-from marlpe.critics import ConsensusLSTD
+from marlpe.critics import ConsensusLSTD, LocalTD
+from marlpe.envs import SyntheticMDP, solve
+from marlpe.evaluation import training
 
 
 def test_the_default_ridge_shrinks_in_proportion_to_the_training_episodes():
@@ -18,3 +20,27 @@ def test_the_default_ridge_shrinks_in_proportion_to_the_training_episodes():
 def test_the_users_own_critic_or_features_get_no_ridge_and_no_traces(options):
     critic = evaluate(PaidForAction(), episodes=20, **options).critic
     assert (critic.ridge, critic.lam) == (0, 0)
+
+
+@pytest.mark.parametrize(("critic", "gamma"), [("tdc", 0.99), ("tdc", 0.999), ("batch", 0.999)])
+def test_a_named_critic_reaches_the_exact_value(critic, gamma):
+    report = evaluate(SyntheticMDP(n_agents=3), critic=critic, gamma=gamma)
+    assert report.value == pytest.approx(report.exact, rel=0.01)
+
+
+def test_a_named_critic_follows_a_rare_reward():
+    td, lstd = (evaluate("FrozenLake-v1", critic=name, steps=4000) for name in ("local", "lstd"))
+    assert td.value == pytest.approx(lstd.value, rel=0.03)
+    assert lstd.value > 0
+
+
+def test_passes_go_on_from_steps_that_were_dropped_and_count_all_traffic(monkeypatch):
+    monkeypatch.setattr(training, "_MOST_BYTES", 0)
+    monkeypatch.setattr(training, "_TD_STEPS", 1)
+    env = SyntheticMDP(n_agents=3)
+    settings = {"gamma": 0.9, "features": env.features, "episodes": 50}
+    report = evaluate(env, critic="local", **settings)
+    expected = solve(env, gamma=0.9).fixed_point(env.features)
+    assert np.linalg.norm(report.critic.weights[0] - expected) < 0.05 * np.linalg.norm(expected)
+    one_pass = evaluate(env, critic=LocalTD, **settings)
+    assert report.traffic.rounds == pytest.approx(8 * one_pass.traffic.rounds, rel=0.02)

@@ -14,7 +14,7 @@ from marlpe.wrappers import FeatureStream
 from marlpe.wrappers import features as f
 from marlpe.wrappers.features import files
 from marlpe.wrappers.features.base import WarmUp
-from marlpe.wrappers.features.default import PerAgent, default_features
+from marlpe.wrappers.features.default import Context, PerAgent, default_features
 
 STATES = np.random.default_rng(0).normal([1, -2, 30, 0], [1, 2, 5, 1], (200, 4))
 
@@ -108,16 +108,37 @@ def test_navigation_distances_hold_mpe2s_global_reward():
 @pytest.mark.parametrize("shape", [(), (1,), (54,), (5000,), (3, 5), (200, 300, 3)])
 def test_default_features_are_bounded_for_any_state(shape):
     states = np.random.default_rng(0).integers(0, 256, (20, *shape), dtype=np.uint8)
-    default = default_features(warm_up(states), False)
+    default = default_features(warm_up(states), Context(np.arange(20.0), 1, False))
     features = default.features(states)
     assert features.shape == (20, len(default.penalised))
-    assert features.shape[1] <= 550
+    assert features.shape[1] <= (1400 if shape == (5000,) else 550)
     assert np.square(features).sum(1).mean() < 7
 
 
 def test_default_features_of_huge_discrete_spaces_are_bounded():
-    default = default_features(warm_up([5, 10**8], space=Discrete(10**9)), False)
-    assert default.features([7]).shape == (1, 1027)
+    seen = warm_up([5, 10**8], space=Discrete(10**9))
+    default = default_features(seen, Context(np.zeros(2), 1, False))
+    assert default.features([7]).size < 1200
+
+
+def test_default_features_stay_short_far_from_the_warm_up():
+    """TD's step is divided by the largest squared length."""
+    default = default_features(warm_up(STATES * [1, 1, 1, 0]), Context(STATES[:, 0], 1, False))
+    near, far = (np.square(default.features([0, 0, 30, size])).sum() for size in (300, 1000))
+    assert far < 1.1 * near
+
+
+def test_many_agents_in_the_own_view_get_fewer_features():
+    states = np.random.default_rng(0).normal(size=(20, 1000))
+    default = default_features(warm_up(states), Context(states[:, 0], 100, False))
+    assert len(default.penalised) < 400
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_standardised_numbers_do_not_depend_on_units_or_offsets(unit):
+    expected = f.Standardised().fit(warm_up())(STATES)
+    moved = unit * (STATES + 1.7e9)
+    assert_allclose(f.Standardised().fit(warm_up(moved))(moved), expected, atol=1e-4)
 
 
 def test_fitted_maps_come_back_from_their_trees():
