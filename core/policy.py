@@ -1,10 +1,11 @@
 """The two sides of a rollout: a policy, and the copies of an environment that it acts in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from gymnasium.spaces import Discrete, Space
 from numpy.typing import NDArray
 
@@ -28,6 +29,36 @@ class Observed(NamedTuple):
     by_copy: dict[int, tuple[ByAgent, ByAgent]] | None
     stack: Callable[[], Any]
     batch_shape: tuple[int, ...]
+
+    def of_team(
+        self, by_copy: dict[int, tuple[ByAgent, ByAgent]], members: Sequence[Hashable]
+    ) -> "Observed":
+        """The same step as these agents see it, who have this part of `by_copy`."""
+
+        def stack() -> Any:
+            rows = {copy: stacked(seen, members) for copy, (seen, _) in by_copy.items()}
+            return stacked(dict(rows), range(*self.batch_shape)) if self.batch_shape else rows[0]
+
+        return Observed(by_copy, stack, self.batch_shape)
+
+
+def stacked(observations: ByAgent, agents: Sequence[Hashable]) -> Any:
+    """(N, *observation), or a dict of such arrays, with zeros for agents that do not act now."""
+    first = next(iter(observations.values()))
+    if isinstance(first, Mapping):
+        return {
+            key: stacked({agent: each[key] for agent, each in observations.items()}, agents)
+            for key in first
+        }
+    blank = np.zeros_like(first)
+    rows = [np.asarray(observations.get(agent, blank)) for agent in agents]
+    shapes = sorted({row.shape for row in rows})
+    if len(shapes) > 1:
+        raise ValueError(
+            f"a BatchPolicy needs observations of one shape, got {shapes[0]} and {shapes[1]}: "
+            "give each team its own, in a dict, or use a JointPolicy"
+        )
+    return np.stack(rows)
 
 
 class StepResult(NamedTuple):

@@ -3,11 +3,10 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from gymnasium.spaces import Space
 
 from marlpe._core.arrays import ByAgent
-from marlpe._core.policy import Copies, Observed, StepResult
+from marlpe._core.policy import Copies, Observed, StepResult, stacked
 from marlpe._core.quantity import layers, own_limit
 from marlpe.wrappers.environments.mask_methods import (
     MaskMethod,
@@ -66,7 +65,7 @@ class ParallelCopy(Copies):
             masks = self._mask_method.masks(self.env, acting, list(self.action_spaces))
             infos = {**infos, **{a: with_mask(infos.get(a), mask) for a, mask in masks.items()}}
         by_copy = {0: (observations, infos)}
-        return Observed(by_copy, lambda: _stack(observations, list(self.action_spaces)), ())
+        return Observed(by_copy, lambda: stacked(observations, list(self.action_spaces)), ())
 
     def step(self, actions: dict[int, ByAgent]) -> StepResult:
         result = self.env.step(actions[0])
@@ -152,22 +151,3 @@ class ParallelCopy(Copies):
                 f"the environment's rewards have the keys {list(rewards)!r:.200}, but its agents "
                 f"are {self.agents!r:.200}"
             )
-
-
-def _stack(observations: ByAgent, agents: list[Hashable]) -> Any:
-    """(N, *observation), or a dict of such arrays, with zeros for agents that do not act now."""
-    first = next(iter(observations.values()))
-    if isinstance(first, Mapping):
-        return {
-            key: _stack({agent: each[key] for agent, each in observations.items()}, agents)
-            for key in first
-        }
-    blank = np.zeros_like(first)
-    rows = [np.asarray(observations.get(agent, blank)) for agent in agents]
-    shapes = sorted({row.shape for row in rows})
-    if len(shapes) > 1:
-        raise ValueError(
-            f"a BatchPolicy needs observations of one shape, got {shapes[0]} and {shapes[1]}: "
-            "use a JointPolicy, or a dict of policies"
-        )
-    return np.stack(rows)

@@ -9,9 +9,11 @@ from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import as_array
-from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
+from marlpe._core.policy import Actions, Copies, Observed
 from marlpe.wrappers.policies.actions import rounding_of
-from marlpe.wrappers.policies.checked import CheckedActor
+from marlpe.wrappers.policies.actor import CalledForm
+from marlpe.wrappers.policies.checked import Caller, Team
+from marlpe.wrappers.policies.held.memory import Memories
 
 
 @dataclass(frozen=True)
@@ -19,33 +21,37 @@ class BatchPolicy:
     """A function from stacked observations, (..., N, *observation), to actions, (..., N, *action).
 
     The rows of agents that are absent, or whose turn it is not, are zero. Their actions are unused.
+    In a dict of policies it serves one team, and is called only when some of that team act.
     """
 
     function: Callable[[Any], Any]
 
 
-class BatchForm(Policy):
+class BatchForm(CalledForm):
     takes_batches = True
 
     @staticmethod
     def accepts(given: Any) -> bool:
         return isinstance(given, BatchPolicy) and callable(given.function)
 
-    def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
-        return BatchActor(self.given.function, copies, masks_bind, restores)
+    def caller(self, team: Team, copies: Copies, masks_bind: bool) -> Caller:
+        return BatchCaller(self.given.function, team, copies, masks_bind)
 
 
-class BatchActor(CheckedActor):
+class BatchCaller(Caller):
     """Calls the function once for all copies."""
 
     def __init__(
-        self, function: Callable[[Any], Any], copies: Copies, masks_bind: bool, restores: bool
+        self, function: Callable[[Any], Any], team: Team, copies: Copies, masks_bind: bool
     ) -> None:
-        super().__init__({0: function}, copies, masks_bind, restores)
-        self._function = self._memories.seated(0, function)
-        self._agents = list(copies.action_spaces)
+        super().__init__(team, copies, masks_bind)
+        self.parts = {self: function}
+        self._agents = team.members
 
-    def _act(self, observed: Observed, time: int) -> Actions:
+    def use(self, memories: Memories) -> None:
+        self._function = memories.seated(self, self.parts[self])
+
+    def act(self, observed: Observed, time: int) -> Actions:
         rows = self._ask(observed, time)
         if observed.by_copy is None:
             return self._checked_array(rows, time)
@@ -72,7 +78,7 @@ class BatchActor(CheckedActor):
             if observed.by_copy:  # some may be absent, or wait for their turn
                 by_agent, _ = next(iter(observed.by_copy.values()))
                 acting = list(by_agent)
-            raise self._failure(f"the agents {acting!r:.200}", 0, time, error) from error
+            raise self.failure(f"the agents {acting!r:.200}", 0, time, error) from error
         return rows if observed.batch_shape else rows[None]
 
     def _checked_array(self, rows: NDArray[Any], time: int) -> NDArray[Any]:

@@ -1,12 +1,14 @@
-"""Policies that are asked for one agent at a time, such as functions, and dicts of them."""
+"""Policies that are asked for one agent at a time, such as functions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from random import Random
 from typing import Any
 
-from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
-from marlpe.wrappers.policies.checked import CheckedActor
+from marlpe._core.policy import Actions, Copies, Observed
+from marlpe.wrappers.policies.actor import CalledForm
+from marlpe.wrappers.policies.checked import Caller, Team
+from marlpe.wrappers.policies.held.memory import Memories
 from marlpe.wrappers.policies.masks import find_mask
 
 
@@ -28,15 +30,15 @@ class Chooser(ABC):
         """The action. `mask` is `None` if the environment gives none."""
 
 
-class AgentForm(Policy):
+class AgentForm(CalledForm):
     """A form that can serve a single agent. Given by itself, it serves every agent."""
 
     @abstractmethod
     def chooser(self, agent: Hashable, copies: Copies, rng: Random) -> Chooser:
         """A new chooser. Policies with a table draw from `rng`, seeded for each episode."""
 
-    def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
-        return AgentActor(dict.fromkeys(copies.action_spaces, self), copies, masks_bind, restores)
+    def caller(self, team: Team, copies: Copies, masks_bind: bool) -> Caller:
+        return AgentCaller(dict.fromkeys(team.served, self), copies, masks_bind)
 
 
 class FunctionForm(AgentForm):
@@ -58,48 +60,29 @@ class FunctionChooser(Chooser):
         return self._function(observation)
 
 
-class DictForm(Policy):
-    """A dict with a policy for each agent."""
-
-    def __init__(self, given: Mapping[Hashable, Any], parts: dict[Hashable, AgentForm]) -> None:
-        super().__init__(given)
-        self._parts = parts
-
-    @staticmethod
-    def accepts(given: Any) -> bool:
-        return isinstance(given, Mapping)
-
-    def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
-        if not set(copies.action_spaces) <= set(self._parts) <= set(copies.agents):
-            raise ValueError(
-                f"policy has the keys {list(self._parts)!r:.200}: expected one for each of the "
-                f"agents {list(copies.action_spaces)!r:.200}"
-            )
-        return AgentActor(self._parts, copies, masks_bind, restores)
-
-
-class AgentActor(CheckedActor):
+class AgentCaller(Caller):
     """Asks a chooser of its own for the action of each agent in each copy."""
 
-    def __init__(
-        self, parts: dict[Hashable, AgentForm], copies: Copies, masks_bind: bool, restores: bool
-    ) -> None:
+    def __init__(self, forms: dict[Hashable, AgentForm], copies: Copies, masks_bind: bool) -> None:
         assert copies.n_copies is not None  # the others serve only policies that take batches
-        given: dict[Hashable, Any] = {
-            (copy, agent): part.given
+        super().__init__(Team(list(forms), list(forms)), copies, masks_bind)
+        self.parts = {
+            (copy, agent): form.given
             for copy in range(copies.n_copies)
-            for agent, part in parts.items()
-            if not part.table
+            for agent, form in forms.items()
+            if not form.table
         }
-        super().__init__(given, copies, masks_bind, restores)
-        self._draws = any(part.table for part in parts.values())
+        self._draws = any(form.table for form in forms.values())
         self._rngs = [Random(0) for _ in range(copies.n_copies)]
+        agents = [agent for agent in copies.action_spaces if agent in forms]
         self._choosers = [
-            {agent: parts[agent].chooser(agent, copies, rng) for agent in copies.action_spaces}
+            {agent: forms[agent].chooser(agent, copies, rng) for agent in agents}
             for rng in self._rngs
         ]
+
+    def use(self, memories: Memories) -> None:
         self._choose = {
-            (copy, agent): self._memories.seated((copy, agent), chooser.choose)
+            (copy, agent): memories.seated((copy, agent), chooser.choose)
             for copy, choosers in enumerate(self._choosers)
             for agent, chooser in choosers.items()
         }
@@ -112,7 +95,7 @@ class AgentActor(CheckedActor):
                 chooser.reset()
         super().reset(episodes, seed)
 
-    def _act(self, observed: Observed, time: int) -> Actions:
+    def act(self, observed: Observed, time: int) -> Actions:
         assert observed.by_copy is not None
         actions: dict[int, dict[Hashable, Any]] = {}
         for copy, (observations, infos) in observed.by_copy.items():
@@ -130,5 +113,5 @@ class AgentActor(CheckedActor):
                 return chooser.choose(observation, allowed)
             action = self._choose[copy, agent](observation, mask)
         except Exception as error:
-            raise self._failure(f"agent {agent!r}", copy, time, error) from error
+            raise self.failure(f"agent {agent!r}", copy, time, error) from error
         return self._checked(agent, action, allowed, copy, time)

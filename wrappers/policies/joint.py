@@ -6,38 +6,45 @@ from typing import Any
 
 from marlpe._core.arrays import ByAgent
 from marlpe._core.errors import PolicyError
-from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
-from marlpe.wrappers.policies.checked import CheckedActor
+from marlpe._core.policy import Actions, Copies, Observed
+from marlpe.wrappers.policies.actor import CalledForm
+from marlpe.wrappers.policies.checked import Caller, Team
+from marlpe.wrappers.policies.held.memory import Memories
 
 
 @dataclass(frozen=True)
 class JointPolicy:
-    """A function from the dict of observations to the dict of actions, for the agents that act."""
+    """A function from the dict of observations to the dict of actions, for the agents that act.
+
+    In a dict of policies it serves one team, and is called only when some of that team act.
+    """
 
     function: Callable[[dict[Any, Any]], Mapping[Any, Any]]
 
 
-class JointForm(Policy):
+class JointForm(CalledForm):
     @staticmethod
     def accepts(given: Any) -> bool:
         return isinstance(given, JointPolicy) and callable(given.function)
 
-    def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
-        return JointActor(self.given.function, copies, masks_bind, restores)
+    def caller(self, team: Team, copies: Copies, masks_bind: bool) -> Caller:
+        return JointCaller(self.given.function, team, copies, masks_bind)
 
 
-class JointActor(CheckedActor):
+class JointCaller(Caller):
     """Calls the function once for each copy."""
 
     def __init__(
-        self, function: Callable[[Any], Any], copies: Copies, masks_bind: bool, restores: bool
+        self, function: Callable[[Any], Any], team: Team, copies: Copies, masks_bind: bool
     ) -> None:
         assert copies.n_copies is not None  # the others serve only policies that take batches
-        seats = range(copies.n_copies)
-        super().__init__(dict.fromkeys(seats, function), copies, masks_bind, restores)
-        self._functions = [self._memories.seated(copy, function) for copy in seats]
+        super().__init__(team, copies, masks_bind)
+        self.parts = {(self, copy): function for copy in range(copies.n_copies)}
 
-    def _act(self, observed: Observed, time: int) -> Actions:
+    def use(self, memories: Memories) -> None:
+        self._functions = [memories.seated(seat, part) for seat, part in self.parts.items()]
+
+    def act(self, observed: Observed, time: int) -> Actions:
         assert observed.by_copy is not None
         actions = {}
         for copy, (observations, infos) in observed.by_copy.items():
@@ -50,9 +57,9 @@ class JointActor(CheckedActor):
             chosen = self._functions[copy](dict(observations))  # a copy, as it may write to it
         except Exception as error:
             who = f"the agents {list(observations)!r:.200}"
-            raise self._failure(who, copy, time, error) from error
+            raise self.failure(who, copy, time, error) from error
         for agent in observations:
-            if not isinstance(chosen, Mapping) or agent not in chosen:
+            if agent in self._spaces and not (isinstance(chosen, Mapping) and agent in chosen):
                 raise PolicyError(
                     f"the JointPolicy gave agent {agent!r} no action {self._place(copy, time)}: "
                     f"expected a dict by agent, got {chosen!r:.200}"

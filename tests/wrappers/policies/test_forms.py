@@ -145,11 +145,6 @@ def test_a_policy_tells_what_later_code_needs_to_know(given, name, has_table, ta
     assert policy.takes_batches == takes_batches
 
 
-def test_a_joint_policy_cannot_be_one_agents_part():
-    with pytest.raises(ValueError, match="policy must be"):
-        forms.as_policy({"agent_0": JointPolicy(coin)})
-
-
 def test_a_new_form_needs_only_its_place_in_the_list(monkeypatch):
     class ConstantForm(AgentForm):
         @staticmethod

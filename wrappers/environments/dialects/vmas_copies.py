@@ -78,6 +78,6 @@ def _side_by_side(observations: list[Any]) -> Any:
     if len({each.shape for each in observations}) > 1:
         raise ValueError(
             "a BatchPolicy needs observations of one shape, but this scenario's agents have "
-            "several: use a JointPolicy, or a dict of policies"
+            "several: give each team its own, in a dict, or use a JointPolicy"
         )
     return np.stack(observations, axis=1)
