@@ -293,6 +293,16 @@ def for_agents(network: Network, agents: tuple[Hashable, ...]) -> Network:
     return Network._of(matrices, agents, network._topology.conditions)
 
 
+def restricted(network: Network, places: Sequence[int], agents: tuple[Hashable, ...]) -> Network:
+    """The links and faults among the agents at these places, with the weights of such a graph."""
+    topology = network._topology
+    parts = (matrix[places][:, places].T for matrix in topology.matrices)
+    graphs = (nx.from_scipy_sparse_array(part, create_using=nx.DiGraph) for part in parts)
+    matrices = [mixing.graph_weights(graph, range(len(agents))) for graph in graphs]
+    has_links = any(mixing.links_of(matrix).nnz for matrix in matrices)
+    return Network._of(matrices, agents, topology.conditions if has_links else _RELIABLE)
+
+
 def network_to_tree(network: Network) -> dict[str, Any]:
     """The links and faults, as plain values and arrays."""
     topology = network._topology

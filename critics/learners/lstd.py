@@ -1,8 +1,8 @@
 """Least-squares TD with a single agreement."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.kernels.least_squares import LeastSquaresSums
 from marlpe.critics.messaging.agreement import average
+from marlpe.critics.network import Network
 from marlpe.critics.rules.origin import choose_origin, from_origin
 from marlpe.critics.rules.samples import Samples
 
@@ -84,6 +85,23 @@ class ConsensusLSTD(LinearCritic):
         except ValueError:
             self._set_origin(before)
             raise
+
+    def for_agents(self, network: Network, places: Sequence[int], weight: float = 1.0) -> Self:
+        """The critic that the agents at these places would hold, had they learned on their own.
+
+        They have sent nothing yet, so their sums are the same on any network. Their rewards count
+        `weight` times.
+        """
+        critic = replace(self, network=network, initial_weights=None)
+        axes = self._agent_axes()
+        sums = {
+            name: array.take(places, axes[name]) if name in axes else array
+            for name, array in self._arrays().items()
+            if name not in self._state["agreed"]
+        }
+        sums["targets"] = weight * sums["targets"]
+        critic.load_state_dict(critic.state_dict() | sums)
+        return critic
 
     def _learn(self, samples: Samples, save: Save) -> None:
         if self.average_reward:
