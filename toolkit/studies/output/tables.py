@@ -1,16 +1,14 @@
 """The table with a row for each run, trial and point, and tables as CSV."""
 
-import codecs
-import csv
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from marlpe.spreadsheets import csv_writer, text_cell
 from marlpe.studies.output.runs import StudyRun, column_names
 from marlpe.studies.spec.labels import as_text
-from marlpe.text import printable
 
 
 def full_table(runs: list[StudyRun]) -> dict[str, NDArray[Any]]:
@@ -28,7 +26,7 @@ def full_table(runs: list[StudyRun]) -> dict[str, NDArray[Any]]:
 def write_full_table(runs: list[StudyRun], file: BinaryIO) -> None:
     """`full_table`, a run at a time, so that it is never all in memory."""
     names = column_names(runs)
-    writer = _csv_writer(file)
+    writer = csv_writer(file)
     writer.writerow(map(_for_csv, [*names, *_measurements(runs[0])]))
     for run in runs:
         settings = [_for_csv(run.columns.get(name)) for name in names]
@@ -38,13 +36,9 @@ def write_full_table(runs: list[StudyRun], file: BinaryIO) -> None:
 
 def write_rows(rows: Sequence[Mapping[str, Any]], file: BinaryIO) -> None:
     """Rows that all have the same keys, under a header."""
-    writer = _csv_writer(file)
+    writer = csv_writer(file)
     writer.writerow(map(_for_csv, rows[0]))
     writer.writerows(map(_for_csv, row.values()) for row in rows)
-
-
-def _csv_writer(file: BinaryIO) -> Any:
-    return csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n")
 
 
 def _measurements(run: StudyRun) -> dict[str, NDArray[Any]]:
@@ -63,7 +57,6 @@ def _for_csv(value: Any) -> Any:
     if type(value) is int:
         return value
     if isinstance(value, str):
-        looks_like_formula = value.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
-        return printable(f"'{value}" if looks_like_formula else value)
+        return text_cell(value)
     is_missing = value is None or value != value
     return "" if is_missing else as_text(value)
