@@ -8,11 +8,15 @@ from ._core.errors import DivergenceError as DivergenceError
 from ._core.errors import PolicyError as PolicyError
 from ._core.policy_table import TabularPolicy as TabularPolicy
 from ._core.transitions import Transitions as Transitions
+from .comparisons.aggregate import Aggregate as Aggregate
+from .comparisons.aggregate import aggregate as aggregate
+from .comparisons.comparison import Comparison as Comparison
+from .comparisons.cross_play import CrossPlay as CrossPlay
+from .comparisons.running import compare as compare
+from .comparisons.running import cross_play as cross_play
 from .critics import Network as Network
 from .estimators.intervals import Estimate as Estimate
-from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
-from .reports.comparison import Comparison as Comparison
 from .reports.report import Report as Report
 from .studies import Study as Study
 from .versions import __version__ as __version__

@@ -6,10 +6,18 @@ from contextlib import contextmanager
 
 from marlpe.text import printable
 
+Progress = Callable[[float], None]
+
 
 @contextmanager
-def progress_bar(show: bool | None, label: str) -> Iterator[Callable[[float], None]]:
-    """A function that takes the share done. With `show=None` the bar shows only on a terminal."""
+def progress_bar(show: bool | Progress | None, label: str) -> Iterator[Progress]:
+    """A function that takes the share done. With `show=None` the bar shows only on a terminal.
+
+    Where the run is a part of a longer one, `show` is such a function for the bar of the whole.
+    """
+    if callable(show):
+        yield show
+        return
     if show is None:
         show = sys.stderr is not None and sys.stderr.isatty()
     if not show:

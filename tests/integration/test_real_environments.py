@@ -58,8 +58,10 @@ def test_tictactoe_has_no_illegal_move_and_is_zero_sum():
     assert (
         report.agent_returns["player_1"].low < 0.585 - 0.288 < report.agent_returns["player_1"].high
     )
-    assert len(report.warnings) == 1
-    assert "zero-sum" in report.warnings[0]
+    first = report.teams["player_1"]
+    assert first.win_rate.low < 737 / 1260 < first.win_rate.high
+    assert first.draw_rate.low < 8 / 63 < first.draw_rate.high
+    assert "all agents" not in str(report).lower()
 
 
 def test_a_turn_based_game_already_made_parallel_asks_only_the_player_to_move():

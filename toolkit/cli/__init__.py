@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from marlpe.cli import evaluate, names, studies
+from marlpe.cli import aggregate, evaluate, names, studies
 
 app = typer.Typer(
     help="Evaluate multi-agent policies with decentralized critics.",
@@ -18,6 +18,8 @@ app = typer.Typer(
 )
 app.command()(evaluate.evaluate)
 app.command()(evaluate.compare)
+app.command()(evaluate.cross_play)
+app.command()(aggregate.aggregate)
 app.command()(studies.study)
 app.command()(studies.reproduce)
 app.command("list")(names.list_names)

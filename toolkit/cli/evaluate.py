@@ -1,7 +1,6 @@
-"""The commands `evaluate` and `compare`."""
+"""The commands `evaluate`, `compare` and `cross-play`."""
 
-import io
-import json
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,9 +8,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from marlpe.cli import values
-from marlpe.cli.options import Json, Progress, Scheduler, Traceback, with_options
+from marlpe.cli.options import Csv, Json, Plot, Progress, Scheduler, Traceback, with_options
+from marlpe.cli.outputs import Outputs
 from marlpe.cli.running import plain_errors, running
 from marlpe.parallel.references import named_features
+
+_POLICY = "random, module:name or file.py:name."
 
 Env = Annotated[
     str, Argument(help="An id from `marlpe list`, module:name, or logged transitions (.npz).")
@@ -20,7 +22,7 @@ Env = Annotated[
 
 @dataclass(frozen=True)
 class EvaluationOptions:
-    """The options of both commands."""
+    """The options of all three commands."""
 
     env_arg: Annotated[
         list[str] | None,
@@ -44,12 +46,26 @@ class EvaluationOptions:
         str, Option(help="shared: features of the state. own: of each agent's observation.")
     ] = "shared"
     network: Annotated[
-        str, Option(help="A name from `marlpe list`, a graph's file, or module:name.")
-    ] = "ring"
+        list[str] | None,
+        Option(
+            metavar="[TEAM=]NETWORK",
+            help="A name from `marlpe list`, a graph's file, or module:name. By default ring.",
+        ),
+    ] = None
     critic: Annotated[str, Option(help="A name from `marlpe list`, or module:name.")] = "lstd"
     critic_arg: Annotated[
         list[str] | None,
         Option(metavar="KEY=VALUE", help="A setting of the critic, such as step_size=0.05."),
+    ] = None
+    team: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=AGENT,...", help="Repeat it for each team. By default they are found."
+        ),
+    ] = None
+    team_reward: Annotated[str, Option(help="The mean or the sum of a team's rewards.")] = "mean"
+    info: Annotated[
+        list[str] | None, Option(metavar="KEY", help="A key of info to keep for each episode.")
     ] = None
     seed: Annotated[int, Option(help="Decides the whole run.")] = 0
     workers: Annotated[
@@ -59,37 +75,40 @@ class EvaluationOptions:
     scheduler: Scheduler = None
     progress: Progress = None
     as_json: Json = False
-    plot: Annotated[
-        Path | None, Option(help="Write a figure to this file (.png, .pdf or .svg).")
+    plot: Plot = None
+    csv: Csv = None
+    save: Annotated[
+        Path | None, Option(help="Write the result, with its critics, to this file.")
     ] = None
 
 
 @with_options(EvaluationOptions)
 def evaluate(
     env: Env,
-    policy: Annotated[str, Option(help="random, module:name or file.py:name.")] = "random",
+    policy: Annotated[
+        list[str] | None,
+        Option(metavar="[TEAM=]POLICY", help=f"{_POLICY} By default random. Repeat it by team."),
+    ] = None,
     *,
     options: EvaluationOptions,
-    save: Annotated[
-        Path | None, Option(help="Write the report, with its critic, to this file.")
-    ] = None,
+    flat: Annotated[
+        bool, Option("--flat", help="Print the figures as one flat JSON object, and nothing else.")
+    ] = False,
     traceback: Traceback = False,
 ) -> None:
-    """Estimate the team's value under one policy."""
+    """Estimate each team's return under one policy."""
     with plain_errors(traceback):
-        _check_plot(options.plot)
-        _check_writable(save)
+        _outputs(options).check()
+        texts = policy or ["random"]
         with running(options.scheduler):
             from marlpe.evaluation.evaluate import evaluate
 
-            report = evaluate(values.environment(env), values.policy(policy), **_settings(options))
+            lineup = values.one_or_by_name("--policy", texts, values.policy)
+            report = evaluate(values.environment(env), lineup, **_settings(options))
         if not values.is_log(env):
-            report.settings["policy"] = policy
-        _print(report, options.as_json)
-        if save is not None:
-            report.save(save)
-        if options.plot is not None:
-            _write_plot(report, options.plot)
+            for each in (report, *report.teams.values()):
+                each.settings["policy"] = " ".join(texts)
+        _outputs(options).write(report, as_dict=report.scalars() if flat else None)
 
 
 @with_options(EvaluationOptions)
@@ -98,7 +117,8 @@ def compare(
     policy: Annotated[
         list[str],
         Option(
-            metavar="[LABEL=]POLICY", help="random, module:name or file.py:name. Give two or more."
+            metavar="[LABEL=]POLICY",
+            help=f"{_POLICY} Give two or more. Repeat a label for each of its training seeds.",
         ),
     ],
     *,
@@ -107,18 +127,50 @@ def compare(
 ) -> None:
     """Run policies on the same seeds, and give intervals on their differences."""
     with plain_errors(traceback):
-        _check_plot(options.plot)
-        labelled = dict(map(values.labelled, policy))
-        if len(labelled) < max(len(policy), 2):
+        _outputs(options).check()
+        by_label = defaultdict(list)
+        for label, text in map(values.labelled, policy):
+            by_label[label].append(text)
+        if len(by_label) < 2:
             raise ValueError("give --policy at least twice, each with a label of its own")
         with running(options.scheduler):
-            from marlpe.evaluation.compare import compare
+            from marlpe.comparisons.running import compare
 
-            policies = {label: values.policy(text) for label, text in labelled.items()}
+            lists = {label: list(map(values.policy, texts)) for label, texts in by_label.items()}
+            policies = {label: each if each[1:] else each[0] for label, each in lists.items()}
             comparison = compare(values.environment(env), policies, **_settings(options))
-        _print(comparison, options.as_json)
-        if options.plot is not None:
-            _write_plot(comparison, options.plot)
+        _outputs(options).write(comparison)
+
+
+@with_options(EvaluationOptions)
+def cross_play(
+    env: Env,
+    policy: Annotated[
+        list[str],
+        Option(metavar="TEAM[/LABEL]=POLICY", help=f"{_POLICY} Repeat it for each of each team's."),
+    ],
+    *,
+    options: EvaluationOptions,
+    traceback: Traceback = False,
+) -> None:
+    """Play each policy of a team against each of the other teams'."""
+    with plain_errors(traceback):
+        _outputs(options).check()
+        with running(options.scheduler):
+            from marlpe.comparisons.running import cross_play
+
+            policies: dict[Any, dict[str, Any]] = defaultdict(dict)
+            for key, text in values.pairs("--policy", policy, "TEAM/LABEL=POLICY"):
+                team, _, label = key.partition("/")
+                if (label or text) in policies[team]:
+                    raise ValueError(f"team {team!r} has two policies called {label or text!r}")
+                policies[team][label or text] = values.policy(text)
+            games = cross_play(values.environment(env), policies, **_settings(options))
+        _outputs(options).write(games)
+
+
+def _outputs(options: EvaluationOptions) -> Outputs:
+    return Outputs(options.as_json, options.plot, options.csv, options.save)
 
 
 def _settings(options: EvaluationOptions) -> dict[str, Any]:
@@ -133,31 +185,9 @@ def _settings(options: EvaluationOptions) -> dict[str, Any]:
         "workers": workers,
         "env_kwargs": values.keyword_arguments("--env-arg", options.env_arg),
         "features": named_features(options.features),
-        "network": values.network(options.network),
+        "network": values.one_or_by_name("--network", options.network or ["ring"], values.network),
+        "teams": values.teams(options.team),
+        "team_reward": options.team_reward,
+        "info": options.info or (),
         "critic": values.critic(options.critic, options.critic_arg),
     }
-
-
-def _check_plot(path: Path | None) -> None:
-    if path is not None and path.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise ValueError(f"--plot takes a file that ends in .png, .pdf or .svg, got {str(path)!r}")
-    _check_writable(path)
-
-
-def _check_writable(path: Path | None) -> None:
-    """Refuse now what would otherwise fail after a long run."""
-    if path is not None and (path.is_dir() or not path.parent.is_dir()):
-        raise ValueError(f"cannot write {str(path)!r}: expected a file in a folder that exists")
-
-
-def _write_plot(result: Any, path: Path) -> None:
-    from marlpe._core.storage import replacing
-
-    picture = io.BytesIO()  # matplotlib hides a failed write behind errors of its own
-    result.plot().savefig(picture, format=path.suffix[1:].lower())
-    with replacing(path) as file:
-        file.write(picture.getvalue())
-
-
-def _print(result: Any, as_json: bool) -> None:
-    print(json.dumps(result.to_dict(), indent=2) if as_json else result, flush=True)

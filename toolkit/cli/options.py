@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -10,6 +11,8 @@ from typer import Option
 Command = Callable[..., None]
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
+Plot = Annotated[Path | None, Option(help="Write a figure to this file (.png, .pdf or .svg).")]
+Csv = Annotated[Path | None, Option(help="Write a row for each episode to this file.")]
 Progress = Annotated[
     bool | None, Option("--progress/--no-progress", help="By default only on a terminal.")
 ]

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,27 @@ def labelled(text: str) -> tuple[str, str]:
     """The two parts of `LABEL=TEXT`. Text with no label is its own."""
     label, equals, rest = text.partition("=")
     return label, rest if equals else text
+
+
+def pairs(option: str, texts: list[str] | None, form: str) -> list[tuple[str, str]]:
+    """The two parts of each `NAME=TEXT` that was given to an option."""
+    for text in texts or []:
+        if "=" not in text:
+            raise ValueError(f"{option} takes {form} here, got {text!r}")
+    return [labelled(text) for text in texts or []]
+
+
+def one_or_by_name(option: str, texts: list[str], read: Callable[[str], Any]) -> Any:
+    """The value of a single text, or a dict of the values of several `NAME=TEXT`."""
+    if len(texts) == 1 and not _is_named(texts[0]):
+        return read(texts[0])
+    return {name: read(text) for name, text in _by_name(option, texts, "NAME=...").items()}
+
+
+def teams(texts: list[str] | None) -> dict[str, list[str]] | None:
+    """The agents of each `NAME=AGENT,AGENT`."""
+    members = _by_name("--team", texts, "NAME=AGENT,AGENT")
+    return {name: list(map(str.strip, text.split(","))) for name, text in members.items()} or None
 
 
 def network(text: str) -> Any:
@@ -74,6 +96,20 @@ def critic(text: str, pairs: list[str] | None) -> Any:
         for key in arguments:
             checks.choice(f"a --critic-arg of {text}", key, known)
     return partial(found, **arguments)
+
+
+def _by_name(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
+    by_name: dict[str, str] = {}
+    for name, text in pairs(option, texts, form):
+        if name in by_name:
+            raise ValueError(f"{option} is given twice for {name!r}")
+        by_name[name] = text
+    return by_name
+
+
+def _is_named(text: str) -> bool:
+    """A path may hold an equals sign too, as in lr=0.1/policy.py:act."""
+    return "=" in text and not (Path(text).is_file() or Path(text.rpartition(":")[0]).is_file())
 
 
 def _literal_or_text(text: str) -> Any:

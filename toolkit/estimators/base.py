@@ -1,6 +1,7 @@
 """What every estimator does."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -30,3 +31,14 @@ class Estimator(ABC):
     def by_episode(self) -> Columns:
         """Its columns, for the episodes that have ended."""
         return {}
+
+
+def return_column(name: Hashable) -> str:
+    """That of an agent's or a team's undiscounted return."""
+    return f"{name}_return"
+
+
+def info_column(key: str) -> str:
+    """That of a key of `info`: the key itself, unless marlpe has a column like that."""
+    is_ours = key in ("seed", "length", "return", "win", "draw", "policy", "task", "training_seed")
+    return f"info_{key}" if is_ours or key.endswith(("_return", "_policy")) else key

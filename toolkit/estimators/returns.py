@@ -1,12 +1,16 @@
 """The returns of episodes: the team's, and each agent's."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe._core.steps import Steps
-from marlpe.estimators.base import Columns, Estimator
+from marlpe.estimators.base import Columns, Estimator, return_column
 from marlpe.estimators.episodes import EpisodeBuffer, returns_to_go
 from marlpe.estimators.intervals import Estimate, Moments
+
+MOST_CELLS = 40_000_000  # in the agents' columns together: 320 MB
 
 
 class TeamReturns(Estimator):
@@ -29,23 +33,25 @@ class TeamReturns(Estimator):
 
     def by_episode(self) -> Columns:
         return {
-            "discounted_return": np.concatenate(self._discounted),
             "return": np.concatenate(self._undiscounted),
+            "discounted_return": np.concatenate(self._discounted),
         }
 
 
 class AgentReturns(Estimator):
-    """Each agent's undiscounted return. A column for each of very many agents would not fit.
+    """Each agent's undiscounted return, with a column for each as long as those fit in memory.
 
     Attributes:
         moments: of the N returns, over episodes.
         largest_reward: the largest size of any agent's reward, which sets the scale of rounding.
     """
 
-    def __init__(self, n_agents: int) -> None:
-        self.moments = Moments(n_agents)
+    def __init__(self, agents: Sequence[Hashable]) -> None:
+        self.moments = Moments(len(agents))
         self.largest_reward = 0.0
-        self._unfinished = np.zeros(n_agents)  # the sums of an episode that has not ended
+        self._unfinished = np.zeros(len(agents))  # the sums of an episode that has not ended
+        self._agents = agents
+        self._rows: list[Floats] = []
 
     def add(self, steps: Steps) -> None:
         self.largest_reward = max(self.largest_reward, steps.rewards.max(), -steps.rewards.min())
@@ -55,6 +61,21 @@ class AgentReturns(Estimator):
         n_ended = np.count_nonzero(steps.ends)
         self.moments.add(sums[:n_ended])
         self._unfinished = sums[n_ended:].sum(0)
+        if not self.has_columns:
+            self._rows.clear()
+        elif n_ended:
+            self._rows.append(sums[:n_ended])
+
+    @property
+    def has_columns(self) -> bool:
+        return self.moments.count * len(self._agents) <= MOST_CELLS
+
+    def by_episode(self) -> Columns:
+        if not self.has_columns:
+            return {}
+        columns = np.concatenate(self._rows).T
+        self._rows = [columns.T]  # or they would be in memory twice
+        return dict(zip(map(return_column, self._agents), columns, strict=True))
 
     def estimates(self) -> list[Estimate]:
         """Each agent's mean return."""

@@ -17,7 +17,13 @@ from marlpe.critics.base.linear import LinearCritic
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.catalogue import CRITICS
 from marlpe.critics.network import for_agents
-from marlpe.evaluation.training import NeuralTraining, RidgeTraining, TDTraining, Training
+from marlpe.evaluation.training import (
+    NeuralTraining,
+    RidgeTraining,
+    SharedTraining,
+    TDTraining,
+    Training,
+)
 from marlpe.wrappers.features.scaling import to_like_sizes
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.featurising import Experience, Featuriser
@@ -96,6 +102,13 @@ def choose_training(choice: Any, critic: Critic, featuriser: Featuriser) -> Trai
     if choice == "lstd" and isinstance(critic, ConsensusLSTD) and featuriser.default:
         return RidgeTraining(critic, featuriser.default)
     return Training(critic)
+
+
+def share_training(
+    choice: Any, whole: Training[Any], network: Network, places: list[int], weight: float
+) -> Training[Any] | None:
+    """A `SharedTraining` for a team, if the critic allows that."""
+    return SharedTraining(whole, network, places, weight) if choice == "lstd" else None
 
 
 def is_linear(critic: Critic) -> bool:

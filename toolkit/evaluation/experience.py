@@ -61,7 +61,12 @@ class Setup:
 
 @contextmanager
 def open_setup(
-    env: Any, policy: Any, env_kwargs: Any, is_endless: bool = False, **settings: Any
+    env: Any,
+    policy: Any,
+    env_kwargs: Any,
+    is_endless: bool = False,
+    teams: Any = None,
+    **settings: Any,
 ) -> Iterator[Setup]:
     """Open what `evaluate` was given, and close on leaving whatever was made for it.
 
@@ -74,7 +79,7 @@ def open_setup(
             raise ValueError("a log holds its own experience: leave out policy and env_kwargs")
         yield _logged(env, **settings)
         return
-    policy = as_policy(policy)
+    policy = as_policy(policy, teams)
     open_task = partial(
         _open_task, env_maker(env, env_kwargs) or env, policy, is_endless, **settings
     )

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from marlpe.critics import ConsensusLSTD, Critic, NeuralTD, Transitions
+from marlpe.critics import ConsensusLSTD, Critic, Network, NeuralTD, Transitions
 from marlpe.critics.base.td import TDCritic, automatic_step
 from marlpe.wrappers.features.default import Default
 
@@ -31,18 +31,22 @@ _FEWEST_ROLLOUTS = 64  # in all passes together
 
 
 class Training(Generic[AnyCritic]):
-    """One pass over the training steps, as they come."""
+    """One pass over the training steps, as they come.
+
+    Attributes:
+        critic: as it stands.
+    """
 
     def __init__(self, critic: AnyCritic) -> None:
-        self._critic = critic
+        self.critic = critic
 
     def update(self, transitions: Transitions) -> None:
         """Take in the next steps."""
-        self._critic.update(transitions)
+        self.critic.update(transitions)
 
     def finish(self, n_episodes: int) -> AnyCritic:
         """The critic that has learned from those episodes. Its agents have yet to agree."""
-        return self._critic
+        return self.critic
 
 
 class RidgeTraining(Training[ConsensusLSTD]):
@@ -68,9 +72,33 @@ class RidgeTraining(Training[ConsensusLSTD]):
         # By the largest and not the mean square, or a rare event would get almost no ridge.
         penalised[self._unsized] *= np.square(self._largest / _LARGEST_OVER_USUAL)
         strength = _RIDGE * np.count_nonzero(penalised) / n_episodes
-        ridged = replace(self._critic, ridge=strength * penalised)
-        ridged.load_state_dict(self._critic.state_dict())
+        ridged = replace(self.critic, ridge=strength * penalised)
+        ridged.load_state_dict(self.critic.state_dict())
+        self.critic = ridged
         return ridged
+
+
+class SharedTraining(Training[ConsensusLSTD]):
+    """A team's LSTD, whose sums are a part of those over all agents, and so need not be made twice.
+
+    Args:
+        whole: the training of all agents, which must finish first.
+        places: those of the team's agents among all.
+        weight: of the team's rewards, relative to theirs there.
+    """
+
+    def __init__(
+        self, whole: Training[ConsensusLSTD], network: Network, places: list[int], weight: float
+    ) -> None:
+        super().__init__(whole.critic)
+        self._take_part = lambda: whole.critic.for_agents(network, places, weight)
+
+    def update(self, transitions: Transitions) -> None:
+        pass
+
+    def finish(self, n_episodes: int) -> ConsensusLSTD:
+        self.critic = self._take_part()
+        return self.critic
 
 
 class ReplayTraining(Training[AnyCritic], ABC):
@@ -92,7 +120,7 @@ class ReplayTraining(Training[AnyCritic], ABC):
     def finish(self, n_episodes: int) -> AnyCritic:
         if self._held:
             self._learn_and_drop(len(self._held), is_last=True)
-        return self._critic
+        return self.critic
 
     def _learn_and_drop(self, n_parts: int, is_last: bool) -> None:
         parts = self._held[:n_parts]
@@ -109,7 +137,7 @@ class TDTraining(ReplayTraining[TDCritic]):
     """Passes of a linear TD learner, with a step size that falls from a safe one to zero."""
 
     def _replay(self, parts: list[Transitions], is_last: bool) -> None:
-        critic = self._critic
+        critic = self.critic
         n_steps = sum(map(len, parts))
         passes = int(np.clip(math.ceil(_TD_STEPS / n_steps), *_TD_PASSES))
         trace_share = min(1, _LONGEST_FULL_TRACE * (1 - critic.gamma * critic.lam))
@@ -124,8 +152,8 @@ class TDTraining(ReplayTraining[TDCritic]):
         _take_traffic(learner, critic)
         _run_passes(learner, parts, passes)
         # Only the weights go on: the other vectors of a scheme belong to its step size.
-        self._critic = replace(critic, initial_weights=learner.weights)
-        _take_traffic(self._critic, learner)
+        self.critic = replace(critic, initial_weights=learner.weights)
+        _take_traffic(self.critic, learner)
 
 
 class NeuralTraining(ReplayTraining[NeuralTD]):
@@ -133,11 +161,11 @@ class NeuralTraining(ReplayTraining[NeuralTD]):
 
     def _replay(self, parts: list[Transitions], is_last: bool) -> None:
         n_steps = sum(map(len, parts))
-        start = int(self._critic.state_dict()["time"])
-        if self._critic.rollout is None and start == 0:
+        start = int(self.critic.state_dict()["time"])
+        if self.critic.rollout is None and start == 0:
             rollout = np.clip(n_steps // _ROLLOUTS_A_PASS, *_ROLLOUT_RANGE)
-            self._critic = replace(self._critic, rollout=int(rollout))
-        critic = self._critic
+            self.critic = replace(self.critic, rollout=int(rollout))
+        critic = self.critic
         fewest_passes = _FEWEST_ROLLOUTS * critic.rollout_length / n_steps
         passes = math.ceil(max(_NEURAL_PASSES, fewest_passes) / critic.epochs)
 

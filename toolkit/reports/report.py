@@ -1,38 +1,42 @@
 """The result of an evaluation."""
 
+import math
 from collections.abc import Hashable
-from dataclasses import asdict, dataclass, fields
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from marlpe._core import storage
 from marlpe._core.arrays import Floats, as_array, as_finite
-from marlpe.critics import Critic, Traffic, checkpoint
-from marlpe.critics.base.saving import settings_of, to_tree
-from marlpe.estimators.base import Columns
+from marlpe.critics import Critic, Traffic
+from marlpe.critics.base.saving import settings_of
+from marlpe.estimators.base import Columns, info_column
 from marlpe.estimators.intervals import Estimate, estimate
+from marlpe.reports import files
+from marlpe.reports.scalars import as_scalars
 from marlpe.reports.summary import Summary
 from marlpe.reports.text import report_text
-from marlpe.text import json_ready
-from marlpe.wrappers.features import FeatureMap, files
+from marlpe.text import counted, json_ready
+from marlpe.wrappers.features import FeatureMap
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# The columns that a file holds as entries of their own, and the names of those entries.
-_STORED_APART = {"discounted_return": "returns", "return": "episode_returns"}
+_OF_THE_WHOLE_RUN = ("episode_length", "info", "episodes", "steps", "settings", "seed", "versions")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
-    """What `evaluate` found. `monte_carlo` is the number to publish; `critic` values any state.
+    """What `evaluate` found, over all agents or for one team.
+
+    `episode_return` and `monte_carlo` are the numbers to publish, and `critic` values any state.
 
     Attributes:
         values: (N,), each agent's estimate of the team's start value. In the own view each is of
             the agent's own return, and only their mean is the team's.
         exact: the true start value, where the environment can give it.
-        table: the estimators' columns by name, with a row for each episode.
+        table: columns by name, with a row for each episode.
         agent_returns: each agent's undiscounted return.
         explained_variance: the share of the variance of held-out returns, at every step, that the
             critic explains. `None` if no episode was held out, or returns do not vary.
@@ -40,9 +44,11 @@ class Report:
         held_out: (n, 2), the first held-out steps' values and returns.
         steps: all that were taken, held-out ones included.
         traffic: what the agents sent to reach this result.
+        critic: `None` for a team that the user's network does not connect.
         features: the fitted feature map.
         state_shape: the shape of one state, as `predict` takes it.
         warnings: plain sentences on anything that limits the result.
+        teams: each team's report, by name. Those have no teams of their own.
     """
 
     values: Floats
@@ -54,13 +60,14 @@ class Report:
     held_out: Floats
     steps: int
     traffic: Traffic
-    critic: Critic
+    critic: Critic | None
     features: FeatureMap
     state_shape: tuple[int, ...]
     warnings: list[str]
     settings: dict[str, Any]
     seed: int
     versions: dict[str, str]
+    teams: dict[str, "Report"]
 
     @property
     def returns(self) -> Floats:
@@ -73,14 +80,14 @@ class Report:
         return self.table["return"]
 
     @property
-    def value(self) -> float:
+    def value(self) -> float | None:
         """The mean of `values`."""
-        return float(self.values.mean())
+        return None if self.critic is None else float(self.values.mean())
 
     @property
-    def disagreement(self) -> float:
+    def disagreement(self) -> float | None:
         """The largest of `values` minus the smallest."""
-        return float(np.ptp(self.values))
+        return None if self.critic is None else float(np.ptp(self.values))
 
     @property
     def monte_carlo(self) -> Estimate:
@@ -91,6 +98,29 @@ class Report:
     def episode_return(self) -> Estimate:
         """The team's undiscounted return. NaN if some episodes never end."""
         return self._estimate(self.episode_returns)
+
+    @property
+    def episode_length(self) -> Estimate:
+        """In steps."""
+        if "length" not in self.table:  # a file from 0.1.0 has only the total
+            return Estimate(self.steps / self.episodes, -math.inf, math.inf)
+        return estimate(self.table["length"].astype(float), scale=0.0)
+
+    @property
+    def info(self) -> dict[str, Estimate]:
+        """For each key that was kept and holds numbers, its mean over the episodes that have it."""
+        columns = {key: self.table[info_column(key)] for key in self.settings.get("info", ())}
+        return {key: _mean_of(each) for key, each in columns.items() if each.dtype.kind != "U"}
+
+    @property
+    def win_rate(self) -> Estimate | None:
+        """For one of several teams, the share of episodes in which its return is the highest."""
+        return _mean_of(self.table["win"]) if "win" in self.table else None
+
+    @property
+    def draw_rate(self) -> Estimate | None:
+        """The share of episodes in which it is level with another team at the top."""
+        return _mean_of(self.table["draw"]) if "draw" in self.table else None
 
     @property
     def agents(self) -> tuple[Hashable, ...]:
@@ -105,6 +135,8 @@ class Report:
 
         In the own view, `states` are the agents' observations, (..., N, *state_shape).
         """
+        if self.critic is None:
+            raise ValueError("this team has no critic, since the network does not connect it")
         is_own = self.critic.view == "own"
         shape = (len(self.values), *self.state_shape) if is_own else self.state_shape
         states, times = _checked_states(states, step, shape)
@@ -112,48 +144,38 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The figures, settings, seed and versions, ready for `json.dumps`."""
-        settings = settings_of(self.critic).items()
-        scalars = {name: value for name, value in settings if np.ndim(value) == 0}
-        critic = {"class": type(self.critic).__name__} | scalars
-        return json_ready(summarise(self)) | {"critic": json_ready(critic)}
+        figures = json_ready(summarise(self)) | {"critic": _critic_as_dict(self.critic)}
+        for name, team in self.teams.items():
+            of_team = figures["teams"][name] | {"critic": _critic_as_dict(team.critic)}
+            kept = (key for key in of_team if key not in (*_OF_THE_WHOLE_RUN, "teams"))
+            figures["teams"][name] = {key: of_team[key] for key in kept}
+        return figures
+
+    def scalars(self, prefix: str = "") -> dict[str, float]:
+        """The figures as one flat dict of finite numbers, as TensorBoard and W&B log them."""
+        return {prefix + name: value for name, value in as_scalars(summarise(self)).items()}
 
     def plot(self) -> "Figure":
-        """A figure of the returns, the agents' estimates and the held-out fit."""
+        """For each team: its returns, its agents' estimates and its critic's held-out fit."""
         from marlpe.reports.plots import report_figure  # matplotlib is slow to load
 
-        return report_figure(summarise(self), self.returns, self.held_out)
+        shown = self.teams.values() if len(self.teams) > 1 else [self]
+        teams = [(summarise(team), team.episode_returns, team.held_out) for team in shown]
+        return report_figure(summarise(self), teams)
 
     def save(self, path: storage.FilePath) -> None:
-        """Write it all, with the critic and the feature map, to one `.npz` file."""
-        tree = {field.name: getattr(self, field.name) for field in fields(self)}
-        tree["table"] = dict(self.table)
-        for column, entry in _STORED_APART.items():
-            tree[entry] = tree["table"].pop(column)
-        tree["agent_returns"] = [
-            (storage.storable_label(agent), each) for agent, each in self.agent_returns.items()
-        ]
-        tree["traffic"] = asdict(self.traffic)
-        tree["features"] = files.to_tree(self.features)
-        tree["critic"] = to_tree(self.critic)
-        storage.write(path, "report", tree)
+        """Write it all, with the critics and the feature map, to one `.npz` file."""
+        storage.write(path, "report", report_to_tree(self))
 
     @classmethod
-    def load(cls, path: storage.FilePath, features: Any = None, **callables: Any) -> Self:
+    def load(cls, path: storage.FilePath, features: Any = None, **callables: Any) -> "Report":
         """Read a saved report.
 
         Files hold no code. If the features included a function of yours, `predict` needs the same
         `features` again. A step size that was your own function is passed as `step_size=`.
         """
         with storage.read(path, "report") as tree:
-            returns = {column: tree[entry] for column, entry in _STORED_APART.items()}
-            tree["table"] = returns | tree.get("table", {})
-            tree["agent_returns"] = {
-                agent: Estimate(*each) for agent, each in tree["agent_returns"]
-            }
-            tree["traffic"] = Traffic(**tree["traffic"])
-            tree["features"] = files.from_tree(tree["features"], features)
-            tree["critic"] = checkpoint.from_tree(tree["critic"], callables)
-            return cls(**{field.name: tree[field.name] for field in fields(cls)})
+            return report_from_tree(tree, features, callables)
 
     def _estimate(self, returns: Floats) -> Estimate:
         # Where the agents' returns cancel, they still tell what a rare episode might pay.
@@ -161,13 +183,46 @@ class Report:
         return estimate(returns, scale=float(np.nan_to_num(scale, posinf=np.inf)))
 
     def __repr__(self) -> str:
-        return report_text(summarise(self), type(self.critic).__name__, self.critic.n_features)
+        critic = "no critic"
+        if self.critic is not None:
+            features = counted(self.critic.n_features, "feature")
+            critic = f"{type(self.critic).__name__} with {features}"
+        return report_text(summarise(self), critic)
+
+
+def report_to_tree(report: Report) -> dict[str, Any]:
+    """All of it, as plain values and arrays."""
+    return files.to_tree(vars(report), {name: vars(team) for name, team in report.teams.items()})
+
+
+def report_from_tree(tree: dict[str, Any], features: Any, callables: dict[str, Any]) -> Report:
+    """The inverse of `report_to_tree`, given the arguments of `Report.load`."""
+    attributes, teams = files.from_tree(tree, features, callables)
+    whole = Report(**attributes, teams={})
+    return replace(whole, teams={name: replace(whole, **own) for name, own in teams.items()})
 
 
 def summarise(report: Report) -> Summary:
     """Its figures, as plain values."""
     figures = {name: getattr(report, name) for name in Summary._fields}
-    return Summary(**figures)._replace(traffic=asdict(report.traffic))
+    teams = {name: summarise(team) for name, team in report.teams.items()}
+    return Summary(**figures)._replace(traffic=asdict(report.traffic), teams=teams)
+
+
+def _mean_of(column: Any) -> Estimate:
+    """That of the cells that are not NaN. A share's interval stays between 0 and 1."""
+    cells = column.astype(float)
+    result = estimate(cells[~np.isnan(cells)], scale=0.0)
+    if column.dtype.kind == "b" and len(column) > 1:
+        return Estimate(result.mean, max(result.low, 0.0), min(result.high, 1.0))
+    return result
+
+
+def _critic_as_dict(critic: Critic | None) -> Any:
+    if critic is None:
+        return None
+    scalars = {name: value for name, value in settings_of(critic).items() if np.ndim(value) == 0}
+    return json_ready({"class": type(critic).__name__} | scalars)
 
 
 def _checked_states(states: Any, step: Any, shape: tuple[int, ...]) -> tuple[Any, Floats]:

@@ -10,15 +10,20 @@ from marlpe.estimators.intervals import Estimate
 class Summary(NamedTuple):
     """What text, figures and JSON show of a `Report`. Each field is its attribute of that name."""
 
-    value: float
-    values: Floats
-    disagreement: float
-    monte_carlo: Estimate
-    exact: float | None
     episode_return: Estimate
+    monte_carlo: Estimate
     agent_returns: dict[Hashable, Estimate]
+    win_rate: Estimate | None
+    draw_rate: Estimate | None
+    episode_length: Estimate
+    info: dict[str, Estimate]
+    value: float | None
+    values: Floats
+    disagreement: float | None
+    exact: float | None
     explained_variance: float | None
     baseline_explained_variance: float | None
+    traffic: dict[str, int]
     warnings: list[str]
     agents: tuple[Hashable, ...]
     episodes: int
@@ -26,4 +31,4 @@ class Summary(NamedTuple):
     settings: dict[str, Any]
     seed: int
     versions: dict[str, str]
-    traffic: dict[str, int]
+    teams: dict[str, "Summary"]

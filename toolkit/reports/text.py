@@ -1,4 +1,4 @@
-"""Reports and comparisons as text for a terminal."""
+"""Reports as text for a terminal."""
 
 import math
 from collections.abc import Iterator
@@ -9,9 +9,10 @@ from marlpe.reports.summary import Summary
 from marlpe.text import counted, number, printable, table
 
 _MOST_AGENTS_LISTED = 12
+_Rows = Iterator[tuple[str, str]]
 
 
-def report_text(summary: Summary, critic_name: str, n_features: int) -> str:
+def report_text(summary: Summary, critic: str) -> str:
     """Two lines on what was run, a table of the results, and the warnings."""
     settings = summary.settings
     task = (
@@ -20,42 +21,30 @@ def report_text(summary: Summary, critic_name: str, n_features: int) -> str:
     )
     run = (
         f"{counted(summary.episodes, 'episode')}, {counted(summary.steps, 'step')}, "
-        f"seed {summary.seed}; {critic_name} with {counted(n_features, 'feature')}, "
-        f"network {settings['network']}"
+        f"seed {summary.seed}; {critic}, network {settings['network']}"
     )
-    heading = f"{printable(task)}\n{printable(run)}"
+    heading = [task, run]
     if settings.get("score"):
-        heading += f"\nScored by {printable(settings['score'])}"
+        heading.append(f"Scored by {settings['score']}")
+    rows = _rows_by_team(summary) if len(summary.teams) > 1 else _rows_of_one_team(summary)
     warnings = [f"Warning: {printable(warning)}" for warning in summary.warnings]
-    return "\n\n".join([heading, table(list(_result_rows(summary))), *warnings])
-
-
-def comparison_text(
-    summaries: dict[str, Summary], differences: dict[tuple[str, str], Estimate]
-) -> str:
-    """A table of the policies, a table of the differences (a, b), and the warnings."""
-    settings = next(iter(summaries.values())).settings
-    policy_rows = [
-        (name, _interval(summary.monte_carlo), number(summary.value), f"{summary.episodes:,}")
-        for name, summary in summaries.items()
-    ]
-    difference_rows = [(f"{a} - {b}", _interval(each)) for (a, b), each in differences.items()]
-    together = ", holding for all pairs at once" if len(differences) > 1 else ""
-    parts = [
-        printable(f"{settings['env']}: {describe_quantity(settings)}"),
-        table([("policy", "Monte Carlo", "critic's value", "episodes"), *policy_rows]),
-        table([("paired difference", f"Monte Carlo{together}"), *difference_rows]),
-    ]
-    for name, summary in summaries.items():
-        parts += [printable(f"Warning for {name}: {warning}") for warning in summary.warnings]
-    return "\n\n".join(parts)
+    return "\n\n".join(["\n".join(map(printable, heading)), table(list(rows)), *warnings])
 
 
 def describe_quantity(settings: dict[str, Any]) -> str:
-    discount = f"gamma {settings['gamma']:g}"
+    parts = [f"gamma {settings['gamma']:g}"]
     if settings["horizon"]:
-        return f"{discount}, horizon {settings['horizon']}"
-    return f"{discount}, continuing" if settings["continuing"] else f"{discount}, whole episodes"
+        parts.append(f"horizon {settings['horizon']}")
+    else:
+        parts.append("continuing" if settings["continuing"] else "whole episodes")
+    if settings.get("team_reward") == "sum":
+        parts.append("rewards summed over agents")
+    return ", ".join(parts)
+
+
+def describe_return(settings: dict[str, Any]) -> str:
+    """What `episode_return` is."""
+    return f"sum of {settings['step_cap']} rewards" if settings["continuing"] else "episode return"
 
 
 def describe_fit(summary: Summary) -> str:
@@ -65,31 +54,77 @@ def describe_fit(summary: Summary) -> str:
     )
 
 
-def _result_rows(summary: Summary) -> Iterator[tuple[str, str]]:
-    n_agents = len(summary.values)
-    value = number(summary.value)
-    if n_agents > 1:
-        value += f"  (agents from {number(summary.values.min())} to {number(summary.values.max())})"
-    yield "critic's value", value
-    yield "Monte Carlo", _interval(summary.monte_carlo)
-    if summary.exact is not None:
-        yield "exact value", number(summary.exact)
-    settings = summary.settings
-    label = f"sum of {settings['step_cap']} rewards" if settings["continuing"] else "episode return"
-    yield label, _interval(summary.episode_return)
-    if 1 < n_agents <= _MOST_AGENTS_LISTED and not math.isnan(summary.episode_return.mean):
-        for agent, agent_return in summary.agent_returns.items():
-            yield f"  {agent}", _interval(agent_return)
-    if summary.explained_variance is not None:
-        yield "critic explains", describe_fit(summary)
-    counts = [counted(summary.traffic[f"{noun}s"], noun) for noun in ("round", "message", "float")]
-    yield "traffic", ", ".join(counts)
-
-
-def _interval(estimate: Estimate) -> str:
+def describe_interval(estimate: Estimate, sign: str = "") -> str:
+    """With `sign` "+", a positive mean has its sign too."""
     if math.isnan(estimate.mean):
         return "unknown, since some episodes never end"
     mean, low, high = map(number, estimate)
-    if math.isfinite(estimate.low):
-        return f"{mean}  (95%: {low} to {high})"
-    return f"{mean}  (no interval)"
+    return _with_interval(sign + mean if estimate.mean > 0 else mean, low, high, estimate)
+
+
+def _describe_rate(rate: Estimate) -> str:
+    mean, low, high = (f"{each:.1%}" for each in rate)
+    return _with_interval(mean, low, high, rate)
+
+
+def _with_interval(mean: str, low: str, high: str, estimate: Estimate) -> str:
+    is_known = math.isfinite(estimate.low)
+    return f"{mean}  (95%: {low} to {high})" if is_known else f"{mean}  (no interval)"
+
+
+def _rows_of_one_team(summary: Summary) -> _Rows:
+    yield from _return_rows(summary)
+    yield from _episode_rows(summary)
+    yield from _value_rows(summary)
+
+
+def _rows_by_team(summary: Summary) -> _Rows:
+    for name, team in summary.teams.items():
+        yield f"team {name}", counted(len(team.agents), "agent")
+        for label, text in (*_return_rows(team), *_value_rows(team)):
+            yield f"  {label}", text
+        yield "", ""
+    means = [abs(team.episode_return.mean) for team in summary.teams.values()]
+    if abs(summary.episode_return.mean) > 1e-6 * max(means):  # or else they cancel
+        yield "all agents together", ""
+        yield f"  {describe_return(summary.settings)}", describe_interval(summary.episode_return)
+        yield "  Monte Carlo value", describe_interval(summary.monte_carlo)
+    yield from _episode_rows(summary)
+
+
+def _return_rows(summary: Summary) -> _Rows:
+    yield describe_return(summary.settings), describe_interval(summary.episode_return)
+    is_known = not math.isnan(summary.episode_return.mean)
+    if is_known and 1 < len(summary.agents) <= _MOST_AGENTS_LISTED:
+        for agent, agent_return in summary.agent_returns.items():
+            yield f"  {agent}", describe_interval(agent_return)
+    if summary.win_rate and summary.draw_rate and summary.draw_rate.mean < 1:
+        yield "wins", _describe_rate(summary.win_rate)
+        if summary.draw_rate.mean > 0:
+            yield "draws", _describe_rate(summary.draw_rate)
+
+
+def _episode_rows(summary: Summary) -> _Rows:
+    is_fixed = summary.steps == summary.episodes * (summary.settings["horizon"] or 0)
+    if not (is_fixed or summary.settings["continuing"]):
+        yield "episode length", describe_interval(summary.episode_length)
+    for key, estimate in summary.info.items():
+        yield key, describe_interval(estimate)
+
+
+def _value_rows(summary: Summary) -> _Rows:
+    yield "Monte Carlo value", describe_interval(summary.monte_carlo)
+    if summary.exact is not None:
+        yield "exact value", number(summary.exact)
+    if summary.value is None:
+        return
+    value = number(summary.value)
+    if len(summary.values) > 1:
+        value += f"  (agents from {number(summary.values.min())} to {number(summary.values.max())})"
+    yield "critic's value", value
+    if summary.explained_variance is not None:
+        yield "critic explains", describe_fit(summary)
+    if len(summary.values) > 1:
+        traffic = summary.traffic
+        counts = [counted(traffic[f"{noun}s"], noun) for noun in ("round", "message", "float")]
+        yield "traffic", ", ".join(counts)

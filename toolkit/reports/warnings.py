@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from marlpe._core.steps import Steps
-from marlpe.estimators.collection import Estimators
+from marlpe.estimators.returns import MOST_CELLS, AgentReturns
 from marlpe.reports.report import Report
 from marlpe.text import counted, number
 from marlpe.wrappers.rollout.featurising import Experience
@@ -28,21 +28,30 @@ def warm_up_warnings(task: Experience, steps: Steps) -> Iterator[str]:
         )
 
 
-def run_warnings(report: Report, estimators: Estimators) -> Iterator[str]:
-    """What the whole run shows."""
-    largest_reward = estimators.agent_returns.largest_reward
-    rounding = 1e-6 * largest_reward * report.steps / report.episodes  # of an episode's return
-    if _is_zero_sum(report, rounding):
+def run_warnings(report: Report, by_agent: AgentReturns) -> Iterator[str]:
+    """What the whole run shows. The report has its teams only if they are several."""
+    largest_reward = by_agent.largest_reward
+    for name, team in report.teams.items():
+        yield from (f"Team {name}: {warning}" for warning in team.warnings)
+    if not _is_zero_sum(report, _rounding(report, largest_reward)):
+        prefix = "All agents together: " if report.teams else ""
+        yield from (prefix + warning for warning in critic_warnings(report, largest_reward))
+    elif not report.teams:
         yield (
-            "The agents' rewards cancel: the game is zero-sum, so the team's value is 0 and says "
-            "nothing of the policy. Read agent_returns instead."
+            "The agents' rewards cancel: the game is zero-sum, so their mean says nothing of the "
+            "policy. Read agent_returns, or name the sides in teams."
         )
-    else:
-        yield from _critic_warnings(report, rounding)
     if largest_reward == 0:
         yield "No episode earned any reward."
     if report.episodes < _FEW_EPISODES:
         yield f"The result rests on only {counted(report.episodes, 'episode')}: raise the budget."
+    if not by_agent.has_columns:
+        yield f"The table has no column for each agent: that takes over {MOST_CELLS:,} cells."
+
+
+def _rounding(report: Report, largest_reward: float) -> float:
+    """That of an episode's return."""
+    return 1e-6 * largest_reward * report.steps / report.episodes
 
 
 def _is_zero_sum(report: Report, rounding: float) -> bool:
@@ -52,7 +61,15 @@ def _is_zero_sum(report: Report, rounding: float) -> bool:
     return len(report.values) > 1 and agents_earn and not team_earns
 
 
-def _critic_warnings(report: Report, rounding: float) -> Iterator[str]:
+def critic_warnings(report: Report, largest_reward: float) -> Iterator[str]:
+    """What is amiss with the critic of a team, or of all agents."""
+    if report.critic is None:
+        yield (
+            "The network does not connect its agents, so it has no critic: add links, or pass "
+            "network as a dict by team."
+        )
+        return
+    rounding = _rounding(report, largest_reward)
     mean, low, high = report.monte_carlo
     # In the own view, only the agents' mean estimates the team's value.
     estimates = np.array([report.value]) if report.settings["view"] == "own" else report.values

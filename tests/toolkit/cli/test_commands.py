@@ -115,7 +115,7 @@ def test_a_log_is_evaluated_from_its_file():
 
 def test_compare_prints_and_plots_the_paired_difference(folder):
     line = "compare CartPole --policy random --policy left=mine:first --episodes 30"
-    assert "left - random" in run(f"{line} --plot both.svg").stdout
+    assert "minus random" in run(f"{line} --plot both.svg").stdout
     assert (folder / "both.svg").exists()
     assert json.loads(run(f"{line} --json").stdout)["differences"][0]["high"] < 0
 
@@ -184,8 +184,9 @@ def test_a_network_comes_from_a_file(tmp_path):
 def test_every_setting_of_evaluate_is_an_option_with_the_same_default(command):
     options = {each.name: each.default for each in get_command(app).commands[command].params}
     for name, parameter in inspect.signature(evaluate).parameters.items():
-        # Those are spelled --env-arg, and decided by --scheduler.
-        if parameter.kind is parameter.KEYWORD_ONLY and name not in ("env_kwargs", "workers"):
+        # Those may be repeated, or are decided by --scheduler.
+        others = ("env_kwargs", "network", "teams", "info", "workers")
+        if parameter.kind is parameter.KEYWORD_ONLY and name not in others:
             assert options[name] == parameter.default
 
 

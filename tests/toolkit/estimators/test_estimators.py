@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from marlpe._core.steps import Steps, join
-from marlpe.estimators.collection import Estimators
+from marlpe.estimators.collection import RunEstimators, TeamEstimators
 from marlpe.estimators.start_values import StartValues
 
 chunk_sizes = pytest.mark.parametrize("chunk", [1, 2, 3, 100])
@@ -40,6 +40,14 @@ class Power:
         return features**self.exponent
 
 
+class Estimators(TeamEstimators):
+    """A team's and the run's together."""
+
+    def __init__(self, n_agents, gamma, is_critic_linear):
+        super().__init__(gamma, is_critic_linear)
+        vars(self).update(vars(RunEstimators(range(n_agents))))
+
+
 def estimated(training, held_out=(), *, chunk, gamma=0.5):
     estimators = Estimators(training[0].rewards.shape[1], gamma, is_critic_linear=True)
     for steps in chunks(training, chunk):
@@ -54,6 +62,7 @@ def test_each_episode_has_a_row_whether_held_out_or_not(chunk):
     training = [episode([[2, 0], [4, 0], [0, 8]]), episode([[-9, 3]])]
     estimators = estimated(training, [episode([[1, 1], [2, 2]])], chunk=chunk)
     table = {name: column.tolist() for name, column in estimators.by_episode().items()}
+    assert (table.pop("0_return"), table.pop("1_return")) == ([6, -9, 3], [8, 3, 3])
     assert table == {"discounted_return": [3, -3, 2], "return": [7, -3, 3], "length": [3, 1, 2]}
     by_agent = np.array([[6, 8], [-9, 3], [3, 3]])
     assert_allclose(estimators.agent_returns.moments.mean, by_agent.mean(0), atol=1e-12)
@@ -110,7 +119,8 @@ def test_the_start_value_is_the_mean_value_of_first_states(exponent, value, chun
     assert starts.values(Power(exponent)).tolist() == [value]
 
 
-def test_memory_does_not_grow_with_episodes_times_agents():
+def test_agents_lose_their_columns_where_those_would_not_fit(monkeypatch):
+    monkeypatch.setattr("marlpe.estimators.returns.MOST_CELLS", 500_000)
     steps = join([episode(np.ones((1, 1000)))] * 100)
     estimators = Estimators(1000, 0.5, is_critic_linear=True)
     estimators.add(steps)  # compiles
@@ -120,6 +130,7 @@ def test_memory_does_not_grow_with_episodes_times_agents():
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 10_000 * 8 * 5
+    assert len(estimators.by_episode()) == 3
 
 
 def test_a_column_cannot_replace_another():

@@ -180,7 +180,7 @@ def test_memory_grows_only_by_a_few_numbers_an_episode():
             tracemalloc.stop()
 
     peak(10)
-    assert peak(11_000) - peak(1000) < 10_000 * 8 * 10
+    assert peak(11_000) - peak(1000) < 10_000 * 8 * (10 + 2 * 20)  # the 20 agents have columns
 
 
 @pytest.mark.parametrize(

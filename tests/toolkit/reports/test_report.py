@@ -10,7 +10,7 @@ from marlpe import Report, compare, evaluate
 from marlpe._core import storage
 from marlpe.envs import SyntheticMDP, solve
 from marlpe.estimators.base import Estimator
-from marlpe.estimators.collection import Estimators
+from marlpe.estimators.collection import RunEstimators
 
 ODD = ["[red]$x^$", "\x1b[2Jb", ("c", 1)]
 
@@ -109,11 +109,11 @@ def test_a_new_estimators_column_reaches_the_report_and_its_file(monkeypatch, tm
         def by_episode(self):
             return {"last_reward": np.array(self.rewards)}
 
-    def with_one_more_line(self, *arguments, build=Estimators.__init__):
+    def with_one_more_line(self, *arguments, build=RunEstimators.__init__):
         build(self, *arguments)
         self.last_reward = LastReward()
 
-    monkeypatch.setattr(Estimators, "__init__", with_one_more_line)
+    monkeypatch.setattr(RunEstimators, "__init__", with_one_more_line)
     evaluate(Payer((1, 7)), episodes=10).save(tmp_path / "report.npz")
     assert Report.load(tmp_path / "report.npz").table["last_reward"].tolist() == [7] * 10
 

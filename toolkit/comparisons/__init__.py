@@ -1,0 +1,1 @@
+"""What rests on several evaluations: comparisons, cross-play, and tables over tasks."""

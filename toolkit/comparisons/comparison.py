@@ -1,0 +1,213 @@
+"""The result of a comparison."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from marlpe._core import checks, storage
+from marlpe._core.arrays import Floats
+from marlpe.comparisons.contrasts import Runs, contrast
+from marlpe.comparisons.standings import Standing, Standings
+from marlpe.comparisons.text import comparison_text
+from marlpe.estimators.base import Columns
+from marlpe.estimators.intervals import ALPHA, Estimate
+from marlpe.reports.report import Report, report_from_tree, report_to_tree
+from marlpe.reports.tables import stacked
+from marlpe.reports.text import describe_interval
+from marlpe.text import json_ready
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_COLUMNS = {True: "discounted_return", False: "return"}  # by whether they are discounted
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The reports of several policies, whose k-th episodes all had the same seed.
+
+    Attributes:
+        reports: by name. A list of policies, one for each training seed, has a list of reports.
+    """
+
+    reports: dict[str, Any]
+
+    @property
+    def teams(self) -> tuple[str, ...]:
+        """The names of the teams."""
+        first, *others = (tuple(run.teams) for name in self.reports for run in self._runs(name))
+        return first if all(teams == first for teams in others) else ()
+
+    @property
+    def table(self) -> Columns:
+        """The tables of all reports, after the columns `policy` and `training_seed`."""
+        return stacked(
+            ({"policy": name, "training_seed": place}, report.table)
+            for name in self.reports
+            for place, report in enumerate(self._runs(name))
+        )
+
+    def score(self, name: str, *, team: str | None = None, discounted: bool = True) -> Estimate:
+        """A policy's mean return. That of a list has an interval over its training seeds."""
+        runs = self._column(name, team, _COLUMNS[discounted])
+        if runs.vary:
+            return contrast(runs, None, ALPHA)
+        (report,) = self._runs(name, team)
+        return report.monte_carlo if discounted else report.episode_return
+
+    def difference(
+        self, a: str, b: str, *, team: str | None = None, discounted: bool = True
+    ) -> Estimate:
+        """The return under policy `a` minus that under `b`, paired episode by episode.
+
+        The intervals of all pairs hold together at 95%, by Bonferroni's correction.
+
+        Args:
+            team: whose return. Left out it is that of all agents, and is refused where one team
+                gains and another loses.
+        """
+        if team is None and self._are_opposed(a, b, discounted):
+            changes = (
+                f"{each!r} {describe_interval(self._difference(a, b, each, discounted))}"
+                for each in self.teams
+            )
+            raise ValueError(
+                f"from {b!r} to {a!r} the teams move in opposite directions, so the mean over all "
+                f"agents would mislead: pass team. The differences are {'; '.join(changes)}"
+            )
+        return self._difference(a, b, team, discounted)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each report's dict, each policy's scores, and the differences of all pairs."""
+        reports = {
+            name: [run.to_dict() for run in each] if isinstance(each, list) else each.to_dict()
+            for name, each in self.reports.items()
+        }
+        pairs = combinations(self.reports, 2)
+        return {
+            "reports": reports,
+            "scores": {name: self._scores_as_dict(name) for name in self.reports},
+            "differences": [self._differences_as_dict(later, earlier) for earlier, later in pairs],
+        }
+
+    def plot(self) -> "Figure":
+        """For each team, the policies' episode returns and their differences from the first."""
+        from marlpe.comparisons.plots import comparison_figure  # matplotlib is slow to load
+
+        return comparison_figure(self._standings())
+
+    def save(self, path: storage.FilePath) -> None:
+        """Write all its reports to one `.npz` file."""
+        policies = [
+            (
+                name,
+                isinstance(self.reports[name], list),
+                list(map(report_to_tree, self._runs(name))),
+            )
+            for name in self.reports
+        ]
+        storage.write(path, "comparison", {"policies": policies})
+
+    @classmethod
+    def load(cls, path: storage.FilePath, features: Any = None, **callables: Any) -> Self:
+        """Read a saved comparison. The arguments are those of `Report.load`."""
+        reports: dict[str, Any] = {}
+        with storage.read(path, "comparison") as tree:
+            for name, is_list, trees in tree["policies"]:
+                runs = [report_from_tree(each, features, callables) for each in trees]
+                reports[name] = runs if is_list else runs[0]
+        return cls(reports)
+
+    def __repr__(self) -> str:
+        warnings = {
+            name: [warning for run in self._runs(name) for warning in run.warnings]
+            for name in self.reports
+        }
+        return comparison_text(self._standings(), warnings)
+
+    def _runs(self, name: str, team: str | None = None) -> list[Report]:
+        return runs_of(self, name, team)
+
+    def _column(self, name: str, team: str | None, column: str) -> Runs:
+        returns = [run.table[column].astype(float) for run in self._runs(name, team)]
+        return Runs(returns, vary=isinstance(self.reports[name], list))
+
+    def _difference(self, a: str, b: str, team: str | None, discounted: bool) -> Estimate:
+        plus, minus = (self._column(name, team, _COLUMNS[discounted]) for name in (a, b))
+        return contrast(plus, minus, ALPHA / math.comb(len(self.reports), 2))
+
+    def _are_opposed(self, a: str, b: str, discounted: bool) -> bool:
+        """Whether some team's return clearly moves, and another's moves the other way."""
+        if len(self.teams) < 2:
+            return False
+        means, lows, highs = np.transpose(
+            [self._difference(a, b, team, discounted) for team in self.teams]
+        )
+        return bool((lows.max() > 0 > means.min()) or (highs.min() < 0 < means.max()))
+
+    def _scores_as_dict(self, name: str) -> dict[str, Any]:
+        def scores(team: str | None) -> dict[str, Estimate]:
+            return {
+                "episode_return": self.score(name, team=team, discounted=False),
+                "monte_carlo": self.score(name, team=team),
+            }
+
+        return json_ready(scores(None) | {"teams": {team: scores(team) for team in self.teams}})
+
+    def _differences_as_dict(self, a: str, b: str) -> dict[str, Any]:
+        """The discounted difference at the top level, with `None` where it would be refused."""
+
+        def difference(team: str | None, discounted: bool) -> Estimate:
+            if team is None and self._are_opposed(a, b, discounted):
+                return Estimate(math.nan, math.nan, math.nan)
+            return self._difference(a, b, team, discounted)
+
+        def both(team: str | None) -> dict[str, Any]:
+            return difference(team, True)._asdict() | {"episode_return": difference(team, False)}
+
+        teams = {team: both(team) for team in self.teams}
+        return json_ready({"a": a, "b": b} | both(None) | {"teams": teams})
+
+    def _standings(self) -> Standings:
+        teams = self.teams if self._have_winners() else (None,)
+        first = self._runs(next(iter(self.reports)))[0]
+        by_team = {team: [self._standing(name, team) for name in self.reports] for team in teams}
+        return Standings(first.settings, by_team)
+
+    def _have_winners(self) -> bool:
+        """Whether there are several teams, which do not always earn the same."""
+        runs = (run for name in self.reports for run in self._runs(name))
+        teams = (run.teams[team] for run in runs for team in self.teams)
+        return len(self.teams) > 1 and not all(team.table["draw"].all() for team in teams)
+
+    def _standing(self, name: str, team: str | None) -> Standing:
+        first = next(iter(self.reports))
+        runs = self._runs(name, team)
+        returns = self._column(name, team, "return")
+        return Standing(
+            name,
+            episode_return=self.score(name, team=team, discounted=False),
+            difference=None if name == first else self._difference(name, first, team, False),
+            discounted=self.score(name, team=team).mean,
+            win_rate=self._column(name, team, "win").means.mean() if team is not None else None,
+            by_training_seed=returns.means if returns.vary else None,
+            episodes=min(run.episodes for run in runs),
+        )
+
+
+def runs_of(comparison: Comparison, name: str, team: str | None) -> list[Report]:
+    """A policy's reports, one for each training seed: those of this team, or of all agents."""
+    reports = comparison.reports[checks.choice("the policy", name, comparison.reports)]
+    runs = reports if isinstance(reports, list) else [reports]
+    if team is None:
+        return runs
+    checks.choice("team", team, comparison.teams)
+    return [run.teams[team] for run in runs]
+
+
+def mean_returns(comparison: Comparison, name: str, team: str | None) -> Floats:
+    """A policy's mean episode return, for each training seed."""
+    return np.array([run.episode_returns.mean() for run in runs_of(comparison, name, team)])
