@@ -71,7 +71,9 @@ class RidgeTraining(Training[ConsensusLSTD]):
         penalised = self._penalised.copy()
         # By the largest and not the mean square, or a rare event would get almost no ridge.
         penalised[self._unsized] *= np.square(self._largest / _LARGEST_OVER_USUAL)
-        strength = _RIDGE * np.count_nonzero(penalised) / n_episodes
+        # A feature whose share is above 1 can fit less, and so counts for less.
+        n_features = np.sum(1 / np.maximum(self._penalised[penalised > 0], 1))
+        strength = _RIDGE * n_features / n_episodes
         ridged = replace(self.critic, ridge=strength * penalised)
         ridged.load_state_dict(self.critic.state_dict())
         self.critic = ridged

@@ -20,6 +20,8 @@ _MOST_CURVED = 128  # numbers, or blocks of them, that get curved features
 _N_COSINES = 64
 _N_LEADING = 16  # the numbers of a large state that matter most
 _SMALLEST_PICTURE = 10_000  # numbers
+_MOST_NUMBERS = 2**19  # of any other state, for them to be used one by one
+_MOST_STUDIED = 2**24  # numbers of a warm-up, which as floats take 128 MiB
 _MOST_IDENTITIES = 32
 _N_CLOCK = 3  # the time to go, and the two features of `Clock`
 
@@ -32,6 +34,7 @@ _LEAST_LINEAR = 32
 
 _FEWEST_EPISODES = 20  # from which a warm-up knows the range of a number that moves
 _SPARE_FACTOR = 4  # features for each state that has yet to be seen, so that few share one
+_SINGLE_VARIANCE = 0.02  # against other weights'. A large state's numbers are many, and overfit
 _FAINT = 1e-4
 
 
@@ -102,15 +105,18 @@ def _for_states(warm_up: WarmUp, context: Context) -> Default:
 def _for_numbers(warm_up: WarmUp, context: Context) -> Default:
     """For states that are arrays, or the numbers of a huge `Discrete` space."""
     size = warm_up.states[0].size
-    if warm_up.axes > 1 and size > _SMALLEST_PICTURE:
+    is_picture = warm_up.axes > 1 and size > _SMALLEST_PICTURE
+    if is_picture or size > _MOST_NUMBERS:
         return _for_blocks(warm_up)
     as_vector = Flattened().fit(warm_up)
-    vectors = replace(warm_up, states=as_vector(warm_up.states))
     if size <= _MOST_CURVED:
+        vectors = replace(warm_up, states=as_vector(warm_up.states))
         parts = _for_few(vectors, context) + _for_whole_numbers(vectors, context)
         return _after(as_vector, parts)
     blocks = _for_blocks(warm_up)
-    parts = _for_many(vectors, context, len(blocks.penalised))
+    rows = slice(None, None, math.ceil(warm_up.states.size / _MOST_STUDIED))
+    vectors = replace(warm_up, states=as_vector(warm_up.states[rows]), times=warm_up.times[rows])
+    parts = _for_many(vectors, context.rewards[rows], context.room - len(blocks.penalised))
     parts += _for_whole_numbers(vectors, context)
     return _side_by_side([blocks, _after(as_vector, parts)])
 
@@ -135,18 +141,19 @@ def _for_few(warm_up: WarmUp, context: Context) -> list[Default]:
     return [*parts, _linear(unknown, np.full(len(unknown), share), warm_up)]
 
 
-def _for_many(warm_up: WarmUp, context: Context, n_others: int) -> list[Default]:
+def _for_many(warm_up: WarmUp, rewards: Floats, room: int) -> list[Default]:
     """Features of single numbers, which pooling would lose. Those that go with the reward lead.
 
     Where the numbers outnumber the episodes, that is also what lets a critic find the right ones.
     """
-    scores = relevance(warm_up.states, context.rewards)
-    most = np.clip(context.room - n_others, _LEAST_LINEAR, _MOST_LINEAR)
+    scores = relevance(warm_up.states, rewards)
+    most = np.clip(room, _LEAST_LINEAR, _MOST_LINEAR)
     best = np.argsort(-scores, kind="stable")[:most]
     leading = Selected(best[:_N_LEADING]) >> Standardised() >> (Flattened() + Absolute())
-    # Half of the weights' prior variance is spread evenly, and half goes to high scores.
+    # A weight's prior variance is small, unless its number stands out or all but gives the reward.
     favour = np.square(scores[best] / (1.01 - scores[best]))  # signal over noise, squared
-    variances = (1 + favour / favour.mean()) / 2 if favour.any() else np.ones(len(best))
+    standing = favour / favour.mean() if favour.any() else 1.0
+    variances = _SINGLE_VARIANCE * (1 + standing) + favour
     return [_scaled_part(leading, warm_up), _linear(best, 1 / variances, warm_up)]
 
 
@@ -156,10 +163,11 @@ def _for_whole_numbers(warm_up: WarmUp, context: Context) -> list[Default]:
     if not states.size or np.any(states % 1):
         return []
     n_seen, n_unseen = count_states(states)
-    if warm_up.space is not None:
-        n_spare = _LEAST_STATES
+    n_spare = math.ceil(min(_SPARE_FACTOR * (n_unseen + n_seen / 4), context.room))
+    if warm_up.space is not None:  # its numbers say little, so a crowded table is better than none
+        n_spare = max(min(n_spare, context.room - n_seen), _LEAST_STATES)
     elif n_seen + n_unseen <= context.room / 2:
-        n_spare = min(math.ceil(_SPARE_FACTOR * (n_unseen + n_seen / 4)), context.room // 2)
+        n_spare = min(n_spare, context.room // 2)
     else:
         return []
     table = _unit_part(SeenStates(n_spare), warm_up)

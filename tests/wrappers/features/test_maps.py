@@ -118,7 +118,7 @@ def test_default_features_are_bounded_for_any_state(shape):
 def test_default_features_of_huge_discrete_spaces_are_bounded():
     seen = warm_up([5, 10**8], space=Discrete(10**9))
     default = default_features(seen, Context(np.zeros(2), 1, False))
-    assert default.features([7]).size < 1200
+    assert default.features([7]).size < 2200
 
 
 def test_default_features_stay_short_far_from_the_warm_up():
