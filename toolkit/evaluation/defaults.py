@@ -94,11 +94,12 @@ def make_critic(
 
 
 def choose_training(choice: Any, critic: Critic, featuriser: Featuriser) -> Training[Any]:
-    """How to train the critic that was made from `choice`. A user's linear one gets one pass."""
+    """How to train the critic that was made from `choice`. A user's function gets no ridge."""
     if isinstance(critic, NeuralTD):
         return NeuralTraining(critic)
-    if isinstance(choice, str) and isinstance(critic, TDCritic):
-        return TDTraining(critic)
+    if isinstance(critic, TDCritic) and type(critic) in CRITICS.values():
+        is_step_open = isinstance(choice, str) or critic.step_size is None
+        return TDTraining(critic) if is_step_open else Training(critic)
     if choice == "lstd" and isinstance(critic, ConsensusLSTD) and featuriser.default:
         return RidgeTraining(critic, featuriser.default)
     return Training(critic)

@@ -1,5 +1,7 @@
 """The settings that `evaluate` gives a critic, and those that it leaves alone."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from toys import PaidForAction
@@ -22,8 +24,8 @@ def test_the_users_own_critic_or_features_get_no_ridge_and_no_traces(options):
     assert (critic.ridge, critic.lam) == (0, 0)
 
 
-@pytest.mark.parametrize(("critic", "gamma"), [("tdc", 0.99), ("tdc", 0.999), ("batch", 0.999)])
-def test_a_named_critic_reaches_the_exact_value(critic, gamma):
+@pytest.mark.parametrize(("critic", "gamma"), [("tdc", 0.99), ("tdc", 0.999), (LocalTD, 0.999)])
+def test_a_critic_with_no_step_size_reaches_the_exact_value(critic, gamma):
     report = evaluate(SyntheticMDP(n_agents=3), critic=critic, gamma=gamma)
     assert report.value == pytest.approx(report.exact, rel=0.01)
 
@@ -42,5 +44,5 @@ def test_passes_go_on_from_steps_that_were_dropped_and_count_all_traffic(monkeyp
     report = evaluate(env, critic="local", **settings)
     expected = solve(env, gamma=0.9).fixed_point(env.features)
     assert np.linalg.norm(report.critic.weights[0] - expected) < 0.05 * np.linalg.norm(expected)
-    one_pass = evaluate(env, critic=LocalTD, **settings)
+    one_pass = evaluate(env, critic=partial(LocalTD, step_size=0.1), **settings)
     assert report.traffic.rounds == pytest.approx(8 * one_pass.traffic.rounds, rel=0.02)
