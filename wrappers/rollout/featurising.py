@@ -177,7 +177,10 @@ def _context(task: Experience, steps: Steps) -> Context:
     """Its rewards have a row for each of `_present_states`."""
     if task.view == "own":
         return Context(steps.rewards[steps.present], len(task.agents), task.is_tabular)
-    return Context(steps.rewards.mean(1), 1, task.is_tabular)
+    rewards = steps.rewards.mean(1)
+    if np.ptp(rewards) < 1e-6 * np.ptp(steps.rewards[:, 0]):  # zero-sum, so the mean says nothing
+        rewards = steps.rewards[:, 0]
+    return Context(rewards, 1, task.is_tabular)
 
 
 def _has_own_next_state(steps: Steps) -> Flags:
