@@ -9,6 +9,7 @@ from toys import PaidForAction, Payer
 
 from marlpe import FeatureStream, Transitions, evaluate
 from marlpe.envs import SyntheticMDP, solve
+from marlpe.wrappers.features import Bias, Flattened, TimeToGo
 
 
 @pytest.mark.parametrize("view", ["shared", "own"])
@@ -67,3 +68,16 @@ LOG = FeatureStream(Payer(), features=np.cos).take(50)
 def test_a_log_that_cannot_give_returns_is_refused(log, options, message):
     with pytest.raises(ValueError, match=message):
         evaluate(log, **options)
+
+
+@pytest.mark.parametrize("view", ["shared", "own"])
+def test_a_log_of_raw_states_is_explained_as_well_as_the_same_states_live(view):
+    log = FeatureStream("marlpe/navigation", features=Flattened(), view=view).take(2500)
+    live = evaluate("marlpe/navigation", episodes=100, view=view)
+    assert evaluate(log).explained_variance == pytest.approx(live.explained_variance)
+
+
+@pytest.mark.parametrize("features", [None, (Flattened() + Bias()) >> TimeToGo()])
+def test_a_log_of_features_that_follow_the_time_gets_only_the_clock(features):
+    stream = FeatureStream("marlpe/navigation", features=features)
+    assert evaluate(stream.take(100)).critic.n_features == stream.n_features + 2
