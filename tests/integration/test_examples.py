@@ -27,9 +27,18 @@ def test_five_learners_prints_their_rounds_and_errors(tmp_path):
 
 def test_compare_policies_covers_the_true_difference(tmp_path):
     output = run("compare_policies.py", "--episodes", "60", folder=tmp_path)
-    low, high = map(float, re.search(r"scripted - random.*95%: (\S+) to (\S+)\)", output).groups())
-    assert low < 15.0 - 8.3 < high
+    low, high = map(float, re.search(r"scripted .*\+.*95%: (\S+) to (\S+)\)", output).groups())
+    assert low < 26.4 - 11.9 < high
     assert (tmp_path / "comparison.png").exists()
+
+
+def test_results_for_a_paper_writes_a_table_and_a_figure(tmp_path):
+    assert "over 2 tasks and 3 training seeds" in run("results_for_a_paper.py", folder=tmp_path)
+    (row,) = re.findall(r"spread, 3 agents & .*", (tmp_path / "results.tex").read_text())
+    means = re.findall(r"& \$(?:\\mathbf\{)?([-\d.]+)", row)
+    assert len(means) == 2
+    assert all(-26.4 < float(mean) < -8 for mean in means)  # above random, and below PPO
+    assert (tmp_path / "results.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_stable_baselines_agrees_with_its_own_evaluation(tmp_path):

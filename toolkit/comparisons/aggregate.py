@@ -94,7 +94,10 @@ class Aggregate:
         from marlpe.comparisons.plots import aggregate_figure  # matplotlib is slow to load
 
         all_scores = np.concatenate(list(self.scores.values()))
-        thresholds = np.linspace(min(all_scores.min(), 0), max(all_scores.max(), 1), _N_THRESHOLDS)
+        least = min(all_scores.min(), 0)
+        most = max(all_scores.max(), 1)
+        # From below the least, so that every profile starts at 1.
+        thresholds = np.linspace(least - 0.02 * (most - least), most, _N_THRESHOLDS)
         profiles = [bootstrap.profile(each, thresholds) for each in self.scores.values()]
         return aggregate_figure(self.iqm, thresholds, profiles, self._improvements_on_first())
 

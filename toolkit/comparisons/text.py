@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 
 from marlpe.comparisons.standings import Standing, Standings
 from marlpe.reports.text import describe_interval, describe_quantity, describe_return
+from marlpe.reports.warnings import concerns_only_a_critic
 from marlpe.text import counted, number, printable, table
 
 _MOST_WARNINGS = 4
@@ -22,10 +24,10 @@ def comparison_text(standings: Standings, warnings: Mapping[str, list[str]]) -> 
 
 
 def warnings_text(warnings: Mapping[str, list[str]]) -> Iterator[str]:
-    """The first few of the warnings of several named runs, and each only once."""
+    """The first few warnings on the returns of several named runs, and each only once."""
     names_by_warning: dict[str, dict[str, None]] = defaultdict(dict)
     for name, of_name in warnings.items():
-        for warning in of_name:
+        for warning in filterfalse(concerns_only_a_critic, of_name):
             names_by_warning[warning][name] = None
     for warning, names in list(names_by_warning.items())[:_MOST_WARNINGS]:
         whose = ", ".join(names) if len(names) <= _MOST_NAMES else f"{len(names)} policies"

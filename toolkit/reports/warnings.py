@@ -12,6 +12,12 @@ from marlpe.wrappers.rollout.featurising import Experience
 
 _TOLERANCE = 0.05  # how far the critic may be from Monte Carlo, relatively
 _FEW_EPISODES = 10
+_OF_A_CRITIC = ("critic has not converged", "critic explains less", "has no critic", "critic saw")
+
+
+def concerns_only_a_critic(warning: str) -> bool:
+    """Whether the returns are none the worse for it."""
+    return any(words in warning for words in _OF_A_CRITIC)
 
 
 def warm_up_warnings(task: Experience, steps: Steps) -> Iterator[str]:
