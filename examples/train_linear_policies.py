@@ -1,7 +1,7 @@
 """Train and save the policies that results_for_a_paper.py evaluates. It takes some seconds.
 
-Each is a matrix from an agent's observation to the scores of its five actions. They are found by the
-cross-entropy method and by an evolution strategy, on the compiled form of mpe2's simple_spread.
+Each is a matrix from an agent's observation to the scores of its five actions. The cross-entropy
+method and an evolution strategy find them, on the compiled form of mpe2's simple_spread.
 """
 
 from pathlib import Path
