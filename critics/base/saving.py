@@ -11,6 +11,7 @@ import numpy as np
 
 from marlpe._core import storage
 from marlpe._core.arrays import Floats, as_array
+from marlpe._core.labels import columns
 from marlpe.critics.base.transaction import Transaction
 from marlpe.critics.messaging.channel import Channel
 from marlpe.critics.messaging.messages import MessageForm, Tally
@@ -201,7 +202,7 @@ def _require_alike(state: Any, identity: dict[str, Any], labels: list[Any]) -> N
         if theirs != mine:
             raise ValueError(f"state has {name} {theirs!r}, but this critic has {mine!r}")
     agents = list(state.get("agents", ()))
-    if agents != labels and set(agents) == set(labels):
+    if len(agents) == len(labels) and columns(labels, agents) != list(range(len(labels))):
         raise ValueError(
             f"state has its agents in the order {agents!r:.200}, but this critic's network has "
             f"{labels!r:.200}: build the network in that order"

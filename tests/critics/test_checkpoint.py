@@ -93,6 +93,8 @@ def test_a_state_with_its_agents_in_another_order_is_refused():
     state = LocalTD(Network.path(["a", "b"]), 1).state_dict()
     with pytest.raises(ValueError, match="in the order"):
         LocalTD(Network.path(["b", "a"]), 1).load_state_dict(state)
+    with pytest.raises(ValueError, match="in the order"):
+        LocalTD(Network.path(["B", "A"]), 1).load_state_dict(state)
 
 
 def test_a_warm_start_through_the_state_is_no_blow_up():
