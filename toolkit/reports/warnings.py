@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from marlpe._core.steps import Steps
+from marlpe.critics.catalogue import CRITICS
 from marlpe.estimators.returns import MOST_CELLS, AgentReturns
 from marlpe.reports.report import Report
 from marlpe.text import counted, number
@@ -95,9 +96,9 @@ def critic_warnings(report: Report, largest_reward: float) -> Iterator[str]:
 
 
 def _remedy(report: Report) -> str:
-    """What to do about a critic that is off. One with no step size solves its equations exactly."""
-    if hasattr(report.critic, "step_size"):
-        return "Give it more episodes or another step size, or use critic='lstd'."
+    """What to do about a critic that is off. A named one has been given all that it needs."""
+    if report.settings["critic"] not in CRITICS and hasattr(report.critic, "step_size"):
+        return "Give it more episodes or another step size, or name it, as in critic='tdc'."
     if report.settings["features"] is not None:
         return "The features cannot express this value: add Clock() to them, or leave features out."
     return "Give it more episodes."
