@@ -1,6 +1,7 @@
 """What the field's wrappers do to rewards and episodes.
 
 They are told by name, because many libraries and scripts carry copies of the same few classes.
+The whole name must match: a `StopSignReward` is no clip.
 """
 
 import re
@@ -8,9 +9,11 @@ from enum import Enum, auto
 from typing import Any
 
 _ADAPTERS = "marlpe.wrappers.environments"
-_RECORDER = re.compile(r"(Vec)?Monitor|RecordEpisodeStatistics(V\d+)?")
-_NORMALISER = re.compile(r"Normali[sz]e(d|Vec)?Reward|RewardNormali[sz]")
-_CLIP = re.compile(r"(Clip(ped)?|Sign)Reward|RewardClip")
+_SUFFIX = r"(Env|Wrapper|Parallel)?(V\d+)?"
+_RECORDER = re.compile(rf"RecordEpisodeStatistics{_SUFFIX}")
+_MONITOR = re.compile(r"(Vec)?Monitor")  # which may also watch other things than returns
+_NORMALISER = re.compile(rf"(Vec)?(Normali[sz]ed?Rewards?|RewardNormali[sz](er|ation)){_SUFFIX}")
+_CLIP = re.compile(rf"(Vec)?((Clip|Clipped|Sign)Rewards?|RewardClip(per|ping)?){_SUFFIX}")
 _PETTINGZOO_CLIP = re.compile(r"ClipReward(Parallel)?V\d+")
 # The classes that pass rewards and ends on as they are, and take no steps of their own.
 _PASSIVE = re.compile(
@@ -36,12 +39,14 @@ def role(layer: Any) -> Role:
     """The role of one layer of an environment."""
     attributes = vars(layer)
     names = _class_names(layer)
-    if any(map(_RECORDER.fullmatch, names)):
+    keeps_returns = "episode_returns" in attributes or "episode_rewards" in attributes
+    is_monitor = keeps_returns and any(map(_MONITOR.fullmatch, names))
+    if is_monitor or any(map(_RECORDER.fullmatch, names)):
         return Role.RECORDER
     has_return_statistics = "return_rms" in attributes or "ret_rms" in attributes
-    if has_return_statistics or any(map(_NORMALISER.search, names)):
+    if has_return_statistics or any(map(_NORMALISER.fullmatch, names)):
         return Role.NORMALISER
-    if any(map(_CLIP.search, names)) or _is_supersuit_clip(layer):
+    if any(map(_CLIP.fullmatch, names)) or _is_supersuit_clip(layer):
         return Role.CLIP
     if "was_real_done" in attributes or attributes.get("terminal_on_life_loss"):
         return Role.LIVES
@@ -70,6 +75,18 @@ def off_switch(layer: Any) -> dict[str, Any]:
     if "terminal_on_life_loss" in vars(layer):  # AtariPreprocessing, whose reset ends the game
         return {"terminal_on_life_loss": False}
     return {}
+
+
+def built_in_training(env: Any) -> list[str]:
+    """The settings with which ALE's own vector environment clips rewards or ends at a lost life.
+
+    They act in compiled code. Only a spec tells them, so without one the defaults are assumed.
+    """
+    if "AtariVectorEnv" not in _class_names(env):
+        return []
+    settings = {"reward_clipping": True, "episodic_life": False}
+    given = env.spec.kwargs if env.spec else {}
+    return [name for name, default in settings.items() if given.get(name, default)]
 
 
 def _is_supersuit_clip(layer: Any) -> bool:

@@ -1,8 +1,8 @@
 """The task's own rewards and episodes, whatever wrappers were put on it for training.
 
-The task is what the innermost episode recorder sees, as in Stable-Baselines3's `evaluate_policy`.
-With no recorder it is what lies beneath the clips and the wrappers of lives. A running normaliser
-is never part of it.
+The task is what an episode recorder sees, as in Stable-Baselines3's `evaluate_policy`; of several,
+the innermost. With no recorder it is what lies beneath the clips and the wrappers of lives. A
+running normaliser is never part of it.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,14 @@ from marlpe._core.quantity import layers
 from marlpe.wrappers.environments.dialects.stable_baselines import accepts as is_vec_env
 from marlpe.wrappers.environments.inner_copies import in_each_copy
 from marlpe.wrappers.rollout.attributes import overridden
-from marlpe.wrappers.rollout.roles import Role, is_bare, off_switch, role, wrapper_name
+from marlpe.wrappers.rollout.roles import (
+    Role,
+    built_in_training,
+    is_bare,
+    off_switch,
+    role,
+    wrapper_name,
+)
 from marlpe.wrappers.rollout.taps import games_from, rewards_from
 
 
@@ -59,13 +66,19 @@ def scored(env: Any) -> Iterator[str | None]:
         A phrase that says whose rewards those are, unless no wrapper makes a difference.
     """
     every = _down_to_task(env)
-    of_copy = partial(
-        _copy_scored, is_recorded=_is_recorded(every, False), shows_lives=is_vec_env(every[-1])
-    )
+    is_recorded = _is_recorded(every, False)
+    built_in = built_in_training(every[-1])
+    if built_in and not is_recorded:
+        raise ValueError(
+            f"{type(every[-1]).__name__} hides the game's own score with {_listed(built_in)}: make "
+            "it by gymnasium.make_vec(id, num_envs, reward_clipping=False, episodic_life=False)"
+        )
+    of_copy = partial(_copy_scored, is_recorded=is_recorded, shows_lives=is_vec_env(every[-1]))
     with ExitStack() as stack:
         of_copies = stack.enter_context(in_each_copy(env, of_copy))
         # Copies are mostly alike. If not, the one that needs the most of the outer layers decides.
         findings = max(of_copies, key=attrgetter("is_settled", "left_out"), default=_Findings())
+        findings.kept += built_in
         _Scorer(stack, findings).set_up(every)
         yield findings.phrase()
 

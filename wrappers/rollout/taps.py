@@ -14,6 +14,7 @@ import numpy as np
 
 from marlpe.wrappers.environments.dialects.stable_baselines import accepts as is_vec_env
 from marlpe.wrappers.rollout.attributes import overridden
+from marlpe.wrappers.rollout.roles import Role, role, wrapper_name
 
 _LIFE_LOST = "marlpe.life_lost"  # in an info: the game goes on after this end
 
@@ -78,6 +79,7 @@ class _Games:
         self._outer_step = _own_method(layers[0], "step")
         self._outer_reset = _own_method(layers[0], "reset")
         self._lives_wrappers = [each for each in layers[:-1] if "was_real_done" in vars(each)]
+        self._rescalers = [each for each in layers if role(each) in (Role.CLIP, Role.NORMALISER)]
         self._shows_lives = shows_lives
         self._unpaid: list[Any] = []  # earned by the steps that a reset took
         self._ended_games: list[list[Any]] = []  # the last rewards before each reset of the source
@@ -106,10 +108,11 @@ class _Games:
         self.tap.take()  # those are of a policy that looked ahead
         self._ended_games = []
         observation, reward, terminated, truncated, info = self._outer_step(action)
-        earned = [each for game in self._ended_games for each in game]
-        rewards = self._unpaid + earned + self.tap.take()
+        rewards = self._unpaid
+        for earned in (*self._ended_games, self.tap.take()):
+            rewards += earned
         self._unpaid = []
-        if np.all(terminated) and not (np.all(truncated) or self._has_game_ended()):
+        if _is_set(terminated) and not (_is_set(truncated) or self._has_game_ended()):
             observation = deepcopy(observation)  # a reset may write to it
             start, earned = self._start_next_life()
             rewards += earned
@@ -119,13 +122,27 @@ class _Games:
             elif start is not None:
                 observation, info = start
                 terminated = False
-        return observation, _total(rewards, reward), terminated, truncated, info
+        return observation, self._payment(rewards, reward), terminated, truncated, info
+
+    def _payment(self, rewards: list[Any], outer: Any) -> Any:
+        """The source's rewards, unless a wrapper makes one number of several, or several of one.
+
+        That sets a task of its own, as when one learner plays a whole team.
+        """
+        if not rewards or _are_several(rewards[0]) == _are_several(outer):
+            return _total(rewards, outer)
+        if self._rescalers:
+            raise ValueError(
+                f"the rewards without {wrapper_name(self._rescalers[0])} cannot be told, since "
+                "another wrapper changes how many there are: evaluate without it"
+            )
+        return outer
 
     def _has_game_ended(self) -> bool:
         if self._ended_games or self.tap.last_result is None:
             return True
         _, _, terminated, truncated, _ = self.tap.last_result
-        return bool(np.all(terminated) or np.all(truncated))
+        return _is_set(terminated) or _is_set(truncated)
 
     def _start_next_life(self) -> tuple[Any, list[Any]]:
         """What a reset gives, or `None` if it began a new game; and what this game earned in it."""
@@ -143,6 +160,15 @@ def _step_with_rewards(outer_step: Callable[..., Any], tap: _Tap, actions: Any) 
     return observations, _total(tap.take(), rewards), terminated, truncated, infos
 
 
+def _is_set(flags: Any) -> bool:
+    """Whether one flag is set, or those of all agents."""
+    return flags if isinstance(flags, bool) else bool(np.all(flags))  # the first is for speed
+
+
+def _are_several(reward: Any) -> bool:
+    return not isinstance(reward, float) and np.iterable(reward)  # the first is for speed
+
+
 def _total(rewards: list[Any], outer: Any) -> Any:
     """The sum of some steps' rewards, which are numbers, arrays or dicts like the `outer` ones."""
     if len(rewards) == 1:
@@ -153,19 +179,16 @@ def _total(rewards: list[Any], outer: Any) -> Any:
     return np.sum([np.zeros(np.shape(outer)), *rewards], axis=0)
 
 
-class _StandIn:
-    """A layer's method for the time being, which remembers the one that it replaced."""
+class _StandIn(partial[Any]):
+    """A layer's method for the time being, which remembers the one that it `replaced`."""
 
-    def __init__(self, function: Callable[..., Any], replaced: Callable[..., Any]) -> None:
-        self.function = function
-        self.replaced = replaced
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return self.function(*arguments, **options)
+    replaced: Callable[..., Any]
 
 
 def _replaced(layer: Any, **methods: Callable[..., Any]) -> Any:
-    stand_ins = {name: _StandIn(new, _own_method(layer, name)) for name, new in methods.items()}
+    stand_ins = {name: _StandIn(method) for name, method in methods.items()}
+    for name, stand_in in stand_ins.items():
+        stand_in.replaced = _own_method(layer, name)
     return overridden(layer, **stand_ins)
 
 

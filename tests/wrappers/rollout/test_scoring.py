@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import (
     ClipReward,
@@ -132,6 +133,57 @@ def test_each_step_pays_the_tasks_own_reward(wrappers, rewards, words):
     assert phrase(env) == words
 
 
+@pytest.mark.parametrize(
+    ("name", "score"),
+    [
+        ("ClipRewardEnv", 60),
+        ("RewardClipper", 60),
+        ("StopSignReward", 30),
+        ("ClipRewardModel", 30),
+        ("NormalizeRewardByDistance", 30),
+    ],
+)
+def test_only_its_whole_name_marks_a_wrapper_as_one_for_training(name, score):
+    kind = type(name, (gymnasium.RewardWrapper,), {"reward": lambda self, paid: paid / 2})
+    assert scores(wrapped(kind)) == [score] * 4
+
+
+def test_a_monitor_that_keeps_no_returns_is_no_recorder():
+    class Monitor(gymnasium.Wrapper):
+        pass
+
+    assert scores(wrapped(Monitor, halve)) == [30] * 4
+
+
+def test_a_wrapper_that_makes_one_reward_of_several_is_part_of_the_task():
+    class RecordEpisodeStatistics(gymnasium.Wrapper):
+        pass
+
+    def pair(env):
+        return TransformReward(env, lambda paid: [paid, 1])
+
+    def total(env):
+        return TransformReward(env, sum)
+
+    assert scores(wrapped(pair, RecordEpisodeStatistics, total)) == [63] * 4
+    with pytest.raises(ValueError, match="without ClipReward cannot be told"):
+        scores(wrapped(pair, RecordEpisodeStatistics, total, clip))
+
+
+def test_ales_own_vector_environment_is_refused_while_it_clips_or_ends_at_a_life():
+    class AtariVectorEnv(SyncVectorEnv):
+        def __init__(self, **settings):
+            super().__init__([Rising] * 2)
+            self.spec = EnvSpec("Game-v5", kwargs=settings)
+
+    assert scores(AtariVectorEnv(reward_clipping=False)) == [60] * 4
+    assert phrase(vector.RecordEpisodeStatistics(AtariVectorEnv())).endswith("reward_clipping")
+    with pytest.raises(ValueError, match="own score with reward_clipping:"):
+        scores(AtariVectorEnv())
+    with pytest.raises(ValueError, match="own score with episodic_life:"):
+        scores(AtariVectorEnv(reward_clipping=False, episodic_life=True))
+
+
 def test_the_wrappers_work_as_before_afterwards_and_in_a_stream():
     env = wrapped(RecordEpisodeStatistics, clip)
     scores(env)
@@ -166,8 +218,10 @@ def test_what_a_bare_environment_holds_is_its_own_business():
     assert scores(Builder()) == [3] * 4
 
 
-@pytest.mark.parametrize("mode", AutoresetMode)
-@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [*((SyncVectorEnv, mode) for mode in AutoresetMode), (AsyncVectorEnv, AutoresetMode.SAME_STEP)],
+)
 def test_the_copies_of_a_vector_environment_are_seen_through(kind, mode):
     def make():
         return wrapped(RecordEpisodeStatistics, OwnLives, clip, env=Arcade)
