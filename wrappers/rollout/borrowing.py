@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from copy import copy
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any
 
@@ -83,7 +83,7 @@ def preserved(env: Any) -> Iterator[None]:
             if role(layer) in (Role.RECORDER, Role.NORMALISER):
                 stack.enter_context(_books_set_aside(layer))
             for statistics in _running_statistics(layer):
-                stack.enter_context(overridden(statistics, update=_ignore))
+                stack.enter_context(_statistics_kept(statistics))
             if "was_real_done" in vars(layer):
                 _start_new_game(layer)
                 stack.callback(_start_new_game, layer)
@@ -111,6 +111,18 @@ def _running_statistics(layer: Any) -> list[Any]:
     held += [part for value in held if type(value) is dict for part in value.values()]
     updated = [value for value in held if hasattr(type(value), "update")]
     return [value for value in updated if {"mean", "count"} <= set(getattr(value, "__dict__", ()))]
+
+
+def _statistics_kept(statistics: Any) -> AbstractContextManager[None]:
+    """Freeze them, unless they are new. Those learn for the time being, as in CleanRL's tests.
+
+    Frozen, they would hand raw observations to a policy that was trained on normalised ones.
+    """
+    # Where only the mean and the variance were loaded, the count is still that of new ones.
+    is_array = isinstance(statistics.mean, np.ndarray)
+    if is_array and np.all(statistics.count < 1) and not statistics.mean.any():
+        return overridden(statistics, **deepcopy(vars(statistics)))
+    return overridden(statistics, update=_ignore)
 
 
 def _ignore(*batch: Any, **options: Any) -> None:

@@ -83,6 +83,19 @@ def test_the_policy_sees_observations_under_frozen_statistics():
     assert seen == pytest.approx([-0.5, 0, 0.5] * 3)
 
 
+def test_new_statistics_learn_as_in_a_plain_loop_and_are_new_again_afterwards():
+    looped = NormalizeObservation(Counter())
+    expected = []
+    for _ in range(3):
+        expected += [looped.reset()[0][0], looped.step(0)[0][0], looped.step(0)[0][0]]
+        looped.step(0)
+    env = NormalizeObservation(Counter())
+    seen = []
+    evaluate(env, lambda observation: seen.append(observation[0]) or 0, episodes=3)
+    assert seen == pytest.approx(expected)
+    assert_equal(vars(env.obs_rms), vars(NormalizeObservation(Counter()).obs_rms))
+
+
 def test_a_recorder_keeps_its_queues_and_counts():
     env = RecordEpisodeStatistics(Counter())
     env.reset()
