@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
 from pettingzoo import AECEnv, ParallelEnv
 
 from marlpe._core.arrays import ByAgent
@@ -68,7 +68,10 @@ def find_mask_method(
 def _gives_masks(
     method: MaskMethod, env: Any, acting: Sequence[Hashable], action_spaces: ByAgent
 ) -> bool:
-    is_standard = method.name == _STANDARD and method.form != "attribute"
+    layer = layers(env)[method.depth]
+    # A wrapper further out may have made other actions of those that the masks are for.
+    is_beneath = isinstance(layer, Env) and layer.action_space not in action_spaces.values()
+    is_standard = method.name == _STANDARD and method.form != "attribute" and not is_beneath
     try:
         masks = method.masks(env, acting, list(action_spaces))
         return is_standard or all(_fits(masks[agent], action_spaces[agent]) for agent in acting)

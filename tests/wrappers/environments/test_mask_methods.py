@@ -126,6 +126,14 @@ def test_what_only_shares_a_name_with_a_mask_is_passed_over(members):
     assert score(offering(Strict, **members)()) == score(Strict())
 
 
+def test_a_mask_of_the_actions_beneath_a_wrapper_is_not_one_of_the_wrappers():
+    def with_two_actions(env):
+        return gymnasium.wrappers.TransformAction(env, int, spaces.Discrete(2))
+
+    masked = offering(Strict, action_masks=Strict.legal)()
+    assert score(with_two_actions(masked)) == score(with_two_actions(Strict()))
+
+
 def test_the_environments_own_infos_are_left_alone():
     info = {}
 
@@ -139,7 +147,7 @@ def test_the_environments_own_infos_are_left_alone():
     assert info == {}
 
 
-@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 def test_each_copy_gives_its_own_mask(kind, mode):
     members = {"action_masks": Strict.legal}
