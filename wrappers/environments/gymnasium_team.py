@@ -10,6 +10,7 @@ from pettingzoo import ParallelEnv
 from marlpe._core import checks, registry
 from marlpe._core.arrays import ByAgent, as_floats
 from marlpe.wrappers.environments.adapter import own_state
+from marlpe.wrappers.environments.dialects import lbforaging
 from marlpe.wrappers.environments.older import checked_reset, checked_step, refuse_older
 
 _MOST_AGENTS = 10**6
@@ -52,6 +53,7 @@ class GymnasiumTeam(ParallelEnv):
         self.state_space = self.env.observation_space if self._observes_state else own_space
         self.render_mode = self.env.render_mode
         self._no_choice: spaces.Space[Any] = spaces.Discrete(1)
+        self._clear_board = lbforaging.board_clearer(self.env)
 
     @property
     def continuing(self) -> bool:
@@ -73,6 +75,7 @@ class GymnasiumTeam(ParallelEnv):
         self.env.close()
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        self._clear_board()
         self._observation, info = checked_reset(self.env, seed, options)
         self.agents = list(self.possible_agents)
         return dict.fromkeys(self.agents, self._observation), self._infos(info)

@@ -48,6 +48,8 @@ def checked_reset(env: Any, seed: int | None, options: Any = None) -> tuple[Any,
         if re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)):
             raise older_api(env, str(error)) from error
         raise
+    if type(result) is tuple and len(result) == 2 and type(result[1]) is dict:
+        return result  # the usual case, in a fraction of the time
     is_pair = isinstance(result, tuple | list) and len(result) == 2
     if not (is_pair and (result[1] is None or isinstance(result[1], Mapping))):
         raise older_api(env, f"its reset() must return (observation, info), got {result!r:.80}")

@@ -54,6 +54,7 @@ class SmacAdapter(ListAdapter):
         # wrappers fail when they pass it another.
         self._takes_seeds = not any(map(_only_tells_seed, layers(env)))
         self._reset_takes_seed = takes_argument(env.reset, "seed")
+        self._clear_board = lbforaging.board_clearer(env)
         # A limit that is in no attribute of the environment cannot be lifted.
         self._fixed_limit = None if limit_holders(env) else sizes.get("episode_limit")
 
@@ -61,7 +62,7 @@ class SmacAdapter(ListAdapter):
         return self.env.get_state()
 
     def _reset(self, seed: int | None, options: Any) -> tuple[Sequence[Any], Mapping[Any, Any]]:
-        lbforaging.clear_board(self.env)
+        self._clear_board()
         arguments = {}
         if seed is not None and self._takes_seeds:
             if self._reset_takes_seed:

@@ -42,9 +42,10 @@ class TupleAdapter(ListAdapter):
     def __init__(self, env: Any) -> None:
         super().__init__(env, numbered(env.observation_space), numbered(env.action_space))
         self._read_masks = find_method(env, "get_avail_actions")
+        self._clear_board = lbforaging.board_clearer(env)
 
     def _reset(self, seed: int | None, options: Any) -> tuple[Sequence[Any], Mapping[Any, Any]]:
-        lbforaging.clear_board(self.env)
+        self._clear_board()
         return checked_reset(self.env, seed, options)
 
     def _step(self, actions: list[Any]) -> Outcome:

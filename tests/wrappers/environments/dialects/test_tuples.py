@@ -241,3 +241,10 @@ def test_highway_envs_single_vehicle_stays_single():
         return [sum(rewards)]
 
     assert_same_returns(evaluate(env, drive, episodes=1), play)
+
+
+def test_the_seed_decides_the_start_of_lbforaging_for_one_policy_that_acts_for_all():
+    pytest.importorskip("lbforaging")
+    team = GymnasiumTeam(FORAGING)
+    first, again = (team.reset(seed=0)[0]["agent_0"] for _ in range(2))
+    np.testing.assert_array_equal(first, again)
