@@ -57,7 +57,11 @@ def opened(env: Any) -> Iterator[Any]:
     if not isinstance(env, partial):
         yield env
         return
-    made = env()
+    try:
+        made = env()
+    except gymnasium.error.UnregisteredEnv as error:
+        error.add_note("Workers lack what your script imported: write the id as 'package:id'.")
+        raise
     try:
         yield made
     finally:

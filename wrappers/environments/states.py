@@ -89,7 +89,11 @@ def as_reward(reward: Any) -> float:
         return float(reward)
     array = as_floats("a reward", reward)
     if array.size != 1:
-        raise ValueError(f"each agent's reward must be one number, got {reward!r:.80}")
+        raise ValueError(
+            f"each agent's reward must be one number, got {reward!r:.80}. If a Gymnasium "
+            "environment pays a whole team, give it Tuple spaces with a part for each agent, or "
+            "pass GymnasiumTeam(env, n_agents, split=lambda reward, *_: reward)"
+        )
     return array.item()
 
 

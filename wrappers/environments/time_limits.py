@@ -66,6 +66,13 @@ class TimeLimits:
                 setattr(holder, name, _Unreachable.of(limit, self))
             with in_each_copy(self._env, _lifted) if self._has_copies else nullcontext():
                 yield
+        except LookupError as error:
+            if not self.was_met:
+                raise
+            raise ValueError(
+                f"past its time limit of {self.stated} steps the environment failed with "
+                f"{error!r}, as if its data end there: leave out horizon and continuing"
+            ) from error
         finally:
             self.is_lifted = False
             for holder, name, limit in limits:

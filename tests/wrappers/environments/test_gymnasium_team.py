@@ -22,3 +22,8 @@ def test_state_is_read_only_where_the_observation_has_no_fixed_size():
         assert (report.state_shape, report.episode_return.mean) == (shape, 3)
     with pytest.raises(ValueError, match=r"no fixed size.*give it a state\(\)"):
         evaluate(Crowd())
+
+
+def test_a_function_that_makes_an_unregistered_id_is_told_what_workers_lack():
+    with pytest.raises(gymnasium.error.NameNotFound, match="package:id"):
+        evaluate(lambda: gymnasium.make("Unheard-v0"))

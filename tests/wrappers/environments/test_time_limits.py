@@ -94,6 +94,17 @@ class Clocked(Counter):
         return observation, reward + 100 * is_over, False, is_over, info
 
 
+def test_an_environment_whose_data_end_at_its_limit_is_refused_with_that_cause():
+    class Replaying(Clocked):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, [0, 5, 6, 7][int(observation[0])], *rest
+
+    assert evaluate(Replaying(3), gamma=1, episodes=2).returns.tolist() == [18] * 2
+    with pytest.raises(ValueError, match="time limit of 3 steps.*IndexError.*leave out horizon"):
+        evaluate(Replaying(3), horizon=9)
+
+
 class Hurried(gymnasium.Wrapper):
     """A frame skip of 4 that nothing gives away."""
 
