@@ -127,5 +127,16 @@ class RolloutSettings(NamedTuple):
     view: str
     limit: int  # where episodes are cut, in place of the environment's own limit; may be `ALL`
     iid: bool  # every step starts afresh, from the policy's stationary distribution
-    env_seeds: Callable[[range], list[int]]  # what `reset` would be given for these episodes
+    env_seeds: Callable[[range], Sequence[int]]  # what `reset` would be given for these episodes
     policy_seed: int
+    # In an evaluation, episode k has the seed `first_seed + k`. It must follow from that and
+    # `policy_seed` alone, just as if the environment were reset with it and stepped.
+    first_seed: int | None
+
+
+class CompiledRollout(Source):
+    """Runs a policy with a table wholly in compiled code."""
+
+    @abstractmethod
+    def actions(self, episode: int, time: int, observation: Any) -> NDArray[Any]:
+        """Those that it takes in that step, (N, *action), where the first agent observes this."""

@@ -1,12 +1,13 @@
 """Any number of copies of cooperative navigation, for a policy that takes batches."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Space
 from numpy.typing import NDArray
 
+from marlpe._core.arrays import Floats
 from marlpe._core.policy import Copies, Observed, StepResult
 from marlpe.envs.navigation.particles import Singles
 from marlpe.envs.navigation.world import World
@@ -17,11 +18,18 @@ class NavigationCopies(Copies):
 
     n_copies = None
 
-    def __init__(self, world: World, action_spaces: dict[Any, Space[Any]], view: str) -> None:
+    def __init__(
+        self,
+        world: World,
+        action_spaces: dict[Any, Space[Any]],
+        view: str,
+        draw: Callable[[Floats], Any],
+    ) -> None:
         self.agents = list(action_spaces)
         self.action_spaces = action_spaces
         self._world = world
         self._view = view
+        self._draw = draw
 
     def observation_space(self, agent: Hashable) -> Space[Any]:
         return self._world.observation_space()
@@ -49,6 +57,10 @@ class NavigationCopies(Copies):
             present=self._always,
             ended=self._ended,
         )
+
+    def render(self, copy: int) -> Any:
+        """A picture of one copy."""
+        return self._draw(self._bodies[copy : copy + 1])
 
     def _states(self) -> Singles:
         return self._observations.reshape(*self._never.shape, -1)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from pettingzoo import ParallelEnv
 
 from marlpe._core import checks
-from marlpe._core.arrays import ByAgent
+from marlpe._core.arrays import ByAgent, Floats
 from marlpe._core.policy import Copies
 from marlpe._core.policy_table import PolicyTable
-from marlpe._core.steps import RolloutSettings, Source
+from marlpe._core.steps import CompiledRollout, RolloutSettings
 from marlpe.envs.interface import StepDicts, keeps_dynamics, step_without_agents
 from marlpe.envs.navigation.copies import NavigationCopies
 from marlpe.envs.navigation.drawing import picture
@@ -118,7 +118,9 @@ class Navigation(ParallelEnv):
             {agent: {} for agent in agents},
         )
 
-    def compiled_rollout(self, table: PolicyTable, settings: RolloutSettings) -> Source | None:
+    def compiled_rollout(
+        self, table: PolicyTable, settings: RolloutSettings
+    ) -> CompiledRollout | None:
         """The random policy in compiled code, for streams. This environment is left untouched."""
         if keeps_dynamics(self, Navigation) and table.is_uniform and not settings.iid:
             return NavigationRollout(self._world, settings)
@@ -130,7 +132,16 @@ class Navigation(ParallelEnv):
             return None
         # A subclass may have labels and action spaces of its own.
         action_spaces = {agent: self.action_space(agent) for agent in self.possible_agents}
-        return NavigationCopies(self._world, action_spaces, view)
+        return NavigationCopies(self._world, action_spaces, view, self._render_other)
+
+    def _render_other(self, bodies: Floats) -> Any:
+        """What `render`, which may be a subclass's, would show of these bodies."""
+        own = self._bodies
+        self._bodies = bodies
+        try:
+            return self.render()
+        finally:
+            self._bodies = own
 
     def _encode(self, actions: Mapping[str, Any]) -> NDArray[Any]:
         """Checked actions as the physics takes them, for one copy and step: (1, 1, N, 1 or 5)."""

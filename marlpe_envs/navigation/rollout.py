@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.compiling import kernel
-from marlpe._core.steps import RolloutSettings, Source, Steps, side_by_side
+from marlpe._core.steps import CompiledRollout, RolloutSettings, Steps, side_by_side
 from marlpe.envs.navigation.particles import N_ACTIONS
 from marlpe.envs.navigation.world import World
 from marlpe.envs.randomness import scramble, uniform
 
 
-class NavigationRollout(Source):
+class NavigationRollout(CompiledRollout):
     """Whole episodes run side by side, and one that is taken in parts runs alone."""
 
     def __init__(self, world: World, settings: RolloutSettings) -> None:
@@ -27,7 +27,8 @@ class NavigationRollout(Source):
             self._bodies = world.start(self._settings.env_seeds(range(episode, episode + n_copies)))
         length = min(count, limit - time)
         first = world.observe(self._bodies)
-        after, rewards = world.advance(self._bodies, self._random_actions(episode, time, length))
+        actions = self._random_actions(episode, len(self._bodies), time, length)
+        after, rewards = world.advance(self._bodies, actions)
         before = np.concatenate([first[:, None], after[:, :-1]], axis=1)
         times = np.tile(np.arange(time, time + length), len(self._bodies))
         flag_shape = (len(times), world.n) if self._settings.view == "own" else (len(times),)
@@ -42,9 +43,13 @@ class NavigationRollout(Source):
             ends=times + 1 == limit,
         )
 
-    def _random_actions(self, episode: int, time: int, length: int) -> NDArray[Any]:
-        """(B, T, N, 1 or 5): `length` steps from `time` on, in the episodes from `episode` on."""
-        shape = (len(self._bodies), length, self._world.n)
+    def actions(self, episode: int, time: int, observation: Any) -> NDArray[Any]:
+        encoded = self._random_actions(episode, 1, time, 1)[0, 0]
+        return encoded if self._world.is_continuous else encoded[:, 0]
+
+    def _random_actions(self, episode: int, n_copies: int, time: int, length: int) -> NDArray[Any]:
+        """(B, T, N, 1 or 5): `length` steps from `time` on, in B episodes from `episode` on."""
+        shape = (n_copies, length, self._world.n)
         if self._world.is_continuous:
             actions = np.empty((*shape, N_ACTIONS), np.float32)
             high = 1
@@ -53,7 +58,8 @@ class NavigationRollout(Source):
             high = N_ACTIONS
         drawn_before = time * actions[0, 0].size
         rows = actions.reshape(len(actions), -1)
-        _draw(self._settings.policy_seed, episode, drawn_before, high, rows)
+        first = episode + (self._settings.first_seed or 0)
+        _draw(self._settings.policy_seed, first, drawn_before, high, rows)
         return actions
 
 

@@ -11,7 +11,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_array
 from marlpe.envs.navigation import particles
 from marlpe.envs.navigation.particles import N_ACTIONS, Singles
-from marlpe.envs.navigation.pcg import numpy_uniforms
+from marlpe.envs.randomness import numpy_uniforms
 
 _MOST_AGENTS = 1000  # the state then has six million numbers
 

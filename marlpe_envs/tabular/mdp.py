@@ -11,7 +11,7 @@ from pettingzoo import ParallelEnv
 from marlpe._core import checks
 from marlpe._core.arrays import ByAgent, Flags, Floats, Integers, as_distributions, as_finite
 from marlpe._core.policy_table import PolicyTable, as_table
-from marlpe._core.steps import RolloutSettings, Source
+from marlpe._core.steps import CompiledRollout, RolloutSettings
 from marlpe.envs.interface import StepDicts, keeps_dynamics, step_without_agents
 from marlpe.envs.tabular import dynamics
 from marlpe.envs.tabular.chain import Chain, joint_policy
@@ -179,7 +179,9 @@ class TabularMDP(ParallelEnv):
                 rewards[state] = means[0] * shares
         return rewards
 
-    def compiled_rollout(self, table: PolicyTable, settings: RolloutSettings) -> Source | None:
+    def compiled_rollout(
+        self, table: PolicyTable, settings: RolloutSettings
+    ) -> CompiledRollout | None:
         """A policy in compiled code, for streams. This environment is left untouched."""
         if not self.follows_tables:
             return None

@@ -1,15 +1,17 @@
 """A policy with a table in a tabular task, wholly in compiled code."""
 
+from typing import Any
+
 import numpy as np
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import kernel
-from marlpe._core.steps import RolloutSettings, Source, Steps
-from marlpe.envs.randomness import scramble, uniform
+from marlpe._core.compiling import kernel, rule
+from marlpe._core.steps import CompiledRollout, RolloutSettings, Steps
+from marlpe.envs.randomness import new_generator, next_uniform, scramble, seed_generator, uniform
 from marlpe.envs.tabular.dynamics import Tables, cumulate, draw, move_inline
 
 
-class TabularRollout(Source):
+class TabularRollout(CompiledRollout):
     """Episodes that start with the chances `start`, (S,), and follow `policy`, (S, N, A)."""
 
     def __init__(
@@ -19,17 +21,20 @@ class TabularRollout(Source):
         self._start = cumulate(start)
         self._policy = cumulate(policy)
         self._seeds = (settings.env_seeds(range(1))[0], settings.policy_seed)
+        self._first = settings.first_seed or 0
+        self._generator = None if settings.first_seed is None else new_generator()
         self._limit = 1 if settings.iid else settings.limit
         self._view = settings.view
         self._state = 0  # where the last steps led
 
     def steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
-        place = (episode, time, self._state)
+        place = (self._first + episode, time, self._state)
         states, rewards, next_states, times = _roll_out(
             self._tables,
             self._start,
             self._policy,
             self._seeds,
+            self._generator,
             self._limit,
             place,
             count,
@@ -49,6 +54,37 @@ class TabularRollout(Source):
         )
         return steps.for_each(rewards.shape[1]) if self._view == "own" else steps
 
+    def actions(self, episode: int, time: int, observation: Any) -> Integers:
+        actions = np.empty(self._policy.shape[1], np.int64)
+        _choose_once(
+            self._policy, self._seeds[1], self._first + episode, time, observation, actions
+        )
+        return actions
+
+
+@rule
+def _choose(policy: Floats, seed: int, episode: int, time: int, state: int, out: Integers) -> None:
+    """Fill `out`, (N,), with the agents' actions."""
+    key = scramble(seed, episode)
+    for i in range(len(out)):
+        out[i] = draw(policy[state, i], uniform(key, time * len(out) + i))
+
+
+@kernel
+def _choose_once(
+    policy: Floats, seed: int, episode: int, time: int, state: int, out: Integers
+) -> None:
+    """`_choose`, for calls from Python."""
+    _choose(policy, seed, episode, time, state, out)
+
+
+@rule
+def _next_number(generator: Any, key: int, position: int) -> float:
+    """The environment's next random number: the generator's if there is one, or else by counter."""
+    if generator is None:
+        return uniform(key, position)
+    return next_uniform(generator)
+
 
 @kernel
 def _roll_out(
@@ -56,6 +92,7 @@ def _roll_out(
     start: Floats,  # (S,), cumulative
     policy: Floats,  # (S, N, A), cumulative
     seeds: tuple[int, int],  # the environment's and the policy's
+    generator: Any,  # if given, the environment draws from it, seeded by the episode's number
     limit: int,
     place: tuple[int, int, int],  # the episode, time and state from which to go on
     count: int,
@@ -74,13 +111,13 @@ def _roll_out(
     row = 0
     while row < count and episode < stop:
         env_key = scramble(seeds[0], episode)
-        policy_key = scramble(seeds[1], episode)
         if time == 0:
-            state = draw(start, uniform(env_key, -1))
-        for i in range(n):
-            actions[i] = draw(policy[state, i], uniform(policy_key, time * n + i))
+            if generator is not None:
+                seed_generator(generator, episode)
+            state = draw(start, _next_number(generator, env_key, -1))
+        _choose(policy, seeds[1], episode, time, state, actions)
         for i in range(n + 1):
-            uniforms[i] = uniform(env_key, time * (n + 1) + i)
+            uniforms[i] = _next_number(generator, env_key, time * (n + 1) + i)
         states[row] = state
         times[row] = time
         state = move_inline(tables, state, actions, uniforms, rewards[row])

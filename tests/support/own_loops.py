@@ -9,9 +9,10 @@ from marlpe.wrappers.environments.opening import steppable
 from marlpe.wrappers.rollout import seeds
 
 
-def episode_seeds(count):
+def episode_seeds(count, n_copies=1):
     """The seeds of the first episodes of an evaluation with the default seed."""
-    return seeds.derive_each(0, seeds.Purpose.ENVIRONMENT, range(count))
+    first = seeds.first_of_evaluation(0, n_copies)
+    return range(first, first + count)
 
 
 def scrambled(observation, n_actions):

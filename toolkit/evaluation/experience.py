@@ -43,6 +43,7 @@ class Setup:
         step_cap: where an episode that goes on is cut.
         own_limit: the time limit that the environment states, whether or not it counts.
         score: whose rewards are scored, if wrappers make a difference to that.
+        first_seed: that of the first episode, unless they are logged. The others count on from it.
         exact: the true value, where tables tell it.
         open_task: makes the same task in another process, if that could save time.
         notes: warnings for the report. Later stages add to them.
@@ -54,6 +55,7 @@ class Setup:
     step_cap: int
     own_limit: int | None = None
     score: str | None = None
+    first_seed: int | None = None
     exact: float | None = None
     open_task: OpenTask | None = None
     notes: list[str] = field(default_factory=list)
@@ -91,6 +93,7 @@ def open_setup(
             step_cap=_step_cap(task.quantity, is_endless),
             own_limit=task.own_limit,
             score=task.score,
+            first_seed=task.first_seed,
             exact=_exact_value(task, policy),
             open_task=None if task.is_compiled else open_task,
         )

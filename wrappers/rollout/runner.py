@@ -15,7 +15,6 @@ from marlpe._core.policy import Actor, Copies
 from marlpe._core.quantity import layers
 from marlpe._core.steps import ALL, Recording, Source, Steps, side_by_side
 from marlpe.wrappers.environments.time_limits import TimeLimits
-from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.roles import is_bare
 
 # One step in B copies: its time, the states before it, and then the fields of its `StepResult`.
@@ -28,24 +27,24 @@ _last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()  # by
 class Runner(Source):
     """Runs episodes in batches, with one episode in each copy.
 
-    A single copy is never stepped ahead of what is taken. Where any number of copies will do, a
-    batch is as large as it can be without stepping ahead. With a fixed B > 1, episodes k B to
-    (k + 1) B - 1 are all played to their ends as soon as one of them is wanted.
+    A single copy is never stepped ahead of what is taken. With B > 1, episodes k B to (k + 1) B - 1
+    are all played to their ends as soon as one of them is wanted.
 
     Attributes:
+        batch_size: B, or `None` for batches as large as they can be without stepping ahead.
+        seed_batch: seeds a batch of episodes, and gives the seeds of the copies and the policy.
         limit: where episodes are cut.
         lifts: the environment's own time limits, if episodes must run past them.
         is_limit_horizon: `limit` is the task's time limit, and no mere cut.
-        seed_others: gets a seed for each batch, for generators that no `reset` seeds.
     """
 
     copies: Copies
     actor: Actor
-    seed: int
+    batch_size: int | None
+    seed_batch: Callable[[range], tuple[Sequence[int], int]]
     limit: int
     lifts: TimeLimits | None
     is_limit_horizon: bool
-    seed_others: Callable[[int], None] | None
 
     def __post_init__(self) -> None:
         self._identity = None if self.copies.env is None else _identity(self.copies.env)
@@ -57,7 +56,7 @@ class Runner(Source):
             return self._steps_from(episode, time, count, episodes)
 
     def _steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
-        n_copies = self.copies.n_copies
+        n_copies = self.batch_size
         if n_copies == 1:
             return self._one_after_another(range(episode, episode + episodes), time, count)
         if n_copies is None:
@@ -93,21 +92,13 @@ class Runner(Source):
     def _reset(self, first_episode: int, n_copies: int) -> None:
         """Start a batch of episodes."""
         episodes = range(first_episode, first_episode + n_copies)
-        if self.copies.n_copies is None:  # an episode must start alike in a batch of any size
-            seed_numbers = episodes
-        else:  # one seed serves the whole batch
-            batch = first_episode // n_copies
-            seed_numbers = range(batch, batch + 1)
         if self._identity is not None:
             _last_to_reset[self._identity] = self
-        if self.seed_others:
-            self.seed_others(seeds.derive(self.seed, seeds.Purpose.GLOBALS, seed_numbers[0]))
-        env_seeds = seeds.derive_each(self.seed, seeds.Purpose.ENVIRONMENT, seed_numbers)
+        env_seeds, policy_seed = self.seed_batch(episodes)
         if self.lifts:
             self.lifts.was_met = False
         with self._limits_lifted():  # a reset may copy a limit, or build a new one
             self._states = self.copies.reset(env_seeds)
-        policy_seed = seeds.derive(self.seed, seeds.Purpose.POLICY, seed_numbers[0])
         self.actor.reset(episodes, policy_seed)
 
     def _play(self, first_time: int, count: int) -> list[_Record]:
@@ -130,7 +121,7 @@ class Runner(Source):
         return self.lifts.lifted() if self.lifts else nullcontext()
 
     def _require_undisturbed(self) -> None:
-        if _last_to_reset.get(self._identity or 0) is not self:
+        if self._identity is not None and _last_to_reset.get(self._identity) is not self:
             raise ValueError(
                 "another stream or an evaluation has used this one's environment in mid-episode: "
                 "give each its own, for example by passing an id or a function that makes one"

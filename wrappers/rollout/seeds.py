@@ -1,16 +1,20 @@
 """One seed, split by purpose, so that its uses do not disturb each other."""
 
 import hashlib
+import math
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 _PCG_INCREMENT = 0x5851F42D4C957F2D14057B7EF767814F  # any odd number
+
+MOST_SIDE_BY_SIDE = 256  # compiled copies in an evaluation
 
 
 class Purpose(IntEnum):
@@ -32,6 +36,68 @@ def derive(seed: int, purpose: Purpose, episode: int = 0) -> int:
 def derive_each(seed: int, purpose: Purpose, episodes: range) -> list[int]:
     """`derive` for many episodes."""
     return [derive(seed, purpose, episode) for episode in episodes]
+
+
+@dataclass(frozen=True)
+class StreamSeeds:
+    """The seeds of a stream's episodes. Stored studies resume by them, so they must not change.
+
+    Attributes:
+        n_copies: as in `Copies`.
+    """
+
+    seed: int
+    n_copies: int | None
+    first = None
+
+    @property
+    def of_compiled_policy(self) -> int:
+        return derive(self.seed, Purpose.POLICY)
+
+    def of_each(self, episodes: range) -> Sequence[int]:
+        """What `reset` gets for each of these episodes."""
+        return derive_each(self.seed, Purpose.ENVIRONMENT, episodes)
+
+    def begin(self, episodes: range) -> tuple[Sequence[int], int]:
+        """The seeds of the copies and of the policy, for a batch of episodes."""
+        if self.n_copies is None:  # an episode must start alike in a batch of any size
+            numbers = episodes
+        else:  # one seed serves the whole batch
+            batch = episodes.start // self.n_copies
+            numbers = range(batch, batch + 1)
+        return self.of_each(numbers), derive(self.seed, Purpose.POLICY, numbers[0])
+
+
+@dataclass(frozen=True)
+class EvaluationSeeds:
+    """Episode k has the seed `first + k`, and all that is random in it follows from that number.
+
+    `first` is a multiple of the number of copies. So a seed also tells which copy played the
+    episode, and which episodes were played beside it, on which a policy's draws may depend.
+
+    Attributes:
+        seed_others: seeds the generators that no `reset` does.
+    """
+
+    first: int
+    seed_others: Callable[[int], None]
+    of_compiled_policy = derive(0, Purpose.POLICY)  # compiled code mixes in the episode's seed
+
+    def of_each(self, episodes: range) -> Sequence[int]:
+        return range(self.first + episodes.start, self.first + episodes.stop)
+
+    def begin(self, episodes: range) -> tuple[Sequence[int], int]:
+        """As for a stream. This also seeds the other generators."""
+        seed = self.first + episodes.start
+        self.seed_others(derive(seed, Purpose.GLOBALS))
+        # Actors add each copy's number, so the random policy plays in a copy as it does alone.
+        return self.of_each(episodes), (seed + 2**30) % 2**31
+
+
+def first_of_evaluation(seed: int, batch_size: int) -> int:
+    """The seed of the first episode. It is the same for all batch sizes that divide 256."""
+    unit = math.lcm(batch_size, MOST_SIDE_BY_SIDE)
+    return derive(seed, Purpose.ENVIRONMENT) // 2 // unit * unit  # leaves room for 2^30 episodes
 
 
 def reseed(generator: np.random.Generator, seed: int) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -11,10 +10,10 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 
 from marlpe._core import checks
-from marlpe._core.policy import Copies, Policy
+from marlpe._core.policy import Actor, Copies, Policy
 from marlpe._core.policy_table import PolicyTable
 from marlpe._core.quantity import Quantity
-from marlpe._core.steps import ALL, RolloutSettings, Source, Steps
+from marlpe._core.steps import ALL, CompiledRollout, RolloutSettings, Source, Steps
 from marlpe.wrappers.environments.dialects.vmas import VmasAdapter
 from marlpe.wrappers.environments.dialects.vmas_copies import VmasCopies
 from marlpe.wrappers.environments.opening import has_tables, steppable
@@ -28,6 +27,7 @@ from marlpe.wrappers.rollout.runner import Runner
 MOST_TAIL = 0.05
 VECTOR_CAP = 10_000  # a vector environment's episodes are played whole, so they must end
 _LEAST_PATIENCE = 30_000  # steps, with the episode of each copy in a vector environment
+_BATCH_NUMBERS = 2**22  # in the states of the episodes that compiled copies play side by side
 
 
 class EndlessEpisodeError(ValueError):
@@ -38,7 +38,9 @@ class EndlessEpisodeError(ValueError):
 class HasCompiledRollout(Protocol):
     """An environment that can run policies with a table wholly in compiled code."""
 
-    def compiled_rollout(self, table: PolicyTable, settings: RolloutSettings) -> Source | None:
+    def compiled_rollout(
+        self, table: PolicyTable, settings: RolloutSettings
+    ) -> CompiledRollout | None:
         """A source of steps, or `None` if this policy must be stepped."""
 
 
@@ -58,7 +60,8 @@ class Task:
         must_end: raise an `EndlessEpisodeError` at the cap instead. It then gives way to a longer
             time limit, and is shared among the copies of a vector environment.
         iid: draw every step afresh from the stationary distribution.
-        seed_others: gets a seed for each episode, for generators that no `reset` seeds.
+        seed_others: gets a seed for each episode, for generators that no `reset` seeds. With it the
+            task is an evaluation's, and each episode follows from a seed of its own.
 
     Attributes:
         own_limit: the environment's time limit, whether or not it counts.
@@ -94,9 +97,16 @@ class Task:
         cap = self._patience(cap) if cap and must_end else cap
         self.is_tabular = has_tables(self.env)
 
-        rollout = self._compiled_rollout(policy, cap, iid)
         self._copies = self._open_copies(policy)  # with a rollout they only describe the agents
-        self._source = rollout or self._runner(policy, cap, seed_others)
+        self._batch_size = self._copies.n_copies
+        self._seeds: seeds.StreamSeeds | seeds.EvaluationSeeds
+        if seed_others:
+            self._batch_size = self._batch_size or _fitting_batch(self._copies, self._limit(cap))
+            self._seeds = seeds.EvaluationSeeds(self._first_seed(self._batch_size), seed_others)
+        else:
+            self._seeds = seeds.StreamSeeds(self.seed, self._batch_size)
+        rollout = self._compiled_rollout(policy, cap, iid)
+        self._source = self._open_source(rollout, policy, cap)
         self.agents: tuple[Hashable, ...] = tuple(self._copies.agents)
         self.is_compiled = rollout is not None or self._copies.env is None
         if self.is_compiled:  # it knows no limit but the one that we give it
@@ -112,6 +122,11 @@ class Task:
     def state_error(self) -> str | None:
         """Why `env.state()` was passed over, if that may be a slip."""
         return self._copies.state_error
+
+    @property
+    def first_seed(self) -> int | None:
+        """In an evaluation, that of the first episode. Each further one has the next number."""
+        return self._seeds.first
 
     def seek(self, episode: int) -> None:
         """Go to the start of an episode."""
@@ -136,19 +151,29 @@ class Task:
             cap = max(cap // self.env.num_envs, _LEAST_PATIENCE)
         return max(cap, 2 * (self.own_limit or 0))  # some overrun their limit by a step
 
+    def _limit(self, cap: int | None) -> int:
+        """Where compiled code cuts an episode."""
+        return self.stated_limit or cap or ALL
+
+    def _first_seed(self, batch_size: int) -> int:
+        return seeds.first_of_evaluation(self.seed, batch_size)
+
     def _is_bare(self) -> bool:
         """Only then may compiled code stand in: a wrapper would offer it, but be left out."""
         return self.env.unwrapped is self.env
 
-    def _compiled_rollout(self, policy: Policy, cap: int | None, iid: bool) -> Source | None:
+    def _compiled_rollout(
+        self, policy: Policy, cap: int | None, iid: bool
+    ) -> CompiledRollout | None:
         rollout = None
         if policy.table and self._is_bare() and isinstance(self.env, HasCompiledRollout):
             settings = RolloutSettings(
                 self.view,
-                limit=self.stated_limit or cap or ALL,
+                limit=self._limit(cap),
                 iid=iid,
-                env_seeds=partial(seeds.derive_each, self.seed, seeds.Purpose.ENVIRONMENT),
-                policy_seed=seeds.derive(self.seed, seeds.Purpose.POLICY),
+                env_seeds=self._seeds.of_each,
+                policy_seed=self._seeds.of_compiled_policy,
+                first_seed=self.first_seed,
             )
             rollout = self.env.compiled_rollout(policy.table, settings)
         if iid and rollout is None:
@@ -170,25 +195,42 @@ class Task:
             compiled = self.env.compiled_copies(self.view)
         return compiled or ParallelCopy(self.env, self.view)
 
-    def _runner(
-        self, policy: Policy, cap: int | None, seed_others: Callable[[int], None] | None
-    ) -> Runner:
+    def _open_source(
+        self, rollout: CompiledRollout | None, policy: Policy, cap: int | None
+    ) -> Source:
+        return rollout or self._runner(self._actor(policy), cap)
+
+    def _actor(self, policy: Policy) -> Actor:
+        # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.
+        masks_bind = not self.is_tabular
+        return policy.actor(self._copies, masks_bind, restores=self.first_seed is not None)
+
+    def _runner(self, actor: Actor, cap: int | None) -> Runner:
         horizon = self.quantity.horizon
         limit = horizon or cap
         must_lift = self._limits.may_end_before(horizon) if horizon else self.quantity.continuing
         if self._copies.env is None:
-            limit = self.stated_limit or cap
+            limit = self._limit(cap)
             must_lift = False
         elif isinstance(self._copies, VectorCopies | VmasCopies) and limit is None:
             limit = max(VECTOR_CAP, self.stated_limit or 0)
             must_lift = False  # or every batch would run ahead to that cap
-        # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.
-        masks_bind = not self.is_tabular
-        actor = policy.actor(self._copies, masks_bind, restores=seed_others is not None)
-        lifts = self._limits if must_lift else None
         return Runner(
-            self._copies, actor, self.seed, limit or ALL, lifts, bool(horizon), seed_others
+            self._copies,
+            actor,
+            self._batch_size,
+            self._seeds.begin,
+            limit=limit or ALL,
+            lifts=self._limits if must_lift else None,
+            is_limit_horizon=bool(horizon),
         )
+
+
+def _fitting_batch(copies: Copies, limit: int) -> int:
+    """How many compiled copies an evaluation steps together, whatever its budget: 1, 2, 4, ..."""
+    shapes = [copies.observation_space(agent).shape or () for agent in copies.agents]
+    most = _BATCH_NUMBERS // (limit * sum(map(math.prod, shapes)))
+    return min(2 ** int(math.log2(max(most, 1))), seeds.MOST_SIDE_BY_SIDE)
 
 
 def settle_flags(steps: Steps, quantity: Quantity) -> Steps:

@@ -10,7 +10,7 @@ from rollouts import to_centre
 import marlpe
 from marlpe import BatchPolicy, FeatureStream, PolicyError
 from marlpe.envs import Navigation
-from marlpe.envs.navigation.pcg import numpy_uniforms
+from marlpe.envs.randomness import numpy_uniforms
 
 
 def softly_to_centre(seen):

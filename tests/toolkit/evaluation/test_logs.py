@@ -10,10 +10,18 @@ from toys import PaidForAction, Payer
 from marlpe import FeatureStream, Transitions, evaluate
 from marlpe.envs import SyntheticMDP, solve
 from marlpe.wrappers.features import Bias, Flattened, TimeToGo
+from marlpe.wrappers.rollout import seeds
+
+
+@pytest.fixture
+def same_episodes(monkeypatch):
+    """Streams play the episodes that an evaluation with the default seed does."""
+    of_evaluation = seeds.EvaluationSeeds(seeds.first_of_evaluation(0, 1), lambda seed: None)
+    monkeypatch.setattr(seeds, "StreamSeeds", lambda seed, n_copies: of_evaluation)
 
 
 @pytest.mark.parametrize("view", ["shared", "own"])
-def test_a_saved_log_gives_what_the_environment_did(view, tmp_path):
+def test_a_saved_log_gives_what_the_environment_did(view, tmp_path, same_episodes):
     env = PaidForAction((1, 1), leaves=(2, 9))
     FeatureStream(env, gamma=0.9, view=view).take(1003).save(tmp_path / "log.npz")
     logged, live = (
@@ -71,7 +79,7 @@ def test_a_log_that_cannot_give_returns_is_refused(log, options, message):
 
 
 @pytest.mark.parametrize("view", ["shared", "own"])
-def test_a_log_of_raw_states_is_explained_as_well_as_the_same_states_live(view):
+def test_a_log_of_raw_states_is_explained_as_well_as_the_same_states_live(view, same_episodes):
     log = FeatureStream("marlpe/navigation", features=Flattened(), view=view).take(2500)
     live = evaluate("marlpe/navigation", episodes=100, view=view)
     assert evaluate(log).explained_variance == pytest.approx(live.explained_variance)

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
+from own_loops import episode_seeds
 
 from marlpe import BatchPolicy, FeatureStream, evaluate
 from marlpe._core.quantity import Quantity
 from marlpe.wrappers.environments.dialects.stable_baselines import adapt
 from marlpe.wrappers.policies.forms import as_policy
-from marlpe.wrappers.rollout import seeds
+from marlpe.wrappers.rollout.seeds import seed_globals
 from marlpe.wrappers.rollout.task import Task
 
 sb3 = pytest.importorskip("stable_baselines3")
@@ -89,7 +90,7 @@ def own_returns(model, evaluate_policy=evaluation.evaluate_policy):
     if normaliser := model.get_vec_normalize_env():
         normaliser.training = normaliser.norm_reward = False
     returns = []
-    for seed in seeds.derive_each(0, seeds.Purpose.ENVIRONMENT, range(N_EPISODES)):
+    for seed in episode_seeds(N_EPISODES):
         venv.seed(seed)
         returns.append(evaluate_policy(model, venv, 1, warn=False)[0])
     return returns
@@ -208,7 +209,8 @@ def test_the_users_own_code_may_hand_a_model_observations_raw_or_normalised():
 def test_a_model_travels_to_a_worker_with_its_wrappers():
     model = untrained(vector(Showing, stacked, normalised)).learn(4)
     policy = cloudpickle.loads(cloudpickle.dumps(as_policy(model)))
-    task = Task(Showing(), policy, Quantity(1, None, False), "shared", seed=0)
+    quantity = Quantity(1, None, False)
+    task = Task(Showing(), policy, quantity, "shared", 0, seed_others=seed_globals)
     returns = [task.take(9, episodes=1).rewards.sum() for _ in range(N_EPISODES)]
     assert_allclose(returns, own_returns(model), rtol=1e-5)
 

@@ -62,11 +62,11 @@ def test_each_copy_gives_one_episode_of_the_simulators_own_loop():
     def make_copies():
         env = make("simple_spread", num_envs=5)
         agent = env.agents[0]
-        env.scenario.done = lambda: agent.state.pos[:, 0] > 0  # some end sooner than others
+        env.scenario.done = lambda: agent.state.pos[:, 1] > 0  # some end sooner than others
         return env
 
     env = make_copies()
-    observations = env.reset(seed=episode_seeds(1)[0])
+    observations = env.reset(seed=episode_seeds(1, n_copies=5)[0])
     returns = np.zeros((5, 3))
     is_live = np.ones(5, dtype=bool)
     lengths = np.zeros(5)
