@@ -27,10 +27,11 @@ class Steps(NamedTuple):
     present: Flags  # (T, [N])
     times: Integers  # (T,): the steps already taken in the episode
     ends: Flags  # (T,): the last step of an episode, for whatever reason
+    infos: NDArray[Any] | None = None  # (T,): what each step `Told`, or `None`; `None` if none did
 
     def rows(self, rows: slice | Flags | Integers) -> "Steps":
         """Those of the steps that a slice, a mask or indices select."""
-        return Steps._make(field[rows] for field in self)
+        return Steps._make(None if field is None else field[rows] for field in self)
 
     def timed_out(self) -> Flags:
         """(T,): where a time limit that counts ended an episode. For settled flags."""
@@ -52,7 +53,12 @@ def join(parts: Sequence[Steps]) -> Steps:
     """One stretch of steps from several."""
     if len(parts) == 1:
         return parts[0]
-    return Steps._make(np.concatenate(field) for field in zip(*parts, strict=True))
+    *fields, infos = zip(*parts, strict=True)
+    steps = Steps(*map(np.concatenate, fields))
+    if all(each is None for each in infos):
+        return steps
+    filled = [np.full(len(part.ends), None) if part.infos is None else part.infos for part in parts]
+    return steps._replace(infos=np.concatenate(filled))
 
 
 class Source(ABC):

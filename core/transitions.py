@@ -1,11 +1,12 @@
 """The form in which experience passes from streams to critics."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from marlpe._core import storage
 from marlpe._core.arrays import Flags, Floats, Integers, as_array
+from marlpe._core.infos import checked_columns
 
 _ARRAYS = ("features", "rewards", "next_features", "terminated", "truncated", "times", "ratios")
 
@@ -26,6 +27,8 @@ class Transitions:
         continuing: whether they were recorded with no time limit, if that is known.
         ratios: (T,), for off-policy learning: the chance of each joint action under the policy
             to evaluate, over its chance under the policy that took it.
+        info: by key, (T,) numbers, flags or text: what the environment's `info` held after each
+            step. NaN or empty text marks a step without that key.
     """
 
     features: Floats
@@ -37,6 +40,7 @@ class Transitions:
     times: Integers | None = None
     continuing: bool | None = None
     ratios: Floats | None = None
+    info: Mapping[str, Any] | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -45,15 +49,18 @@ class Transitions:
         """A stretch of the steps, as in `transitions[100:200]`."""
         if not isinstance(steps, slice):
             raise TypeError(f"Transitions take a slice such as [3:4], got {steps!r:.80}")
-        return replace(self, **{name: array[steps] for name, array in self._arrays().items()})
+        arrays = {name: array[steps] for name, array in self._arrays().items()}
+        info = self.info and {key: column[steps] for key, column in self.info.items()}
+        return replace(self, **arrays, info=info)
 
     def save(self, path: storage.FilePath) -> None:
         """Write to one `.npz` file, which `Transitions.load` reads."""
         arrays = {name: as_array(name, array) for name, array in self._arrays().items()}
         agents = None if self.agents is None else tuple(map(storage.storable_label, self.agents))
-        storage.write(
-            path, "transitions", arrays | {"agents": agents, "continuing": self.continuing}
-        )
+        tree: dict[str, Any] = {**arrays, "agents": agents, "continuing": self.continuing}
+        if self.info is not None:
+            tree["info"] = checked_columns(self.info, len(self))
+        storage.write(path, "transitions", tree)
 
     @classmethod
     def load(cls, path: storage.FilePath) -> Self:

@@ -17,6 +17,7 @@ from .comparisons.running import cross_play as cross_play
 from .critics import Network as Network
 from .estimators.intervals import Estimate as Estimate
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.recording import record as record
 from .reports.report import Report as Report
 from .studies import Study as Study
 from .versions import __version__ as __version__

@@ -1,15 +1,17 @@
 """A policy's experience as an endless stream of features and rewards."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from marlpe._core import checks
+from marlpe._core.infos import as_column, as_keys
 from marlpe._core.quantity import Quantity
-from marlpe._core.steps import ALL, join
+from marlpe._core.steps import ALL, Steps, join
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers.environments.opening import env_maker, opened
 from marlpe.wrappers.features.base import FeatureMap, Function, Table, as_map
@@ -37,6 +39,7 @@ class FeatureStream:
             is chosen from the spaces, and includes the clock.
         view: "shared" for features of the global state, "own" for those of each observation.
         sampling: "trajectory", or for a tabular task "iid" from the stationary distribution.
+        info: keys of the environment's `info` to keep for each step, in `Transitions.info`.
         env_kwargs: arguments for an id or a function.
 
     Attributes:
@@ -60,16 +63,22 @@ class FeatureStream:
         features: Any = None,
         view: str = "shared",
         sampling: str = "trajectory",
+        info: Iterable[str] = (),
         env_kwargs: Mapping[str, Any] | None = None,
         seed: int = 0,
     ) -> None:
         iid = checks.choice("sampling", sampling, ("trajectory", "iid")) == "iid"
+        self._info_keys = as_keys(info)
+        self._text_keys: set[str] = set()
         needs_fitting = features is None or not isinstance(as_map(features), Function | Table)
         with ExitStack() as stack:  # closes a new environment if the warm-up fails
             env = stack.enter_context(opened(env_maker(env, env_kwargs) or env))
             quantity = Quantity.of(env, gamma, horizon, continuing)
-            self._task = Task(env, as_policy(policy), quantity, view, seed, iid=iid)
+            self._task = Task(
+                env, as_policy(policy), quantity, view, seed, iid=iid, info=self._info_keys
+            )
             steps = warm_up(self._task, ALL if needs_fitting else _PROBE_STEPS)
+            self._info(steps)  # to learn which keys hold text
             self._featuriser = Featuriser.fit(features, self._task, steps)
             self._no_steps = self._featuriser(steps.rows(slice(1))).rows(slice(0))
             self._closers = stack.pop_all()
@@ -89,13 +98,29 @@ class FeatureStream:
             out = features[:, start : start + self._featuriser.chunk_size]
             parts.append(self._featuriser(self._task.take(out.shape[1]), out))
         if len(parts) == 1:
-            return as_transitions(parts[0], self._task)
+            return self._transitions(parts[0])
         # The features are in their places already, and would take long to join.
         empty = self._no_steps.states
         featureless = [part._replace(states=empty, next_states=empty) for part in parts]
         joined = join([self._no_steps, *featureless])
         whole = joined._replace(states=features[0], next_states=features[1])
-        return as_transitions(whole, self._task)
+        return self._transitions(whole)
+
+    def _transitions(self, steps: Steps) -> Transitions:
+        transitions = as_transitions(steps, self._task)
+        return replace(transitions, info=self._info(steps)) if self._info_keys else transitions
+
+    def _info(self, steps: Steps) -> dict[str, Any]:
+        """A column for each key. One that has held text stays text in steps that lack it."""
+        told = [None] * len(steps.ends) if steps.infos is None else steps.infos
+        columns = {}
+        for key in self._info_keys:
+            values = [each.get(key) if each else None for each in told]
+            is_blank_text = key in self._text_keys and not any(values)
+            columns[key] = np.full(len(values), "") if is_blank_text else as_column(key, values)
+            if columns[key].dtype.kind == "U":
+                self._text_keys.add(key)
+        return columns
 
     def close(self) -> None:
         """Close the environment, if the stream made it."""

@@ -56,9 +56,8 @@ class TabularRollout(CompiledRollout):
 
     def actions(self, episode: int, time: int, observation: Any) -> Integers:
         actions = np.empty(self._policy.shape[1], np.int64)
-        _choose_once(
-            self._policy, self._seeds[1], self._first + episode, time, observation, actions
-        )
+        number = self._first + episode
+        _choose_once(self._policy, self._seeds[1], number, time, observation, actions)
         return actions
 
 

@@ -7,7 +7,9 @@ from marlpe.critics import Critic
 from marlpe.estimators.base import Columns, Estimator
 from marlpe.estimators.critic_fit import CriticFit
 from marlpe.estimators.endings import Endings
+from marlpe.estimators.infos import Infos
 from marlpe.estimators.returns import AgentReturns, TeamReturns
+from marlpe.estimators.seeds import Seeds
 from marlpe.estimators.start_values import StartValues
 
 
@@ -35,9 +37,13 @@ class _Collection(Estimator):
 class RunEstimators(_Collection):
     """Those that are the same for every team. They need no critic."""
 
-    def __init__(self, agents: Sequence[Hashable]) -> None:
+    def __init__(
+        self, agents: Sequence[Hashable], first_seed: int | None, info: Sequence[str]
+    ) -> None:
+        self.seeds = Seeds(first_seed)
         self.endings = Endings()
         self.agent_returns = AgentReturns(agents)
+        self.infos = Infos(info)
 
 
 class TeamEstimators(_Collection):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from marlpe._core import checks
+from marlpe._core.infos import as_keys
 from marlpe.evaluation import defaults
 from marlpe.evaluation.budget import Budget
 from marlpe.evaluation.experience import open_setup
@@ -90,9 +91,8 @@ def evaluate(
         "critic": name_of(critic),
     }
     quantity: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
-    opened = partial(
-        open_setup, env, policy, env_kwargs, teams=choices.teams, view=view, seed=seed, **quantity
-    )
+    settings: dict[str, Any] = {"teams": choices.teams, "info": as_keys(info), "view": view}
+    opened = partial(open_setup, env, policy, env_kwargs, seed=seed, **settings, **quantity)
     with globals_restored():
         try:
             with opened() as setup:

@@ -1,6 +1,6 @@
 """What an evaluation looks at: a policy in an environment, or a log."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -44,6 +44,7 @@ class Setup:
         own_limit: the time limit that the environment states, whether or not it counts.
         score: whose rewards are scored, if wrappers make a difference to that.
         first_seed: that of the first episode, unless they are logged. The others count on from it.
+        info: the keys of `info` that were asked for.
         exact: the true value, where tables tell it.
         open_task: makes the same task in another process, if that could save time.
         notes: warnings for the report. Later stages add to them.
@@ -56,6 +57,7 @@ class Setup:
     own_limit: int | None = None
     score: str | None = None
     first_seed: int | None = None
+    info: tuple[str, ...] = ()
     exact: float | None = None
     open_task: OpenTask | None = None
     notes: list[str] = field(default_factory=list)
@@ -68,6 +70,7 @@ def open_setup(
     env_kwargs: Any,
     is_endless: bool = False,
     teams: Any = None,
+    info: tuple[str, ...] = (),
     **settings: Any,
 ) -> Iterator[Setup]:
     """Open what `evaluate` was given, and close on leaving whatever was made for it.
@@ -79,13 +82,12 @@ def open_setup(
         is_default_policy = isinstance(policy, str) and policy == "random"
         if env_kwargs or not is_default_policy:
             raise ValueError("a log holds its own experience: leave out policy and env_kwargs")
-        yield _logged(env, **settings)
+        yield _logged(env, info, **settings)
         return
     policy = as_policy(policy, teams)
-    open_task = partial(
-        _open_task, env_maker(env, env_kwargs) or env, policy, is_endless, **settings
-    )
-    with open_task() as task:
+    env_or_maker = env_maker(env, env_kwargs) or env
+    open_anew = partial(open_task, env_or_maker, policy, is_endless, info=info, **settings)
+    with open_anew() as task:
         yield Setup(
             task,
             env_name=registry.full_id(env) if isinstance(env, str) else _env_name(task.env),
@@ -94,13 +96,15 @@ def open_setup(
             own_limit=task.own_limit,
             score=task.score,
             first_seed=task.first_seed,
+            info=info,
             exact=_exact_value(task, policy),
-            open_task=None if task.is_compiled else open_task,
+            open_task=None if task.is_compiled else open_anew,
         )
 
 
 def _logged(
     transitions: Transitions,
+    info: tuple[str, ...],
     gamma: float,
     horizon: int | None,
     continuing: bool,
@@ -110,7 +114,7 @@ def _logged(
     continuing = continuing or bool(transitions.continuing and horizon is None)
     quantity = Quantity.of(None, gamma, horizon, continuing)
     cap = _step_cap(quantity, is_endless=False)
-    log = Log(transitions, quantity, cap, seed)
+    log = Log(transitions, quantity, cap, seed, info)
     if view == "own" and log.view == "shared":
         raise ValueError("the log holds shared features, (T, d), so it has no own view")
     if transitions.continuing is False and (quantity.horizon or ALL) > VECTOR_CAP:
@@ -121,7 +125,7 @@ def _logged(
             f"The log is one trajectory, so it was cut every {cap:,} steps. The value is the mean "
             "over the states at those cuts, not over the environment's starts."
         )
-    return Setup(log, env_name="log", policy_name="as logged", step_cap=cap, notes=notes)
+    return Setup(log, env_name="log", policy_name="as logged", step_cap=cap, info=info, notes=notes)
 
 
 def _require_uncut(log: Transitions) -> None:
@@ -135,7 +139,7 @@ def _require_uncut(log: Transitions) -> None:
 
 
 @contextmanager
-def _open_task(
+def open_task(
     env_or_maker: Any,
     policy: Policy,
     is_endless: bool,
@@ -144,14 +148,17 @@ def _open_task(
     continuing: bool,
     view: str,
     seed: int,
+    info: tuple[str, ...] = (),
+    make_task: Callable[..., Task] = Task,
 ) -> Iterator[Task]:
+    """The task of an evaluation, in an environment that is afterwards as it was found."""
     with opened(env_or_maker) as made:
         may_be_tried = isinstance(made, gymnasium.Env | SmacEnv)  # to tell what form it has
         with preserved(made) if may_be_tried else nullcontext():
             env = steppable(made)
         quantity = Quantity.of(env, gamma, horizon, continuing)
         with borrowed(env) as seed_others, scored(env) as score:
-            task = Task(
+            task = make_task(
                 env,
                 policy,
                 quantity,
@@ -159,6 +166,7 @@ def _open_task(
                 seed,
                 cap=_step_cap(quantity, is_endless),
                 must_end=not (is_endless or quantity.continuing or quantity.horizon),
+                info=info,
                 seed_others=seed_others,
             )
             task.score = score

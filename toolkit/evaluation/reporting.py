@@ -36,7 +36,7 @@ def make_report(evaluation: Evaluation, as_given: dict[str, Any]) -> Report:
         steps=int(table["length"].sum()),
         features=evaluation.featuriser.features,
         state_shape=evaluation.featuriser.state_shape,
-        warnings=list(evaluation.setup.notes),
+        warnings=[*evaluation.setup.notes, *evaluation.estimators.infos.warnings()],
         settings=json_ready(_settings(evaluation) | as_given),
         seed=task.seed,
         versions=dict(versions()),
@@ -80,6 +80,7 @@ def _settings(evaluation: Evaluation) -> dict[str, Any]:
         "step_cap": setup.step_cap,
         "view": setup.task.view,
         "score": setup.score,
+        "info": list(evaluation.estimators.infos.by_key()),
     }
 
 

@@ -135,7 +135,8 @@ def _prepared(
             shared = defaults.share_training(choices.critic, of_all, of_team, places, share)
             training = shared or own_training(of_team)
         by_team[name] = assessment(members, places, training)
-    return Evaluation(setup, featuriser, RunEstimators(task.agents), whole, by_team)
+    estimators = RunEstimators(task.agents, setup.first_seed, setup.info)
+    return Evaluation(setup, featuriser, estimators, whole, by_team)
 
 
 def _require_connected(networks: dict[str, Network]) -> None:

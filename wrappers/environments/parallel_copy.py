@@ -8,6 +8,7 @@ from gymnasium.spaces import Space
 from marlpe._core.arrays import ByAgent
 from marlpe._core.policy import Copies, Observed, StepResult, stacked
 from marlpe._core.quantity import layers, own_limit
+from marlpe.wrappers.environments.dialects import zombies
 from marlpe.wrappers.environments.mask_methods import (
     MaskMethod,
     find_mask_method,
@@ -19,16 +20,21 @@ from marlpe.wrappers.environments.states import Reader, as_reward, make_reader, 
 
 
 class ParallelCopy(Copies):
-    """Steps the environment, checks what it returns, and tells which agents are still live."""
+    """Steps the environment, checks what it returns, and tells which agents are still live.
+
+    Args:
+        restarts_timers: also reset what a known environment carries from one episode to the next.
+    """
 
     n_copies = 1
 
-    def __init__(self, env: Any, view: str) -> None:
+    def __init__(self, env: Any, view: str, restarts_timers: bool = False) -> None:
         self.env = env
         self.agents = list(env.possible_agents)
         ever_acting = getattr(env, "possible_agents_to_act", self.agents)
         self.action_spaces = {agent: env.action_space(agent) for agent in ever_acting}
         self._view = view
+        self._timer = zombies.spawn_timer(env) if restarts_timers else None
         self._takes_turns = hasattr(env, "agents_to_act")
         self._reader: Reader | None = None
         self._mask_method: MaskMethod | None = None
@@ -39,6 +45,8 @@ class ParallelCopy(Copies):
         return self.env.observation_space(agent)
 
     def reset(self, seeds: Sequence[int]) -> Any:
+        if self._timer:
+            self._timer.reset()
         result = self.env.reset(seed=seeds[0])
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
             fault = "its reset() must return (observations, infos), two dicts by agent"
@@ -92,6 +100,10 @@ class ParallelCopy(Copies):
         return StepResult(
             (self._state,), (tuple(rewards),), (terminated,), (truncated,), (present,), (has_ended,)
         )
+
+    def latest_infos(self) -> dict[int, ByAgent]:
+        """Those of the last reset or step."""
+        return {0: self._infos}
 
     def _find_mask_method(self) -> MaskMethod | None:
         observations, infos = self.observe().by_copy[0]  # type: ignore[index]

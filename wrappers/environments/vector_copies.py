@@ -23,6 +23,9 @@ class VectorCopies(Copies):
 
     What a copy does after its episode is ignored. So no autoreset mode can slip in a false step,
     and short episodes are no more likely to be kept than long ones.
+
+    Attributes:
+        lingers_at_ends: a copy whose episode has ended stays in its last state until the next step.
     """
 
     n_copies: int
@@ -38,6 +41,7 @@ class VectorCopies(Copies):
         self.state_space = self._space if isinstance(self._space, spaces.Discrete) else None
         self._view = view
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.lingers_at_ends = self._mode == AutoresetMode.NEXT_STEP
         self._masks: VectorMasks | None = None
         self._has_masks = False
         self._actions: list[Any] = [None] * self.n_copies  # the last that each copy was given
@@ -50,9 +54,10 @@ class VectorCopies(Copies):
         if is_unshared and self._mode == AutoresetMode.NEXT_STEP:
             self._clear_autoresets(seeds[0])
         self._batch, self._infos = self.env.reset(seed=seeds[0])
-        self._reset_infos: dict[int, Any] = {}  # of the copies that were reset after the last step
+        self._own_infos: dict[int, Any] = {}  # each copy's part of those, once it was asked for
         self._live = list(range(self.n_copies))
         self._acting = self._live
+        self._latest = {copy: self._info(copy) for copy in self._live}
         observations = self._observations()
         if self._masks is None:
             are_held = holds_mask(observations[0], self._info(0))
@@ -74,7 +79,7 @@ class VectorCopies(Copies):
         for copy in self._acting:  # the others repeat their last action
             self._actions[copy] = actions[copy][_AGENT]
         self._batch, paid, terminations, truncations, self._infos = self._step_all()
-        self._reset_infos = {}
+        self._own_infos = {}
         terminated = np.array(terminations, dtype=bool)
         truncated = np.logical_and(truncations, ~terminated)
         is_done = terminated | truncated
@@ -83,9 +88,12 @@ class VectorCopies(Copies):
         next_states: list[Any] = [None] * self.n_copies
         rewards: list[Any] = [None] * self.n_copies
         ended = [True] * self.n_copies
+        self._latest = {}
         for copy in self._live:
+            info = self._info(copy)
             was_reset = is_done[copy] and self._mode == AutoresetMode.SAME_STEP
-            reached = self._info(copy)["final_obs"] if was_reset else observations[copy]
+            reached = info["final_obs"] if was_reset else observations[copy]
+            self._latest[copy] = info.get("final_info", info) if was_reset else info
             next_states[copy] = self._state(reached)
             rewards[copy] = [as_reward(paid[copy])]
             ended[copy] = bool(is_done[copy])
@@ -98,6 +106,10 @@ class VectorCopies(Copies):
             flags = flags[..., None]
         return StepResult._make((next_states, rewards, *flags, ended))
 
+    def latest_infos(self) -> dict[int, ByAgent]:
+        """Those of the last reset or step, for each copy whose episode it belonged to."""
+        return {copy: {_AGENT: info} for copy, info in self._latest.items()}
+
     def _step_all(self) -> tuple[Any, ...]:
         space = self.action_spaces[_AGENT]
         empty: Any = create_empty_array(space, self.n_copies)
@@ -107,7 +119,8 @@ class VectorCopies(Copies):
         """Copies whose episodes have ended must step on, until the last one ends."""
         if self._mode == AutoresetMode.DISABLED and is_done.any():
             self._batch, infos = self.env.reset(options={"reset_mask": is_done})
-            self._reset_infos = dict.fromkeys(np.flatnonzero(is_done).tolist(), infos)
+            for copy in np.flatnonzero(is_done).tolist():
+                self._own_infos[copy] = _own_info(infos, copy)
         if not self._has_masks:
             self._acting = self._live
         elif self._mode == AutoresetMode.NEXT_STEP:  # one that has just ended ignores its action
@@ -140,12 +153,15 @@ class VectorCopies(Copies):
         return state[None] if self._view == "own" else state
 
     def _info(self, copy: int) -> dict[str, Any]:
-        infos = self._reset_infos.get(copy, self._infos)
-        return infos[copy] if isinstance(infos, list) else _own_info(infos, copy)
+        if copy not in self._own_infos:
+            self._own_infos[copy] = _own_info(self._infos, copy)
+        return self._own_infos[copy]
 
 
-def _own_info(infos: dict[str, Any], copy: int) -> dict[str, Any]:
-    """One copy's part of infos that have an array for each key, and at `_key` who has that key."""
+def _own_info(infos: Any, copy: int) -> dict[str, Any]:
+    """One copy's part of a list of infos, or of arrays by key, where `_key` tells who has one."""
+    if isinstance(infos, list):
+        return infos[copy]
     info = {}
     for key, entries in infos.items():
         has_key = infos.get(f"_{key}")

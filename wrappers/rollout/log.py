@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marlpe._core import checks
 from marlpe._core.arrays import Flags, Floats, Integers, as_array, as_finite, as_flags
+from marlpe._core.infos import SUCCESS, checked_columns, has_value, never_came
 from marlpe._core.labels import as_labels
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import Recording, Steps
@@ -21,6 +23,9 @@ _ROWS_TO_JUDGE = 1000
 class Log(Recording):
     """The whole episodes of a log, with its features as their states.
 
+    Args:
+        info: the keys of the log's `info` that the steps carry, besides `is_success`.
+
     Attributes:
         stated_limit: the time limit that counts, by the quantity or else by the episodes' lengths.
         is_recut: the log is one endless trajectory, which was cut into episodes of `restart` steps.
@@ -29,7 +34,9 @@ class Log(Recording):
     space = None
     is_tabular = False
 
-    def __init__(self, log: Transitions, quantity: Quantity, restart: int, seed: int) -> None:
+    def __init__(
+        self, log: Transitions, quantity: Quantity, restart: int, seed: int, info: tuple[str, ...]
+    ) -> None:
         _require_suitable(log, quantity)
         steps = _as_steps(log)
         self.quantity = quantity
@@ -44,9 +51,11 @@ class Log(Recording):
         if self.is_recut:
             times = np.arange(len(steps.ends)) % restart
             steps = steps._replace(times=times, ends=times + 1 == restart)
+        rows = np.arange(len(steps.ends))  # of the log, which `steps` has
         if quantity.horizon is not None:
             steps = steps._replace(ends=steps.ends | (steps.times + 1 == quantity.horizon))
-            steps = steps.rows(steps.times < quantity.horizon)
+            rows = rows[steps.times < quantity.horizon]
+            steps = steps.rows(rows)
         starts = np.flatnonzero(steps.times == 0)
         ends = np.flatnonzero(steps.ends)
         if not (len(starts) and len(ends) and starts[0] <= ends[-1]):
@@ -54,7 +63,9 @@ class Log(Recording):
                 f"at least {restart} steps" if quantity.continuing else "an end, or continuing=True"
             )
             raise ValueError(f"the log's {len(log)} steps hold no whole episode: it needs {needs}")
-        whole_episodes = steps.rows(slice(starts[0], ends[-1] + 1))
+        whole = slice(starts[0], ends[-1] + 1)
+        infos = _last_infos(log, info, rows[whole], steps.ends[whole])
+        whole_episodes = steps.rows(whole)._replace(infos=infos)
         super().__init__(settle_flags(whole_episodes, quantity))
         self.stated_limit = quantity.horizon or _common_limit(whole_episodes)
         self._holds_features = _follows_time(whole_episodes, quantity.gamma, self.stated_limit)
@@ -63,6 +74,28 @@ class Log(Recording):
     def features(self) -> FeatureMap | None:
         """The map to use if the user gives none. Raw states get `None`, and so the default."""
         return Flattened() + Clock() if self._holds_features else None
+
+
+def _last_infos(
+    log: Transitions, asked: tuple[str, ...], rows: Integers, ends: Flags
+) -> NDArray[Any] | None:
+    """The `infos` of these rows, with only each key's last value in each episode."""
+    columns = {} if log.info is None else checked_columns(log.info, len(log))
+    for key in asked:
+        if key not in columns or not has_value(columns[key][rows]).any():
+            raise never_came(key, columns, "the log")
+    kept = [key for key in dict.fromkeys((*asked, SUCCESS)) if key in columns]
+    if not kept:
+        return None
+    infos = np.full(len(rows), None)
+    episodes = ends.cumsum() - ends
+    for key in kept:
+        column = columns[key][rows]
+        filled = np.flatnonzero(has_value(column))
+        lasts = filled[np.diff(episodes[filled], append=len(rows)) > 0]
+        for row, value in zip(lasts.tolist(), column[lasts].tolist(), strict=True):
+            infos[row] = (infos[row] or {}) | {key: value}
+    return infos
 
 
 def _common_limit(steps: Steps) -> int | None:

@@ -11,13 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags
+from marlpe._core.infos import Told
 from marlpe._core.policy import Actor, Copies
 from marlpe._core.quantity import layers
 from marlpe._core.steps import ALL, Recording, Source, Steps, side_by_side
 from marlpe.wrappers.environments.time_limits import TimeLimits
+from marlpe.wrappers.rollout.infos import InfoReader
 from marlpe.wrappers.rollout.roles import is_bare
 
-# One step in B copies: its time, the states before it, and then the fields of its `StepResult`.
+# One step in B copies: its time, the states before it, the fields of its `StepResult`, and what
+# its infos told.
 _Record = tuple[Any, ...]
 
 _last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()  # by `_identity`
@@ -45,6 +48,7 @@ class Runner(Source):
     limit: int
     lifts: TimeLimits | None
     is_limit_horizon: bool
+    infos: InfoReader | None
 
     def __post_init__(self) -> None:
         self._identity = None if self.copies.env is None else _identity(self.copies.env)
@@ -99,6 +103,8 @@ class Runner(Source):
             self.lifts.was_met = False
         with self._limits_lifted():  # a reset may copy a limit, or build a new one
             self._states = self.copies.reset(env_seeds)
+        if self.infos:
+            self.infos.start()
         self.actor.reset(episodes, policy_seed)
 
     def _play(self, first_time: int, count: int) -> list[_Record]:
@@ -111,7 +117,8 @@ class Runner(Source):
                 if time == last_time and self.lifts:
                     self.lifts.before_last_step()
                 result = self.copies.step(actions)
-                records.append((time, self._states, *result))
+                told = self.infos and self.infos.read(result.ended, time + 1 == self.limit)
+                records.append((time, self._states, *result, told))
                 self._states = result.next_states
                 if all(result.ended):
                     break
@@ -136,14 +143,14 @@ def _identity(env: Any) -> int:
 
 def _as_steps(records: list[_Record], limit: int) -> Steps:
     """T steps in B copies, as the steps of one copy after another."""
-    columns = zip(*records, strict=True)
+    *columns, told = zip(*records, strict=True)
     step_times, states, next_states, rewards, terminated, truncated, present, ended = columns
     times = np.array(step_times)
-    if len(states[0]) == 1:
+    is_live = np.ones((len(states[0]), len(records)), dtype=bool)
+    if len(is_live) == 1:
         _require_one_shape(states + next_states)
         gather = _rows_of_only_copy
     else:
-        is_live = np.ones((len(states[0]), len(records)), dtype=bool)
         is_live[:, 1:] = ~np.array(ended).T[:, :-1]
         gather = partial(_live_rows, is_live=is_live)
         times = times[is_live.nonzero()[1]]
@@ -156,7 +163,17 @@ def _as_steps(records: list[_Record], limit: int) -> Steps:
         present=gather(present),
         times=times,
         ends=gather(ended) | (times == limit - 1),
+        infos=_by_copy(told, len(is_live))[is_live] if any(told) else None,
     )
+
+
+def _by_copy(told: Sequence[dict[int, Told] | None], n_copies: int) -> NDArray[Any]:
+    """(B, T): what each step told in each copy, or `None`."""
+    table = np.full((n_copies, len(told)), None)
+    for step, by_copy in enumerate(told):
+        for copy, values in (by_copy or {}).items():
+            table[copy, step] = values
+    return table
 
 
 def _require_one_shape(states: Sequence[Any]) -> None:

@@ -10,6 +10,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 
 from marlpe._core import checks
+from marlpe._core.infos import SUCCESS, never_came
 from marlpe._core.policy import Actor, Copies, Policy
 from marlpe._core.policy_table import PolicyTable
 from marlpe._core.quantity import Quantity
@@ -21,6 +22,7 @@ from marlpe.wrappers.environments.parallel_copy import ParallelCopy
 from marlpe.wrappers.environments.time_limits import TimeLimits
 from marlpe.wrappers.environments.vector_copies import VectorCopies
 from marlpe.wrappers.rollout import seeds
+from marlpe.wrappers.rollout.infos import HasInfos, InfoReader
 from marlpe.wrappers.rollout.runner import Runner
 
 # A bootstrapped episode must be so long that the discount leaves no more than this of its tail.
@@ -60,6 +62,7 @@ class Task:
         must_end: raise an `EndlessEpisodeError` at the cap instead. It then gives way to a longer
             time limit, and is shared among the copies of a vector environment.
         iid: draw every step afresh from the stationary distribution.
+        info: the keys of the infos that the steps carry. An evaluation's also carry `is_success`.
         seed_others: gets a seed for each episode, for generators that no `reset` seeds. With it the
             task is an evaluation's, and each episode follows from a seed of its own.
 
@@ -84,6 +87,7 @@ class Task:
         cap: int | None = None,
         must_end: bool = False,
         iid: bool = False,
+        info: tuple[str, ...] = (),
         seed_others: Callable[[int], None] | None = None,
     ) -> None:
         self.env = steppable(env)
@@ -94,6 +98,8 @@ class Task:
         self.own_limit = self._limits.stated
         self.stated_limit = None if quantity.continuing else quantity.horizon or self.own_limit
         self._must_end = must_end
+        self._info = info
+        self._is_evaluation = seed_others is not None
         cap = self._patience(cap) if cap and must_end else cap
         self.is_tabular = has_tables(self.env)
 
@@ -109,6 +115,8 @@ class Task:
         self._source = self._open_source(rollout, policy, cap)
         self.agents: tuple[Hashable, ...] = tuple(self._copies.agents)
         self.is_compiled = rollout is not None or self._copies.env is None
+        if self.is_compiled and info:
+            raise never_came(info[0], (), type(self.env).__name__)
         if self.is_compiled:  # it knows no limit but the one that we give it
             self.quantity = replace(quantity, horizon=self.stated_limit)
 
@@ -193,7 +201,7 @@ class Task:
         compiled = None
         if policy.takes_batches and self._is_bare() and isinstance(self.env, HasCompiledCopies):
             compiled = self.env.compiled_copies(self.view)
-        return compiled or ParallelCopy(self.env, self.view)
+        return compiled or ParallelCopy(self.env, self.view, restarts_timers=self._is_evaluation)
 
     def _open_source(
         self, rollout: CompiledRollout | None, policy: Policy, cap: int | None
@@ -203,7 +211,7 @@ class Task:
     def _actor(self, policy: Policy) -> Actor:
         # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.
         masks_bind = not self.is_tabular
-        return policy.actor(self._copies, masks_bind, restores=self.first_seed is not None)
+        return policy.actor(self._copies, masks_bind, restores=self._is_evaluation)
 
     def _runner(self, actor: Actor, cap: int | None) -> Runner:
         horizon = self.quantity.horizon
@@ -223,7 +231,14 @@ class Task:
             limit=limit or ALL,
             lifts=self._limits if must_lift else None,
             is_limit_horizon=bool(horizon),
+            infos=self._info_reader(),
         )
+
+    def _info_reader(self) -> InfoReader | None:
+        optional = (SUCCESS,) if self._is_evaluation else ()
+        if (self._info or optional) and isinstance(self._copies, HasInfos):
+            return InfoReader(self._copies, self._info, optional)
+        return None
 
 
 def _fitting_batch(copies: Copies, limit: int) -> int:

@@ -1,0 +1,149 @@
+"""`record`: an episode of an evaluation as an animated GIF."""
+
+import hashlib
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from marlpe._core import checks
+from marlpe._core.quantity import layers
+from marlpe._core.storage import FilePath, replacing
+from marlpe._core.transitions import Transitions
+from marlpe.evaluation.experience import open_task
+from marlpe.evaluation.repeating import digest
+from marlpe.evaluation.teams import checked_teams
+from marlpe.reports.gif import MOST_FPS, Gif
+from marlpe.wrappers.environments.opening import env_maker, opened
+from marlpe.wrappers.environments.rendering import Picture, made_to_draw
+from marlpe.wrappers.policies.forms import as_policy
+from marlpe.wrappers.rollout.replay import Replay, Viewer
+from marlpe.wrappers.rollout.seeds import globals_restored
+from marlpe.wrappers.rollout.task import EndlessEpisodeError, Task
+
+_DEFAULT_FPS = 10
+_LEAST_FPS = 0.01
+_STEPS_AT_A_TIME = 16  # a state may be a large picture
+_NOT_REPEATABLE = (
+    "This seed gave two different episodes, so the GIF may not show the one in a report's table. "
+    "The environment or the policy changes as it is used, or has randomness that no seed reaches."
+)
+
+
+class Episode(NamedTuple):
+    """The `return` and the `length` of an episode, as in a report's table."""
+
+    episode_return: float
+    length: int
+
+
+def record(
+    env: Any,
+    policy: Any,
+    path: FilePath,
+    *,
+    seed: int = 0,
+    gamma: float = 0.99,
+    horizon: int | None = None,
+    continuing: bool = False,
+    teams: Mapping[str, Iterable[Any]] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    fps: float | None = None,
+) -> Episode:
+    """Write one episode as an animated GIF, and give its undiscounted return and its length.
+
+    The return is the mean over all agents. A long episode is shown in at most 300 frames.
+
+    Args:
+        env: an id or a function, which is given `render_mode="rgb_array"`; or an environment that
+            was made with it.
+        policy: any form that `evaluate` takes.
+        path: the file, whose name ends in `.gif`.
+        seed: the episode's. One from `report.table["seed"]` gives the episode of that row, if the
+            environment, the policy and the next settings are those of the report.
+        gamma, horizon, continuing, teams, env_kwargs: as in `evaluate`.
+        fps: frames a second, at most 50; by default the environment's `render_fps`, or 10.
+    """
+    if isinstance(env, Transitions):
+        raise ValueError("a log holds nothing to draw: pass the environment and the policy")
+    _check_path(path)
+    if fps is not None:
+        fps = checks.number("fps", fps, _LEAST_FPS, MOST_FPS)
+    seed = _checked_seed(seed)
+    quantity: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
+    policy = as_policy(policy, None if teams is None else checked_teams(teams))
+    make = env_maker(env, env_kwargs)
+    with globals_restored(), opened(partial(made_to_draw, make) if make else env) as made:
+
+        def replay(is_endless: bool, viewer: Viewer) -> AbstractContextManager[Task]:
+            make_task = partial(Replay, viewer=viewer)
+            return open_task(
+                made, policy, is_endless, view="shared", seed=seed, make_task=make_task, **quantity
+            )
+
+        try:
+            episode, gif = _film(partial(replay, False))
+        except EndlessEpisodeError:  # as `evaluate` does
+            if gamma == 1:
+                raise
+            episode, gif = _film(partial(replay, True))
+    with replacing(path) as file:
+        gif.write(file, fps or _own_fps(made))
+    return episode
+
+
+def _film(replay: Callable[[Viewer], AbstractContextManager[Task]]) -> tuple[Episode, Gif]:
+    """Play the episode once to learn its length, and then again for the frames."""
+
+    def try_drawing(time: int, is_last: bool, draw: Callable[[], Picture]) -> None:
+        if time == 0:  # so that an environment that cannot is refused before any step
+            draw()
+
+    with replay(try_drawing) as task:
+        rehearsal, expected = _play(task)
+    gif = Gif(rehearsal.length)
+    with replay(gif.offer) as task:
+        episode, found = _play(task)
+    if found != expected:
+        warnings.warn(_NOT_REPEATABLE, stacklevel=3)
+    return episode, gif
+
+
+def _play(task: Task) -> tuple[Episode, bytes]:
+    """The task's next episode, and a digest of its steps."""
+    total = 0.0
+    hasher = hashlib.sha256()
+    while True:
+        steps = task.take(_STEPS_AT_A_TIME, episodes=1)
+        total += float(steps.rewards.mean(1).sum())
+        hasher.update(digest(steps))
+        if steps.ends[-1]:
+            break
+    is_unknown = steps.cut_short()[-1] and not task.quantity.continuing
+    return Episode(math.nan if is_unknown else total, int(steps.times[-1]) + 1), hasher.digest()
+
+
+def _check_path(path: FilePath) -> None:
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".gif":
+        raise ValueError(f"path must name a GIF, such as 'episode.gif', got {path!r:.80}")
+    if not Path(path).parent.is_dir():
+        raise FileNotFoundError(f"cannot write {os.fspath(path)}: its folder does not exist")
+
+
+def _checked_seed(seed: Any) -> int:
+    """A row of a data frame holds the seed as a float."""
+    if isinstance(seed, float) and seed.is_integer():
+        seed = int(seed)
+    return checks.integer("seed", seed, 0, 2**31 - 1)
+
+
+def _own_fps(env: Any) -> float:
+    metadata = (getattr(layer, "metadata", None) or {} for layer in layers(env))
+    stated: Any = next((each["render_fps"] for each in metadata if "render_fps" in each), None)
+    is_usable = isinstance(stated, Real) and float(stated) >= _LEAST_FPS
+    return min(float(stated), MOST_FPS) if is_usable else _DEFAULT_FPS

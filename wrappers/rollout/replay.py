@@ -1,0 +1,122 @@
+"""One episode of an evaluation, played again from its seed and watched."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from gymnasium.spaces import Space
+
+from marlpe._core.policy import Actions, Copies, Observed, Policy, StepResult
+from marlpe._core.quantity import layers
+from marlpe._core.steps import CompiledRollout, Source
+from marlpe.wrappers.environments.parallel_copy import ParallelCopy
+from marlpe.wrappers.environments.rendering import Picture, picture, renderer
+from marlpe.wrappers.environments.vector_copies import VectorCopies
+from marlpe.wrappers.rollout.generators import generators_restored
+from marlpe.wrappers.rollout.seeds import globals_restored
+from marlpe.wrappers.rollout.task import Task
+
+# Gets the steps taken so far, whether those were the last, and what draws it as it is now.
+Viewer = Callable[[int, bool, Callable[[], Picture]], None]
+
+
+class Replay(Task):
+    """An evaluation's task, at the start of the episode whose own seed is `seed`.
+
+    Copies that were stepped side by side are so again, since a policy's draws may depend on that.
+
+    Args:
+        viewer: is called after the episode's reset, and after each of its steps.
+        The others are those of `Task`.
+    """
+
+    def __init__(self, *arguments: Any, viewer: Viewer, **options: Any) -> None:
+        self._viewer = viewer
+        super().__init__(*arguments, **options)
+        self.seek(self._copy)
+
+    def _first_seed(self, batch_size: int) -> int:
+        self._copy = self.seed % batch_size
+        return self.seed - self._copy
+
+    def _open_source(
+        self, rollout: CompiledRollout | None, policy: Policy, cap: int | None
+    ) -> Source:
+        if rollout:  # it leaves the environment untouched, so we step that with the same actions
+            self._copies = ParallelCopy(self.env, self.view)
+            self._batch_size = 1
+        actor = _RolloutActor(rollout) if rollout else self._actor(policy)
+        runner = self._runner(actor, cap)
+        watched = _Watched(self._copies, self._copy, runner.limit, self._viewer, self._drawer())
+        return replace(runner, copies=watched)
+
+    def _drawer(self) -> Callable[[], Picture]:
+        if self._copies.env is None:  # compiled copies draw themselves
+            render = partial(self._copies.render, self._copy)  # type: ignore[attr-defined]
+        else:
+            render = renderer(self.env, self._copy)  # type: ignore[assignment]
+
+        def draw() -> Picture:
+            # Some environments draw with the random numbers that their next step should get.
+            with globals_restored(), generators_restored(partial(layers, self.env)):
+                return picture(self.env, render)
+
+        return draw
+
+
+class _RolloutActor:
+    """Takes a compiled rollout's actions, in a single copy."""
+
+    def __init__(self, rollout: CompiledRollout) -> None:
+        self._rollout = rollout
+
+    def acting(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def reset(self, episodes: range, seed: int) -> None:
+        self._episode = episodes.start
+
+    def act(self, observed: Observed, time: int) -> Actions:
+        assert observed.by_copy is not None
+        observations, _ = observed.by_copy[0]
+        actions = self._rollout.actions(self._episode, time, next(iter(observations.values())))
+        return {0: dict(zip(observations, actions, strict=True))}
+
+
+class _Watched(Copies):
+    """Copies, one of which a viewer is shown for as long as its episode lasts."""
+
+    def __init__(
+        self, copies: Copies, copy: int, limit: int, viewer: Viewer, draw: Callable[[], Picture]
+    ) -> None:
+        self.env = copies.env
+        self._copies = copies
+        self._copy = copy
+        self._limit = limit
+        self._viewer = viewer
+        self._draw = draw
+        self._shows_ends = not isinstance(copies, VectorCopies) or copies.lingers_at_ends
+
+    def observation_space(self, agent: Hashable) -> Space[Any]:
+        return self._copies.observation_space(agent)
+
+    def reset(self, seeds: Sequence[int]) -> Any:
+        states = self._copies.reset(seeds)
+        self._time = 0
+        self._has_ended = False
+        self._viewer(0, False, self._draw)
+        return states
+
+    def observe(self) -> Observed:
+        return self._copies.observe()
+
+    def step(self, actions: Any) -> StepResult:
+        result = self._copies.step(actions)
+        if not self._has_ended:
+            self._time += 1
+            self._has_ended = bool(result.ended[self._copy])
+            if self._shows_ends or not self._has_ended:
+                self._viewer(self._time, self._has_ended or self._time == self._limit, self._draw)
+        return result
