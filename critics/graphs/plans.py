@@ -117,7 +117,7 @@ def _conjugate_residual(eigenvalues: Floats, tol: float, most: int) -> Plan:
     plan: Plan = []
     while len(plan) < most and np.linalg.norm(left) > tol:
         moves = np.column_stack([-eigenvalues * left, left - previous])
-        pull, momentum = np.linalg.lstsq(moves, -left, rcond=None)[0].tolist()
+        pull, momentum = np.linalg.lstsq(moves, -left)[0].tolist()
         left, previous = advance(left, previous, (1 - eigenvalues) * left, pull, momentum), left
         plan.append((pull, momentum))
     return plan

@@ -145,8 +145,8 @@ class LeastSquaresSums:
             return array.reshape(n_steps * terms.n_rewarded, n_viewers, -1).swapaxes(0, 1)
 
         z, change, rewards = by_viewer(z), by_viewer(change), by_viewer(rewards)
-        self._matrix -= z.swapaxes(-1, -2) @ change
-        self._targets += (rewards.swapaxes(-1, -2) @ z).reshape(-1, n_entries)
+        self._matrix -= z.mT @ change
+        self._targets += (rewards.mT @ z).reshape(-1, n_entries)
 
 
 @unchecked

@@ -101,7 +101,7 @@ class Solution:
         decay = self.gamma * lam * self.chain.transitions
         if self.horizon is None:
             weighted = behaviour.stationary[:, None] * table
-            traces: Any = np.linalg.lstsq(np.eye(len(table)) - decay.T, weighted, rcond=None)[0].T
+            traces: Any = np.linalg.lstsq(np.eye(len(table)) - decay.T, weighted)[0].T
             return traces, np.zeros_like(traces)
         traces = np.zeros_like(table.T)
         at_step = np.zeros_like(table.T)
@@ -145,7 +145,7 @@ class Solution:
         if self.stationary @ transitions.sum(1) > _ALMOST_ONE:
             # No episode ends, so V is open to a constant. This makes its stationary mean 0.
             system += self.stationary
-        values: Any = np.linalg.lstsq(system, self.rewards, rcond=None)[0]
+        values: Any = np.linalg.lstsq(system, self.rewards)[0]
         if not np.allclose(system @ values, self.rewards, atol=1e-8 * np.abs(self.rewards).max()):
             raise ValueError(
                 "this policy has no single average reward: it depends on the starting state"

@@ -53,6 +53,6 @@ def _update_distance(problem: Problem) -> Callable[[Floats], float]:
     drifts = phi[:, :, None] * changes[:, None]  # in each state, (S, d, d)
     targets = phi * problem.rewards.mean(1)[:, None]  # (S, d)
     return lambda excess: max(
-        np.linalg.norm(np.tensordot(excess, drifts, 1), ord=2, axis=(-2, -1)).max(),
+        np.linalg.matrix_norm(np.tensordot(excess, drifts, 1), ord=2).max(),
         np.linalg.norm(excess @ targets, axis=1).max(),
     )

@@ -311,7 +311,7 @@ def test_msbe_under_agree_is_that_of_the_weights_agreed_at_the_point_before():
     after = data.next_features * ~data.terminated[:, None]
     history, _ = by_hand(data.features, data.rewards, after, mixing=np.eye(4))
     agreed = history[np.arange(60) // 7 * 7].mean(1)
-    errors = (agreed * (data.features - 0.9 * after)).sum(-1) - data.rewards.mean(1)
+    errors = np.vecdot(agreed, data.features - 0.9 * after) - data.rewards.mean(1)
     assert results.runs[0].curves["msbe"][0, -1] == pytest.approx(np.mean(errors**2))
 
 
