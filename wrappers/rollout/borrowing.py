@@ -15,7 +15,7 @@ from marlpe.wrappers.environments.inner_copies import in_each_copy, local_copies
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.attributes import overridden
 from marlpe.wrappers.rollout.generators import generators_restored, spaces_sharing
-from marlpe.wrappers.rollout.roles import Role, is_bare, role
+from marlpe.wrappers.rollout.roles import Role, give_up_game, is_bare, role
 
 
 @contextmanager
@@ -84,9 +84,8 @@ def preserved(env: Any) -> Iterator[None]:
                 stack.enter_context(_books_set_aside(layer))
             for statistics in _running_statistics(layer):
                 stack.enter_context(_statistics_kept(statistics))
-            if "was_real_done" in vars(layer):
-                _start_new_game(layer)
-                stack.callback(_start_new_game, layer)
+            give_up_game(layer)  # or a reset would go on with one that somebody else began
+            stack.callback(give_up_game, layer)
         yield
 
 
@@ -127,8 +126,3 @@ def _statistics_kept(statistics: Any) -> AbstractContextManager[None]:
 
 def _ignore(*batch: Any, **options: Any) -> None:
     """Stands in for the `update` of running statistics."""
-
-
-def _start_new_game(layer: Any) -> None:
-    """Or the next reset would go on with a game that somebody else began."""
-    layer.was_real_done = True

@@ -14,6 +14,8 @@ _RECORDER = re.compile(rf"RecordEpisodeStatistics{_SUFFIX}")
 _MONITOR = re.compile(r"(Vec)?Monitor")  # which may also watch other things than returns
 _NORMALISER = re.compile(rf"(Vec)?(Normali[sz]ed?Rewards?|RewardNormali[sz](er|ation)){_SUFFIX}")
 _CLIP = re.compile(rf"(Vec)?((Clip|Clipped|Sign)Rewards?|RewardClip(per|ping)?){_SUFFIX}")
+_LIVES = re.compile(r"EpisodicLife\w*")
+_GAME_OVER_FLAGS = ("was_real_done", "_was_real_done", "was_real_terminated")  # the last is RLlib's
 _PETTINGZOO_CLIP = re.compile(r"ClipReward(Parallel)?V\d+")
 # The classes that pass rewards and ends on as they are, and take no steps of their own.
 _PASSIVE = re.compile(
@@ -48,7 +50,8 @@ def role(layer: Any) -> Role:
         return Role.NORMALISER
     if any(map(_CLIP.fullmatch, names)) or _is_supersuit_clip(layer):
         return Role.CLIP
-    if "was_real_done" in attributes or attributes.get("terminal_on_life_loss"):
+    has_flag = not attributes.keys().isdisjoint(_GAME_OVER_FLAGS)
+    if has_flag or any(map(_LIVES.fullmatch, names)) or attributes.get("terminal_on_life_loss"):
         return Role.LIVES
     stepping = (kind for kind in type(layer).__mro__ if not _STEPPING.isdisjoint(vars(kind)))
     is_passive = _PASSIVE.fullmatch(next(stepping, object).__name__)
@@ -75,6 +78,12 @@ def off_switch(layer: Any) -> dict[str, Any]:
     if "terminal_on_life_loss" in vars(layer):  # AtariPreprocessing, whose reset ends the game
         return {"terminal_on_life_loss": False}
     return {}
+
+
+def give_up_game(layer: Any) -> None:
+    """Have a wrapper of lives start a new game at its next reset. Other layers are not changed."""
+    for name in vars(layer).keys() & _GAME_OVER_FLAGS:
+        setattr(layer, name, True)
 
 
 def built_in_training(env: Any) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from marlpe.wrappers.environments.dialects.stable_baselines import accepts as is_vec_env
 from marlpe.wrappers.rollout.attributes import overridden
-from marlpe.wrappers.rollout.roles import Role, role, wrapper_name
+from marlpe.wrappers.rollout.roles import Role, give_up_game, role, wrapper_name
 
 _LIFE_LOST = "marlpe.life_lost"  # in an info: the game goes on after this end
 
@@ -78,7 +78,7 @@ class _Games:
         self._source_reset = _own_method(layers[-1], "reset")
         self._outer_step = _own_method(layers[0], "step")
         self._outer_reset = _own_method(layers[0], "reset")
-        self._lives_wrappers = [each for each in layers[:-1] if "was_real_done" in vars(each)]
+        self._lives_wrappers = [each for each in layers[:-1] if role(each) is Role.LIVES]
         self._rescalers = [each for each in layers if role(each) in (Role.CLIP, Role.NORMALISER)]
         self._shows_lives = shows_lives
         self._unpaid: list[Any] = []  # earned by the steps that a reset took
@@ -95,7 +95,7 @@ class _Games:
         if start is not None:
             return start
         for wrapper in self._lives_wrappers:
-            wrapper.was_real_done = True
+            give_up_game(wrapper)
         self._ended_games = []
         start = self._outer_reset(**arguments)
         if not self._ended_games:  # some other wrapper went on with a game that was cut short

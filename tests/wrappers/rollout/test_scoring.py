@@ -269,6 +269,18 @@ def test_pettingzoos_and_supersuits_clips_are_left_out_but_a_users_function_is_n
     assert scores(supersuit.reward_lambda_v0(Payer((10, 20)), lambda paid: paid / 5)) == [15] * 4
 
 
+@pytest.mark.parametrize(
+    ("name", "flag"), [("EpisodicLifeEnv", "game_over"), ("Lives", "was_real_terminated")]
+)
+def test_a_wrapper_of_lives_is_told_by_its_name_or_its_flag(name, flag):
+    is_over = property(
+        lambda self: getattr(self, flag), lambda self, value: setattr(self, flag, value)
+    )
+    env = type(name, (OwnLives,), {"is_over": is_over})(Arcade())
+    env.is_over = True
+    assert scores(env, lambda observation: 0) == [24] * 4
+
+
 def test_a_cut_game_does_not_run_on_into_the_next_episode():
     env = wrapped(RecordEpisodeStatistics, OwnLives, env=Arcade)
     seen = []
