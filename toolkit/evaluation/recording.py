@@ -24,7 +24,7 @@ from marlpe.wrappers.environments.rendering import Picture, made_to_draw
 from marlpe.wrappers.policies.forms import as_policy
 from marlpe.wrappers.rollout.replay import Replay, Viewer
 from marlpe.wrappers.rollout.seeds import globals_restored
-from marlpe.wrappers.rollout.task import EndlessEpisodeError, Task
+from marlpe.wrappers.rollout.task import EndlessEpisodeError
 
 _DEFAULT_FPS = 10
 _LEAST_FPS = 0.01
@@ -75,47 +75,46 @@ def record(
     if fps is not None:
         fps = checks.number("fps", fps, _LEAST_FPS, MOST_FPS)
     seed = _checked_seed(seed)
-    quantity: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
+    settings: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
     policy = as_policy(policy, None if teams is None else checked_teams(teams))
     make = env_maker(env, env_kwargs)
     with globals_restored(), opened(partial(made_to_draw, make) if make else env) as made:
-
-        def replay(is_endless: bool, viewer: Viewer) -> AbstractContextManager[Task]:
-            make_task = partial(Replay, viewer=viewer)
-            return open_task(
-                made, policy, is_endless, view="shared", seed=seed, make_task=make_task, **quantity
-            )
-
+        replay = partial(
+            open_task, made, policy, view="shared", seed=seed, make_task=Replay, **settings
+        )
         try:
-            episode, gif = _film(partial(replay, False))
+            episode, gif = _film(replay(is_endless=False))
         except EndlessEpisodeError:  # as `evaluate` does
             if gamma == 1:
                 raise
-            episode, gif = _film(partial(replay, True))
+            episode, gif = _film(replay(is_endless=True))
     with replacing(path) as file:
         gif.write(file, fps or _own_fps(made))
     return episode
 
 
-def _film(replay: Callable[[Viewer], AbstractContextManager[Task]]) -> tuple[Episode, Gif]:
-    """Play the episode once to learn its length, and then again for the frames."""
+def _film(replay: AbstractContextManager[Any]) -> tuple[Episode, Gif]:
+    """Play the episode once to learn its length, and then again for the frames.
+
+    Nothing is put back in between, as in an evaluation. So whatever changes with use shows.
+    """
 
     def try_drawing(time: int, is_last: bool, draw: Callable[[], Picture]) -> None:
         if time == 0:  # so that an environment that cannot is refused before any step
             draw()
 
-    with replay(try_drawing) as task:
-        rehearsal, expected = _play(task)
-    gif = Gif(rehearsal.length)
-    with replay(gif.offer) as task:
-        episode, found = _play(task)
+    with replay as task:
+        rehearsal, expected = _play(task, try_drawing)
+        gif = Gif(rehearsal.length)
+        episode, found = _play(task, gif.offer)
     if found != expected:
         warnings.warn(_NOT_REPEATABLE, stacklevel=3)
     return episode, gif
 
 
-def _play(task: Task) -> tuple[Episode, bytes]:
-    """The task's next episode, and a digest of its steps."""
+def _play(task: Replay, viewer: Viewer) -> tuple[Episode, bytes]:
+    """The episode, and a digest of its steps."""
+    task.restart(viewer)
     total = 0.0
     hasher = hashlib.sha256()
     while True:

@@ -11,7 +11,6 @@ from gymnasium.spaces import Space
 from marlpe._core.policy import Actions, Copies, Observed, Policy, StepResult
 from marlpe._core.quantity import layers
 from marlpe._core.steps import CompiledRollout, Source
-from marlpe.wrappers.environments.parallel_copy import ParallelCopy
 from marlpe.wrappers.environments.rendering import Picture, picture, renderer
 from marlpe.wrappers.environments.vector_copies import VectorCopies
 from marlpe.wrappers.rollout.generators import generators_restored
@@ -23,18 +22,16 @@ Viewer = Callable[[int, bool, Callable[[], Picture]], None]
 
 
 class Replay(Task):
-    """An evaluation's task, at the start of the episode whose own seed is `seed`.
+    """An evaluation's task for one episode, whose own seed is given as `seed`.
 
     Copies that were stepped side by side are so again, since a policy's draws may depend on that.
-
-    Args:
-        viewer: is called after the episode's reset, and after each of its steps.
-        The others are those of `Task`.
     """
 
-    def __init__(self, *arguments: Any, viewer: Viewer, **options: Any) -> None:
-        self._viewer = viewer
-        super().__init__(*arguments, **options)
+    def restart(self, viewer: Viewer) -> None:
+        """Go to the episode's start. The viewer is called after its reset, and after each step."""
+        runner = self._unwatched
+        watched = _Watched(self._copies, self._copy, runner.limit, viewer, self._drawer())
+        self._source = replace(runner, copies=watched)
         self.seek(self._copy)
 
     def _first_seed(self, batch_size: int) -> int:
@@ -44,19 +41,18 @@ class Replay(Task):
     def _open_source(
         self, rollout: CompiledRollout | None, policy: Policy, cap: int | None
     ) -> Source:
-        if rollout:  # it leaves the environment untouched, so we step that with the same actions
-            self._copies = ParallelCopy(self.env, self.view)
-            self._batch_size = 1
+        # A rollout leaves the environment untouched, so we step that with the same actions.
         actor = _RolloutActor(rollout) if rollout else self._actor(policy)
-        runner = self._runner(actor, cap)
-        watched = _Watched(self._copies, self._copy, runner.limit, self._viewer, self._drawer())
-        return replace(runner, copies=watched)
+        self._unwatched = self._runner(actor, cap)
+        return self._unwatched
 
     def _drawer(self) -> Callable[[], Picture]:
-        if self._copies.env is None:  # compiled copies draw themselves
-            render = partial(self._copies.render, self._copy)  # type: ignore[attr-defined]
+        copies: Any = self._copies
+        render: Callable[[], Any]
+        if copies.env is None:  # compiled copies draw themselves
+            render = partial(copies.render, self._copy)
         else:
-            render = renderer(self.env, self._copy)  # type: ignore[assignment]
+            render = renderer(self.env, self._copy)
 
         def draw() -> Picture:
             # Some environments draw with the random numbers that their next step should get.

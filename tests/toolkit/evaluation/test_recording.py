@@ -201,6 +201,18 @@ def test_an_episode_that_its_seed_does_not_decide_is_not_passed_off(path, monkey
     assert levels(path) == [0, 8, 16, 24, 32, 40, 48, 49]
 
 
+def test_a_policy_that_changes_with_use_is_not_passed_off_either(path):
+    class Tiring:
+        calls = 0
+
+        def predict(self, observation):
+            self.calls += 1
+            return int(self.calls < 8)
+
+    with pytest.warns(UserWarning, match="two different episodes"):
+        record(Drawn(), Tiring(), path)
+
+
 def test_the_zombies_timer_does_not_carry_over_from_the_episode_before():
     pytest.importorskip("pymunk")
     env = "butterfly/knights_archers_zombies"
