@@ -10,8 +10,9 @@ from marlpe._core.quantity import layers
 from marlpe.wrappers.policies.called_models import CalledModels
 from marlpe.wrappers.policies.checked import Caller, Team, parameters
 from marlpe.wrappers.policies.held.generators import Generators
-from marlpe.wrappers.policies.held.memory import Memories, has_reset, owner_of
+from marlpe.wrappers.policies.held.memory import Memories
 from marlpe.wrappers.policies.held.modes import EvalMode
+from marlpe.wrappers.policies.held.owners import has_reset, owner_of
 from marlpe.wrappers.policies.stable_baselines import is_model
 
 _SEED_STRIDE = 0x9E3779B1  # keeps the seeds of several objects far apart
@@ -43,7 +44,7 @@ class CallingActor:
         self._caller = caller
         self._memories = Memories(parts, env, restores)
         caller.use(self._memories)
-        self._modes = EvalMode(lambda: [*roots, *self._memories.contents()])
+        self._modes = EvalMode(lambda: [*roots, *self._memories.contents()], may_learn=not restores)
         self._generators = Generators(roots if restores else ())
         self._models = CalledModels([root for root in roots if not is_model(owner_of(root))], env)
         self._resets = []

@@ -10,9 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from marlpe._core.policy import Observed
-from marlpe.wrappers.environments.dialects.stable_baselines import (
-    vec_layers,
-)
+from marlpe.wrappers.environments.dialects.stable_baselines import vec_layers
 from marlpe.wrappers.policies.held.search import find_held
 from marlpe.wrappers.policies.stable_baselines import is_model
 from marlpe.wrappers.policies.training_wrappers import (

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from marlpe._core.policy import Copies
 from marlpe.wrappers.policies.by_agent import AgentForm, Chooser
 from marlpe.wrappers.policies.checked import parameters
-from marlpe.wrappers.policies.held.memory import owner_of
+from marlpe.wrappers.policies.held.owners import owner_of
 from marlpe.wrappers.policies.masks import flat_mask
 from marlpe.wrappers.policies.stable_baselines import (
     Training,

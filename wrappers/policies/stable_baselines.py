@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
-from marlpe.wrappers.environments.dialects.stable_baselines import (
-    vec_layers,
-)
+from marlpe.wrappers.environments.dialects.stable_baselines import is_kind, vec_layers
 from marlpe.wrappers.policies.training_wrappers import (
     Stage,
     Transform,
@@ -21,7 +20,8 @@ from marlpe.wrappers.policies.training_wrappers import (
     vec_env_of,
 )
 
-_AS_THEY_ARE = "To give it the environment's observations as they are, pass model.policy"
+_CLIP = 10  # the default bound of normalised observations, in standard deviations
+_AS_THEY_ARE = "If it takes the environment's observations as they are, pass model.policy"
 
 
 def is_model(thing: Any) -> bool:
@@ -51,7 +51,7 @@ class Training:
         """What is still to be done to one agent's observations, which are in this space."""
         venv = vec_env_of(env)
         wrappers = observation_wrappers(env if venv is None else venv)
-        is_normalised = self._is_normalised(normaliser_among(vec_layers(venv)), wrappers or [])
+        is_normalised = self._is_normalised(vec_layers(venv), wrappers or [])
         self._require_inner_normaliser(wrappers, is_normalised)
         done = [stage.kind for stage in stages_of(venv)]
         stages = self._stages[len(done) :]
@@ -66,8 +66,9 @@ class Training:
             self._require_normalisable(stages, wrappers or [])
         return [self._made(stage) for stage in stages]
 
-    def _is_normalised(self, normaliser: Any, wrappers: list[Any]) -> bool:
+    def _is_normalised(self, layers: list[Any], wrappers: list[Any]) -> bool:
         """Whether the environment normalises. If the model needs that, it must, or let us."""
+        normaliser = normaliser_among(layers)
         needs_statistics = self._has_lost_normaliser or has_statistics(self._normaliser)
         if normaliser is not None and needs_statistics and not has_statistics(normaliser):
             raise self._refusal(
@@ -76,10 +77,12 @@ class Training:
             )
         if normaliser is not None or any_normalises(self._added(wrappers)):
             return True
-        if self._has_lost_normaliser:
+        # One that normalises only rewards leaves the same signs in the model's file.
+        if self._has_lost_normaliser and not any(is_kind(each, "VecNormalize") for each in layers):
             raise self._refusal(
                 "VecNormalize, whose statistics are not in the model's file: pass "
-                "VecNormalize.load(path, venv) as the environment, or as env to the model's load"
+                "VecNormalize.load(path, venv) as the environment, or as env to the model's load. "
+                "The file does not tell whether that had norm_obs=False"
             )
         return False
 
@@ -130,7 +133,7 @@ def _has_lost_normaliser(model: Any) -> bool:
     space = model.observation_space
     if model.get_vec_normalize_env() is not None or original is None:
         return False
-    if isinstance(normalised, np.ndarray) and normalised.dtype != np.float32:
+    if isinstance(normalised, np.ndarray) and _looks_raw(normalised, original):
         return False
     if not hasattr(model, "replay_buffer"):
         return isinstance(space, spaces.Box | spaces.Dict)
@@ -138,6 +141,14 @@ def _has_lost_normaliser(model: Any) -> bool:
         return False
     has_left_bounds = space.contains(original[0]) and not space.contains(normalised[0])
     return bool(original.dtype != normalised.dtype or has_left_bounds)
+
+
+def _looks_raw(observations: NDArray[Any], original: NDArray[Any]) -> bool:
+    """Whether they cannot have been normalised, as under `VecNormalize(norm_obs=False)`."""
+    if observations.dtype != np.float32 or np.abs(observations).max() > _CLIP:
+        return True
+    in_both = np.intersect1d(observations, original)
+    return not np.isin(in_both, (0, -_CLIP, _CLIP)).all()
 
 
 def _shapes(space: spaces.Space[Any]) -> Any:

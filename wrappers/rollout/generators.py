@@ -1,12 +1,9 @@
 """The random generators in an environment, its wrappers and its spaces."""
 
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import islice
-from random import Random, SystemRandom
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -15,6 +12,7 @@ import numpy as np
 from gymnasium.spaces import Space
 from gymnasium.vector import VectorEnv
 
+from marlpe.wrappers.policies.held.generators import is_generator, set_state, state_of
 from marlpe.wrappers.rollout.attributes import overridden
 
 # An environment may hold a whole world. Its generators lie near the top, where resets seed them.
@@ -44,7 +42,7 @@ def generators_restored(find_roots: Callable[[], Sequence[Any]]) -> Iterator[Non
     gymnasiums = [root for root in roots if isinstance(root, gymnasium.Env | VectorEnv)]
     with ExitStack() as stack:
         for generator in before.values():
-            stack.callback(_restorer(generator))
+            stack.callback(set_state, generator, state_of(generator))
         for holder in gymnasiums + _spaces(roots, places):
             stack.enter_context(_own_generator_restored(holder))
         stack.callback(lambda: _put_back(find_roots(), before))
@@ -82,13 +80,12 @@ def _own_generator_restored(holder: Any) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(overridden(holder, **kept))
         if generator is not None:
-            stack.callback(_restorer(generator))
+            stack.callback(set_state, generator, state_of(generator))
         yield
 
 
 def _places(roots: Sequence[Any]) -> list[_Place]:
     """The generators and spaces that these objects hold, nearest first."""
-    kinds = (Space, np.random.Generator, np.random.RandomState, Random, *_torch_generator())
     found = []
     seen = set(map(id, roots))
     queue: deque[tuple[tuple[Any, ...], Any]]
@@ -98,7 +95,7 @@ def _places(roots: Sequence[Any]) -> list[_Place]:
         goes_deeper = len(path) < _DEEPEST and len(seen) < _MOST_HOLDERS
         entries = holder.items() if isinstance(holder, dict) else enumerate(holder)
         for key, value in islice(entries, _MOST_ENTRIES):
-            if issubclass(type(value), kinds) and not isinstance(value, SystemRandom):
+            if issubclass(type(value), Space) or is_generator(value):
                 found.append(_Place((*path, key), holder, value))
             elif goes_deeper and id(value) not in seen and (contents := _contents(value)):
                 seen.add(id(value))
@@ -129,23 +126,8 @@ def _spaces(roots: Sequence[Any], places: list[_Place]) -> list[Space[Any]]:
     return list(found.values())
 
 
-def _restorer(generator: Any) -> Callable[[], Any]:
-    """What puts a generator back into its present state."""
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        return partial(setattr, bits, "state", bits.state)
-    if isinstance(generator, Random):
-        return partial(generator.setstate, generator.getstate())
-    return partial(generator.set_state, generator.get_state())
-
-
 def _seed_by_system(generator: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = type(generator.bit_generator)().state
     else:
         generator.seed()
-
-
-def _torch_generator() -> list[type]:
-    torch = sys.modules.get("torch")
-    return [torch.Generator] if torch else []

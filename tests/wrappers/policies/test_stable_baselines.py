@@ -1,6 +1,7 @@
 """Models and vector environments of Stable-Baselines3, against that library's own test loop."""
 
 import pickle
+import threading
 from copy import deepcopy
 from functools import partial
 
@@ -206,9 +207,12 @@ def test_the_users_own_code_may_hand_a_model_observations_raw_or_normalised():
     assert not np.allclose(our_returns(Showing, sampling), ours[0])
 
 
-def test_a_model_travels_to_a_worker_with_its_wrappers():
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_a_model_travels_to_a_worker_with_its_wrappers(in_dict):
     model = untrained(vector(Showing, stacked, normalised)).learn(4)
-    policy = cloudpickle.loads(cloudpickle.dumps(as_policy(model)))
+    model.get_env().unwrapped.lock = threading.Lock()  # which cannot travel
+    given = {"agent_0": model} if in_dict else model
+    policy = cloudpickle.loads(cloudpickle.dumps(as_policy(given)))
     quantity = Quantity(1, None, False)
     task = Task(Showing(), policy, quantity, "shared", 0, seed_others=seed_globals)
     returns = [task.take(9, episodes=1).rewards.sum() for _ in range(N_EPISODES)]
@@ -252,6 +256,18 @@ def test_a_model_that_would_be_blind_is_refused(tmp_path):
     refuses(Showing, loaded, "VecNormalize.load")
     venv = vec.VecNormalize.load(tmp_path / "statistics", vector(Showing))
     assert_allclose(our_returns(venv, loaded), own_returns(model), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shown", [NUMBERS, spaces.Box(-1, 1, (3,))])
+def test_a_saved_model_whose_rewards_alone_were_normalised_is_run(shown, tmp_path):
+    make = partial(Showing, shown)
+    model = untrained(vector(make, partial(vec.VecNormalize, norm_obs=False))).learn(4)
+    model.save(tmp_path / "model")
+    loaded = sb3.PPO.load(tmp_path / "model")
+    ours = [our_returns(model.get_env(), loaded), our_returns(make, loaded.policy)]
+    if shown is NUMBERS:  # which are too large to have been normalised
+        ours.append(our_returns(make, loaded))
+    assert_allclose(ours, [own_returns(model)] * len(ours), rtol=1e-5)
 
 
 @pytest.mark.parametrize("wrappers", [[], [normalised], [normalised, vec.VecMonitor]])

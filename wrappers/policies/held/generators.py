@@ -23,18 +23,18 @@ class Generators:
         held = find_held(parts, _is_source)
         # A space seeds itself from the system when it is first used, so its state tells nothing.
         of_spaces = _generators_of_spaces(held)
-        others = [each for each in held if _is_generator(each) and each not in of_spaces]
+        others = [each for each in held if _is_private(each) and each not in of_spaces]
         self._generators = of_spaces + others
         self._salts = [*range(len(of_spaces)), *map(_fingerprint, others)]
-        self._set_aside = [_state_of(generator) for generator in self._generators]
+        self._set_aside = [state_of(generator) for generator in self._generators]
 
     def exchange(self) -> None:
         """Exchange the user's states for the evaluation's, or those for the user's again."""
         if not self._generators:
             return
-        states = [_state_of(generator) for generator in self._generators]
+        states = [state_of(generator) for generator in self._generators]
         for generator, state in zip(self._generators, self._set_aside, strict=True):
-            _set_state(generator, state)
+            set_state(generator, state)
         self._set_aside = states
 
     def seed(self, seed: int) -> None:
@@ -44,16 +44,23 @@ class Generators:
 
 
 def _is_source(thing: Any) -> bool:
-    return _is_generator(thing) or isinstance(thing, Space) or is_environment(thing)
+    return is_generator(thing) or isinstance(thing, Space) or is_environment(thing)
 
 
-def _is_generator(thing: Any) -> bool:
+def is_generator(thing: Any) -> bool:
+    """Whether it is one of NumPy, `random` or torch that has a state."""
+    kinds = (np.random.Generator, np.random.RandomState, random.Random)
+    of_torch = getattr(sys.modules.get("torch"), "Generator", ())
+    # `isinstance` would ask a proxy for its class, which runs its code.
+    return issubclass(type(thing), (*kinds, of_torch)) and type(thing) is not random.SystemRandom
+
+
+def _is_private(thing: Any) -> bool:
     """The global generators are left out, since each episode seeds them anyway."""
-    if isinstance(thing, np.random.Generator | np.random.RandomState | random.Random):
-        draws: Any = (random.choice, np.random.choice)  # methods of the global generators
-        is_global = any(thing is draw.__self__ for draw in draws)
-        return not is_global and not isinstance(thing, random.SystemRandom)
-    return is_torch(thing, "Generator") and thing is not sys.modules["torch"].default_generator
+    draws: Any = (random.choice, np.random.choice)  # methods of the global generators
+    of_torch = getattr(sys.modules.get("torch"), "default_generator", None)
+    is_global = thing is of_torch or any(thing is draw.__self__ for draw in draws)
+    return is_generator(thing) and not is_global
 
 
 def _generators_of_spaces(held: list[Any]) -> list[Any]:
@@ -77,17 +84,18 @@ def _fingerprint(generator: Any) -> int:
 
 def _seed(generator: Any, seeds: np.random.SeedSequence) -> None:
     if isinstance(generator, np.random.Generator):
-        _set_state(generator, type(generator.bit_generator)(seeds).state)
+        set_state(generator, type(generator.bit_generator)(seeds).state)
     elif isinstance(generator, np.random.RandomState):
-        kind = getattr(np.random, _state_of(generator)["bit_generator"])
-        _set_state(generator, kind(seeds).state)
+        kind = getattr(np.random, state_of(generator)["bit_generator"])
+        set_state(generator, kind(seeds).state)
     elif isinstance(generator, random.Random):
         generator.seed(int(seeds.generate_state(1)[0]))
     else:
         generator.manual_seed(int(seeds.generate_state(1)[0]))
 
 
-def _state_of(generator: Any) -> Any:
+def state_of(generator: Any) -> Any:
+    """That of a generator of NumPy, `random` or torch."""
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     if isinstance(generator, np.random.RandomState):
@@ -95,7 +103,8 @@ def _state_of(generator: Any) -> Any:
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
-def _set_state(generator: Any, state: Any) -> None:
+def set_state(generator: Any, state: Any) -> None:
+    """Put a generator back into what `state_of` gave."""
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
     elif isinstance(generator, random.Random):

@@ -4,9 +4,16 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from types import FunctionType
 from typing import Any
 
-from marlpe.wrappers.policies.held.search import find_held, is_torch
+from marlpe.wrappers.policies.held.search import (
+    find_held,
+    is_library,
+    is_torch,
+    names_in,
+    package_of,
+)
 
 
 class EvalMode:
@@ -14,14 +21,16 @@ class EvalMode:
 
     Args:
         roots: gives the policy's functions and objects, from which modules are sought.
+        may_learn: let a policy that records log-probabilities keep their gradients.
 
     Attributes:
         modules: the outermost of those that have been found.
     """
 
-    def __init__(self, roots: Callable[[], list[Any]]) -> None:
+    def __init__(self, roots: Callable[[], list[Any]], may_learn: bool) -> None:
         self.modules: list[Any] = []
         self._roots = roots
+        self._keeps_gradient = may_learn and "torch" in sys.modules and _records_log_probs(roots())
         self._caught: list[Any] = []  # those that only a call has shown
         self._modes: dict[int, tuple[Any, Any]] = {}  # by id: each submodule, and its own mode
 
@@ -47,7 +56,9 @@ class EvalMode:
 
     def without_gradient(self) -> AbstractContextManager[Any]:
         """The context of the policy's own calls. An environment may need its gradients."""
-        return sys.modules["torch"].no_grad() if self.modules else nullcontext()
+        if not self.modules or self._keeps_gradient:
+            return nullcontext()
+        return sys.modules["torch"].no_grad()
 
     @contextmanager
     def catching(self) -> Iterator[None]:
@@ -76,6 +87,14 @@ class EvalMode:
         if any(map(_mode_of, submodules)):
             with suppress(NotImplementedError):  # an exported module has its mode built in
                 module.eval()
+
+
+def _records_log_probs(roots: list[Any]) -> bool:
+    """Whether the code looks like REINFORCE's, which learns from what it computed while acting."""
+    functions = find_held(roots, lambda thing: type(thing) is FunctionType)
+    users = [function for function in functions if not is_library(package_of(function))]
+    names = {name for function in users for name in names_in(function.__code__)}
+    return "append" in names and not names.isdisjoint(("log", "log_prob", "log_softmax"))
 
 
 def _is_module(thing: Any) -> bool:

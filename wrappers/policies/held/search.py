@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from collections import ChainMap, Counter, UserDict, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import islice
 from types import (
@@ -24,6 +25,7 @@ from marlpe.wrappers.environments.dialects import stable_baselines
 from marlpe.wrappers.environments.opening import ENV_TYPES
 
 CONTAINERS = (list, tuple, deque, set, frozenset)
+SB3_PACKAGES = ("stable_baselines3", "sb3_contrib")
 _PLAIN = (type(None), int, float, str, bytes, np.ndarray, np.generic, type, ModuleType)
 _NAMESPACES = (SimpleNamespace, Namespace, UserDict, ChainMap)
 _DEEPEST = 24
@@ -97,19 +99,22 @@ def code_within(code: CodeType) -> Iterator[CodeType]:
             yield from code_within(constant)
 
 
-def named_by(function: FunctionType) -> list[Any]:
-    """What a function can reach by a name: its closure, its defaults, and the globals it uses."""
-    names = _names_in(function.__code__)
+def variables_of(function: FunctionType) -> dict[str, Any]:
+    """The globals that a function names, and the variables of its closure."""
     scope = function.__globals__
-    found = [scope[name] for name in names if name in scope]
-    found = [each for each in found if not _is_others_function(each, function)]
-    found += function.__defaults__ or ()
+    found = {name: scope[name] for name in names_in(function.__code__) if name in scope}
+    found = {name: each for name, each in found.items() if not _is_others_function(each, function)}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # the variable has no value yet
+            found[name] = cell.cell_contents
+    return found
+
+
+def named_by(function: FunctionType) -> list[Any]:
+    """What a function can reach by a name: its variables, its defaults, and their members."""
+    names = names_in(function.__code__)
+    found = [*variables_of(function).values(), *(function.__defaults__ or ())]
     found += (function.__kwdefaults__ or {}).values()
-    for cell in function.__closure__ or ():
-        try:
-            found.append(cell.cell_contents)
-        except ValueError:  # the variable has no value yet
-            continue
     for each in found:  # as in `models.actor`. The list grows, so `project.models.actor` is found
         if _is_users_namespace(each):
             members = [vars(each)[name] for name in names if name in vars(each)]
@@ -163,13 +168,19 @@ class _Search:
             return [thing.func, *thing.args, *thing.keywords.values()]
         if isinstance(thing, MethodType):
             if is_environment(thing.__self__):  # an expert, which may be a part of it
-                names = _names_in(thing.__func__.__code__)
+                names = names_in(thing.__func__.__code__)
                 used = [part for name, part in attributes(thing.__self__).items() if name in names]
                 return [thing.__self__, *(part for part in used if is_torch(part, "Module"))]
             return [thing.__self__, thing.__func__]
         if is_environment(thing) or is_torch(thing, "Tensor"):
             return []
-        if package_of(type(thing)) in sys.stdlib_module_names:
+        package = package_of(type(thing))
+        # A stream searches at every `take`, so these libraries' bookkeeping is passed over.
+        if package == "torch" and is_torch(thing, "Module"):
+            return list(thing.children())
+        if package in SB3_PACKAGES and hasattr(thing, "policy"):
+            return [thing.policy, thing.action_space]
+        if package in sys.stdlib_module_names:
             if isinstance(thing, MappingProxyType):
                 return [dict(thing)]
             if not isinstance(thing, _NAMESPACES):  # such as a logger, or a compiled method
@@ -185,7 +196,8 @@ class _Search:
 
 
 @lru_cache(1024)
-def _names_in(code: CodeType) -> list[str]:
+def names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that some code names, in its order."""
     return list(dict.fromkeys(name for each in code_within(code) for name in each.co_names))
 
 

@@ -2,8 +2,8 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Collection, Iterator
+from collections import UserDict, deque
+from collections.abc import Collection, Iterator, MutableMapping
 from copy import copy
 from operator import is_
 from types import CellType, FunctionType, SimpleNamespace
@@ -57,6 +57,10 @@ class Store(ABC):
     @abstractmethod
     def holds(self, key: Any, content: Any) -> bool:
         """Whether the content is still what `get` gave."""
+
+    def duplicate(self, content: Any) -> Any:
+        """A shallow copy of the target, or of the like of it."""
+        return copy(content)
 
     def snapshot(self) -> Any:
         """All the content, for `changes`."""
@@ -186,11 +190,15 @@ class TensorNumbers(Numbers):
     def get(self, key: Any) -> Any:
         return self.target.clone()
 
+    def duplicate(self, content: Any) -> Any:
+        return content.clone()
+
     def put(self, key: Any, content: Any) -> None:
         self.target.data.copy_(content)
 
     def holds(self, key: Any, content: Any) -> bool:
-        return bool(self.target.equal(content))
+        is_equal = self.target.equal(content)  # which is quick, but fails on NaN
+        return bool(is_equal or self.target.allclose(content, rtol=0, atol=0, equal_nan=True))
 
 
 class Layout:
@@ -221,7 +229,7 @@ class Layout:
 
     def _add(self, thing: Any, home: Any) -> Iterator[tuple[Any, Any]]:
         """Note the thing's stores, and give its parts, each with its home."""
-        store = _store_of_contents(thing)
+        store = store_of_contents(thing)
         if store is not None:
             store.home = home
             self.stores.append(store)
@@ -271,17 +279,19 @@ class Layout:
         """A library's objects are left alone, since much of their state is for its own use."""
         package = package_of(type(thing))
         if package in sys.stdlib_module_names:
-            return isinstance(thing, SimpleNamespace)
+            return isinstance(thing, SimpleNamespace | UserDict)
         if is_environment(thing) or package == "tqdm":  # whose resets begin no episode of ours
             return False
         is_of_owners_package = package == package_of(type(self._owner))
         if not is_library(package) or (is_of_owners_package and hasattr(self._owner, "reset")):
             return True
         has_state = hasattr(type(thing), "reset") or type(thing).__name__ == "RunningMeanStd"
-        return has_state or is_torch(thing, "Module")
+        is_tensor_dict = package == "tensordict" and isinstance(thing, MutableMapping)
+        return has_state or is_tensor_dict or is_torch(thing, "Module")
 
 
-def _store_of_contents(thing: Any) -> Store | None:
+def store_of_contents(thing: Any) -> Store | None:
+    """That of a container, an array or a tensor."""
     if isinstance(thing, list | deque | dict | set):
         return Items(thing)
     if isinstance(thing, np.ndarray) and thing.flags.writeable:

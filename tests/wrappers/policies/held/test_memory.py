@@ -3,17 +3,19 @@
 import threading
 import tracemalloc
 import warnings
-from collections import defaultdict, deque
+from collections import UserDict, defaultdict, deque
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_array_equal, assert_equal
 from rollouts import as_is
 from toys import Counter, Payer
 
+from marlpe import evaluate
 from marlpe.wrappers import FeatureStream, JointPolicy, PolicyError
 
 CHOICES = spaces.Discrete(10**6)
@@ -140,6 +142,87 @@ class Seeded:
         return self.rng.integers(10**6)
 
 
+class Late(InArray):
+    """It writes its large array only when many calls have passed."""
+
+    def __call__(self, seen):
+        self.calls = getattr(self, "calls", 0) + 1
+        return super().__call__(seen) if self.calls > 4 else 0
+
+
+@dataclass
+class Tally:
+    total: int = 0
+
+
+class ReadByLibrary:
+    def __init__(self):
+        self.tally = Tally()
+
+    def reset(self):
+        self.tally.total = 0
+
+    def __call__(self, seen):
+        self.tally.total += int(seen[0])
+        return astuple(self.tally)[0]
+
+
+class Drift(Sum):
+    def add_to(self, action):
+        action += self(action)
+
+
+class ThroughArgument:
+    def __init__(self):
+        self.noise = Drift()
+
+    def reset(self):
+        self.noise.reset()
+
+    def __call__(self, seen):
+        action = seen.copy()
+        self.noise.add_to(action)
+        return action[0]
+
+
+class Visits:
+    def __init__(self):
+        self.visits = defaultdict(int)
+
+    def reset(self):
+        self.visits.clear()
+
+    def __call__(self, seen):
+        self.visits[seen[0] > 4] += 1
+        return self.visits[True]
+
+
+class InMapping:
+    def __init__(self, state):
+        self.state = state
+
+    def reset(self):
+        self.state["total"] = 0 * self.state["total"]
+
+    def __call__(self, seen):
+        self.state["total"] = self.state["total"] + int(seen[0])
+        return int(self.state["total"])
+
+
+def in_tensor_dict():
+    zero = pytest.importorskip("torch").zeros(())
+    return InMapping(pytest.importorskip("tensordict").TensorDict(total=zero))
+
+
+class BesideNan(InArray):
+    def __init__(self):
+        self.counts = pytest.importorskip("torch").tensor([0, np.nan])
+
+    def __call__(self, seen):
+        self.counts[0] += seen[0]
+        return self.counts[0].item()
+
+
 def in_closure():
     total = 0
 
@@ -198,6 +281,13 @@ def recurrent_module(is_scripted=False):
         InExpression,
         Growing,
         Seeded,
+        partial(Late, 10**5),
+        ReadByLibrary,
+        ThroughArgument,
+        Visits,
+        lambda: InMapping(UserDict(total=0)),
+        in_tensor_dict,
+        BesideNan,
         in_closure,
         behind_function,
         recurrent_module,
@@ -223,7 +313,7 @@ def test_each_copy_of_a_vector_environment_has_its_own_memory():
     assert len(np.unique(actions(Seeded(), SyncVectorEnv([Cue] * 3)))) == 22
 
 
-def test_the_users_object_keeps_its_own_memory_even_after_an_error():
+def test_an_evaluation_leaves_the_objects_own_memory_even_after_an_error():
     class Failing(InArray):
         def __call__(self, seen):
             return super().__call__(seen) - 5
@@ -232,9 +322,9 @@ def test_the_users_object_keeps_its_own_memory_even_after_an_error():
     counts, past = failing.counts, growing.past
     counts[:] = 4
     for policy in (plain, seeded, growing):
-        actions(policy)
+        evaluate(Cues(), policy, episodes=4, features=as_is)
     with pytest.raises(PolicyError, match="outside"):
-        actions(failing)
+        evaluate(Cues(), failing)
     assert (plain.total, vars(seeded), past, counts.tolist()) == (77, {}, [], [4, 4, 4])
     assert failing.counts is counts
     assert growing.past is past
@@ -351,10 +441,103 @@ def test_what_separate_objects_hold_together_stays_shared():
 
 
 def test_a_large_memory_that_shows_too_late_to_be_kept_apart_is_refused():
-    class Late(InArray):
-        def __call__(self, seen):
-            self.calls = getattr(self, "calls", 0) + 1
-            return super().__call__(seen) if self.calls > 4 else 0
+    class Unseen(Late):
+        def reset(self):
+            np.copyto(self.counts, 0)
 
     with pytest.raises(PolicyError, match=r"shared a large ndarray .* reset\(\) make a new one"):
-        actions(Late(10**5))
+        actions(Unseen(10**5))
+
+
+def test_a_streams_user_sees_what_the_first_agent_has_made_of_the_object():
+    class Adapting:
+        def __init__(self):
+            self.steps, self.mean = 0, np.zeros(1)
+            self.small, self.large = np.zeros(10), np.zeros(10**4)
+
+        def __call__(self, seen):
+            self.steps += 1
+            self.mean = self.mean + (seen - self.mean) / self.steps
+            self.small[int(seen[0])] += 1
+            self.large[int(seen[0])] += 1
+            return int(self.mean[0] + self.small.max() + 100 * self.large.max())
+
+    def run(policy, objects):
+        stream = FeatureStream(Cues(), policy, features=as_is)
+        taken = [stream.take(6).rewards]
+        for each in objects:
+            each.mean[:] = 1000
+            each.small[:] = each.large[:10] = 3
+        return np.concatenate([*taken, stream.take(2).rewards, stream.take(6).rewards])
+
+    shared, first, second = Adapting(), Adapting(), Adapting()
+    large = shared.large
+    expected = run({"agent_0": first, "agent_1": second}, [first, second])
+    assert_array_equal(run(shared, [shared]), expected)
+    assert_equal(vars(shared), vars(first))
+    assert shared.large is large
+
+
+@pytest.mark.parametrize("table", [dict, partial(defaultdict, lambda: np.zeros(1))])
+def test_a_streams_agents_learn_one_table(table):
+    class Greedy:
+        def __init__(self):
+            self.values = table()
+
+        def __call__(self, seen):
+            if seen[0] not in self.values:
+                self.values[seen[0]] = np.zeros(1)
+            return self.values[seen[0]][0]
+
+    policy = Greedy()
+    stream = FeatureStream(Cues(), policy, features=as_is, view="own")
+    visits = np.zeros(10)
+    for _ in range(20):
+        step = stream.take(1)
+        cues = step.features.ravel().astype(int)
+        assert_array_equal(step.rewards[0], visits[cues])
+        for cue in cues:
+            policy.values[cue][0] += 1
+            visits[cue] += 1
+
+
+def test_a_streams_agents_fill_one_buffer():
+    class Ring:
+        def __init__(self):
+            self.reset()
+
+        def reset(self):
+            self.rows, self.cursor, self.capped = np.zeros(100), 0, []
+
+        def add(self, seen):
+            self.rows[self.cursor] = seen[0]
+            self.cursor = (self.cursor + 1) % len(self.rows)
+            if len(self.capped) < 1000:
+                self.capped.append(seen[0])
+            return seen[0]
+
+    class Inline(Ring):
+        __init__, __call__, reset = Ring.reset, Ring.add, None
+
+    def storing(seen):
+        ring.add(seen)
+        return seen[0]
+
+    ring, inline = Ring(), Inline()
+    for policy, buffer in ((storing, ring), (inline, inline)):
+        taken = actions(policy).ravel().tolist()
+        assert buffer.cursor == 2 * (7 + 22)  # with the warm-up
+        assert buffer.rows[14:58].tolist() == buffer.capped[14:] == taken
+
+
+def test_an_evaluation_leaves_a_count_of_the_actions():
+    class Counting(Sum):
+        def __call__(self, seen):
+            self.counts[int(seen[0]) % 2] += 1
+            return super().__call__(seen)
+
+    policy, env = Counting(), Cues()
+    policy.counts = np.zeros(2)
+    evaluate(env, policy, episodes=4, features=as_is)
+    assert policy.counts.min() > 0
+    assert policy.counts.sum() >= 2 * 5 * 4

@@ -155,6 +155,23 @@ def test_the_environment_keeps_its_own_modules_mode_and_its_gradients():
     assert set(stream.take(5).rewards.ravel()) == {2}
 
 
+def test_a_stream_keeps_the_gradients_of_recorded_log_probabilities():
+    layer, log_probs = torch.nn.Linear(1, 3), []
+
+    def act(seen):
+        choice = torch.distributions.Categorical(logits=layer(torch.ones(1)))
+        action = choice.sample()
+        log_probs.append(choice.log_prob(action))
+        return action
+
+    [[_, action]] = played(act, count=1)
+    log_probs[-1].backward()
+    chances = layer(torch.ones(1)).softmax(0).detach()
+    assert torch.allclose(layer.bias.grad, torch.eye(3)[action] - chances, atol=1e-6)
+    evaluate(Payer(), act, episodes=4)
+    assert not log_probs[-1].requires_grad
+
+
 def test_a_policy_that_needs_gradients_is_told_how_to_get_them():
     layer = torch.nn.Linear(1, 1)
 
