@@ -130,17 +130,28 @@ def _has_lost_normaliser(model: Any) -> bool:
     algorithms keep both even without one, so there they must differ in kind.
     """
     original, normalised = (vars(model).get(name) for name in ("_last_original_obs", "_last_obs"))
-    space = model.observation_space
     if model.get_vec_normalize_env() is not None or original is None:
         return False
-    if isinstance(normalised, np.ndarray) and _looks_raw(normalised, original):
+    return _seems_normalised(
+        model.observation_space, original, normalised, hasattr(model, "replay_buffer")
+    )
+
+
+def _seems_normalised(space: Any, original: Any, last: Any, is_off_policy: bool) -> bool:
+    """Of the model's two observations. Loading it with an environment drops the `last`."""
+    if last is None:
+        return not is_off_policy and isinstance(space, spaces.Box | spaces.Dict)
+    if isinstance(original, dict) != isinstance(last, dict):  # as behind a VecExtractDictObs
+        return not is_off_policy
+    if isinstance(space, spaces.Dict):
+        parts = [(part, original[key], last[key]) for key, part in space.items() if key in original]
+        return any(_seems_normalised(*part, is_off_policy) for part in parts)
+    if not isinstance(space, spaces.Box) or _looks_raw(last, original):
         return False
-    if not hasattr(model, "replay_buffer"):
-        return isinstance(space, spaces.Box | spaces.Dict)
-    if not isinstance(normalised, np.ndarray):
-        return False
-    has_left_bounds = space.contains(original[0]) and not space.contains(normalised[0])
-    return bool(original.dtype != normalised.dtype or has_left_bounds)
+    if not is_off_policy:
+        return True
+    has_left_bounds = space.contains(original[0]) and not space.contains(last[0])
+    return bool(original.dtype != last.dtype or has_left_bounds)
 
 
 def _looks_raw(observations: NDArray[Any], original: NDArray[Any]) -> bool:

@@ -258,6 +258,20 @@ def test_a_model_that_would_be_blind_is_refused(tmp_path):
     assert_allclose(our_returns(venv, loaded), own_returns(model), rtol=1e-5)
 
 
+@pytest.mark.parametrize("shown", [NUMBERS, spaces.Dict(numbers=NUMBERS)])
+def test_an_off_policy_file_is_refused_only_if_its_statistics_are_lost(shown, tmp_path):
+    def loaded(*wrappers):
+        model = untrained(vector(make, *wrappers), partial(sb3.SAC, buffer_size=10))
+        model.learn(4).save(tmp_path / "model")
+        return model, sb3.SAC.load(tmp_path / "model")
+
+    make = partial(Showing, shown)
+    model, saved = loaded()
+    assert_allclose(our_returns(make, saved), own_returns(model), rtol=1e-5)
+    with pytest.raises(ValueError, match=r"VecNormalize\.load"):
+        our_returns(make, loaded(normalised)[1])
+
+
 @pytest.mark.parametrize("shown", [NUMBERS, spaces.Box(-1, 1, (3,))])
 def test_a_saved_model_whose_rewards_alone_were_normalised_is_run(shown, tmp_path):
     make = partial(Showing, shown)
