@@ -84,6 +84,13 @@ def test_given_teams_come_before_roles_and_keep_the_environments_order():
     assert first_actions(policy, teams=teams) == [1, 2, 1, 1]
 
 
+def test_evaluate_passes_on_its_teams():
+    env = Payer((1.0,) * 4, labels=ARMIES)
+    teams = {"front": ["blue_0", "red_0"], "back": ["blue_1", "red_1"]}
+    evaluate(env, {"front": BatchPolicy(always([1, 2])), "back": always(0)}, teams=teams, **FEW)
+    assert list(env.actions[-1].values()) == [1, 2, 0, 0]
+
+
 def test_labels_need_not_be_text():
     assert first_actions({"agent": always(1), "1": always(2)}, [0, 1, 2]) == [1, 2, 1]
     pairs = [("red", 0), ("blue", 0)]
