@@ -1,4 +1,8 @@
-"""Action masks that an environment offers through a method or an attribute."""
+"""Action masks that an environment offers through a method or an attribute.
+
+Such a mask is for policies that ask for it. Others were trained without it, and may break it: the
+environment then deals with the move itself.
+"""
 
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
@@ -12,6 +16,7 @@ from marlpe._core.arrays import ByAgent
 from marlpe._core.quantity import layers
 from marlpe.wrappers.environments.inner_copies import ask_copies, local_copies, remote_call
 
+OFFERED_MASK = "marlpe.offered_mask"  # its key in an agent's info
 _STANDARD = "action_masks"  # sb3-contrib's
 # These may be helpers of another kind, so they count only if they give what looks like a mask.
 _OTHER_NAMES = (
@@ -89,8 +94,8 @@ def holds_mask(*holders: Any) -> bool:
 
 
 def with_mask(info: Any, mask: Any) -> Any:
-    """A new info that holds the mask, or the same one if the mask is `None`."""
-    return info if mask is None else {**(info or {}), "action_mask": mask}
+    """A new info that holds an offered mask, or the same one if the mask is `None`."""
+    return info if mask is None else {**(info or {}), OFFERED_MASK: mask}
 
 
 class VectorMasks:

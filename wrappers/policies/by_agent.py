@@ -6,6 +6,7 @@ from random import Random
 from typing import Any
 
 from marlpe._core.policy import Actions, Copies, Observed
+from marlpe.wrappers.environments.mask_methods import OFFERED_MASK
 from marlpe.wrappers.policies.actor import CalledForm
 from marlpe.wrappers.policies.checked import Caller, Team
 from marlpe.wrappers.policies.held.memory import Memories
@@ -18,9 +19,11 @@ class Chooser(ABC):
     Attributes:
         is_trusted: its actions need no check, as they come from the space and the mask itself.
             It is given what the mask allows, as `read_mask` tells it, in place of the mask.
+        asks_for_masks: it also follows those that the environment only offers through a method.
     """
 
     is_trusted = False
+    asks_for_masks = False
 
     def reset(self) -> None:  # noqa: B027 - most have nothing to forget
         """Begin an episode."""
@@ -101,12 +104,16 @@ class AgentCaller(Caller):
         for copy, (observations, infos) in observed.by_copy.items():
             actions[copy] = {}
             for agent, observation in observations.items():
-                mask = find_mask(observation, infos.get(agent), self._spaces[agent])
-                actions[copy][agent] = self._action(agent, observation, mask, copy, time)
+                info = infos.get(agent)
+                actions[copy][agent] = self._action(agent, observation, info, copy, time)
         return actions
 
-    def _action(self, agent: Hashable, observation: Any, mask: Any, copy: int, time: int) -> Any:
+    def _action(self, agent: Hashable, observation: Any, info: Any, copy: int, time: int) -> Any:
         chooser = self._choosers[copy][agent]
+        if chooser.asks_for_masks and type(info) is dict and OFFERED_MASK in info:
+            mask = info[OFFERED_MASK]
+        else:
+            mask = find_mask(observation, info, self._spaces[agent])
         allowed = None if mask is None else self._allowed(agent, mask, copy, time)
         try:
             if chooser.is_trusted:

@@ -62,6 +62,7 @@ class ModelChooser(Chooser):
         self._space = space
         self._transforms = transforms
         self._parameters = parameters(predict) - set(getattr(predict, "keywords", ()))
+        self.asks_for_masks = "action_masks" in self._parameters
         # A pair is (action, recurrent state), unless it could be an action.
         self._may_give_state = "state" in self._parameters or not isinstance(space, spaces.Tuple)
         self.reset()
@@ -74,11 +75,10 @@ class ModelChooser(Chooser):
         for transform in self._transforms:
             observation = dict(observation) if isinstance(observation, Mapping) else observation
             observation = transform(observation, self._is_start)
-        takes_mask = "action_masks" in self._parameters
         offered = {
             "state": self._state,
             "episode_start": np.array([self._is_start]),
-            "action_masks": flat_mask(mask, self._space) if takes_mask else None,
+            "action_masks": flat_mask(mask, self._space) if self.asks_for_masks else None,
             "deterministic": True,  # as in that library's own evaluate_policy
         }
         arguments = {name: value for name, value in offered.items() if name in self._parameters}

@@ -40,6 +40,7 @@ class RandomChooser(Chooser):
     """Uniform over the actions that the mask allows, or the space's own `sample`."""
 
     is_trusted = True
+    asks_for_masks = True
 
     def __init__(self, space: spaces.Space[Any], rng: Random) -> None:
         self._space = deepcopy(space)  # agents may share one space object, and it holds a generator

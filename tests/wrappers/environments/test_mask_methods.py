@@ -9,7 +9,7 @@ from numpy.testing import assert_equal
 from pettingzoo.utils.conversions import parallel_to_aec
 from toys import Counter, Payer
 
-from marlpe import evaluate
+from marlpe import BatchPolicy, JointPolicy, TabularPolicy, evaluate
 from marlpe.wrappers.environments.vector_copies import VectorCopies
 
 
@@ -71,6 +71,43 @@ def test_an_action_masker_comes_before_the_environments_own_masks():
             return super().reset(**arguments)[0], {"action_mask": self.action_masks()}
 
     assert score(wrappers.ActionMasker(Lenient(), Strict.legal)) == 3
+
+
+class Unmasked:
+    def predict(self, observation):
+        return 1, None
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        lambda observation: 1,
+        Unmasked(),
+        JointPolicy(lambda observations: {"agent_0": 1}),
+        BatchPolicy(lambda observations: np.ones(observations.shape[:-1], int)),
+    ],
+)
+def test_a_policy_that_takes_no_masks_may_break_those_that_are_only_offered(policy):
+    make = offering(Strict, action_masks=Strict.legal)
+    for env in (make(), SyncVectorEnv([make] * 2)):
+        assert evaluate(env, policy, gamma=1, episodes=2).returns.tolist() == [1, 1]
+
+
+def test_an_offered_mask_does_not_change_a_table():
+    class Bandit(gymnasium.Env):
+        observation_space, action_space = spaces.Discrete(1), spaces.Discrete(3)
+
+        def action_masks(self):
+            return only(0)
+
+        def reset(self, **arguments):
+            return 0, {}
+
+        def step(self, action):
+            return 0, action, True, False, {}
+
+    report = evaluate(Bandit(), TabularPolicy([[0.5, 0.5, 0]]), episodes=30)
+    assert set(report.returns) == {0, 1}
 
 
 def by_index(env, agent_idx):

@@ -9,6 +9,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from marlpe.wrappers.environments.mask_methods import OFFERED_MASK
+
 
 def accepts(env: Any) -> bool:
     """Whether this is a `VecEnv`."""
@@ -112,16 +114,12 @@ class StableBaselinesVector(VectorEnv[Any, Any, Any]):
                 layer.norm_reward = norm_reward
 
     def _add_masks(self, infos: list[dict[str, Any]]) -> None:
-        masks = self._masks()
-        if masks is not None:
-            for info, mask in zip(infos, masks, strict=True):
-                info["action_mask"] = mask
-
-    def _masks(self) -> Any:
-        """Each copy's action mask, if the observations and infos may not hold it as it is."""
+        """Add each copy's action mask, where observations and infos may not hold it as it is."""
         if self._offers_masks:
-            return self.venv.env_method("action_masks")
-        if self._normalisers and isinstance(self._normalisers[0].old_obs, Mapping):
-            # One that is part of the observation has been normalised with the rest.
-            return self._normalisers[0].old_obs.get("action_mask")
-        return None
+            for info, mask in zip(infos, self.venv.env_method("action_masks"), strict=True):
+                info[OFFERED_MASK] = mask
+        original = self._normalisers[0].old_obs if self._normalisers else None
+        # One that is part of the observation has been normalised with the rest.
+        if isinstance(original, Mapping) and "action_mask" in original:
+            for info, mask in zip(infos, original["action_mask"], strict=True):
+                info["action_mask"] = mask
