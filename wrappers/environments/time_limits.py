@@ -1,21 +1,26 @@
 """Time limits: telling them from other ends, and running past them."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
 from marlpe._core.quantity import frame_skip, layers, limit_holders, own_limit
+from marlpe.wrappers.environments.dialects.probing import any_action
+from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.environments.inner_copies import ask_copies, in_each_copy
 
 # Of the wrappers in these, `frame_skip` knows all that take several steps for one.
 _LIBRARIES = ("gymnasium", "marlpe", "pettingzoo", "sb3_contrib", "stable_baselines3", "supersuit")
 _NUMBERS = (int, float, np.integer, np.floating)
 _COMPARISONS = (np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal)
+_TRIAL_ROUNDS = 3
 
 
 def observed_limit(truncations: Counter[int], longest: int) -> int | None:
@@ -30,14 +35,18 @@ def observed_limit(truncations: Counter[int], longest: int) -> int | None:
 class TimeLimits:
     """All the time limits in an environment and in its copies, which can be lifted for a while.
 
+    Args:
+        spares_max_steps: the attribute `max_steps` is no time limit here, and is never lifted.
+
     Attributes:
         stated: the step at which they end an episode, if the environment tells.
-        is_lifted: no count of steps reaches them now.
+        moved_to: what they stand for in comparisons, or `None` for their own values.
         was_met: one of them would have ended the episode by now.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, spares_max_steps: bool = False) -> None:
         self._env = env
+        self._spares_max_steps = spares_max_steps
         self._has_copies = isinstance(env, VectorEnv)
         self.stated = own_limit(env)
         self._may_come_sooner = _may_skip_frames(env)
@@ -46,7 +55,7 @@ class TimeLimits:
             self._may_come_sooner |= any(may_skip) or _has_skipping_layer(layers(env))
             if self.stated is None and len(set(limits)) == 1:
                 self.stated = limits[0]
-        self.is_lifted = False
+        self.moved_to: float | None = None
         self.was_met = False
 
     def may_end_before(self, horizon: int) -> bool:
@@ -55,16 +64,34 @@ class TimeLimits:
             return False
         return self._may_come_sooner or horizon > (self.stated or 0)
 
+    def try_max_steps(self) -> bool:
+        """Whether `max_steps` has some other use than as a time limit. It is then never lifted.
+
+        It may as well bound a stride, or a solver's loop. A time limit is told by its effect: if it
+        is moved to the first step, a trial episode ends at once.
+        """
+        if self._has_copies:
+            self._spares_max_steps = any(ask_copies(self._env, _try_max_steps))
+            return self._spares_max_steps
+        holders = limit_holders(self._env)
+        certain = [getattr(holder, name) for holder, name in holders if name != "max_steps"]
+        doubtful = [place for place in holders if getattr(*place) not in certain]
+        if doubtful:
+            # An environment that raises may only dislike the trial's actions, which tells nothing.
+            with self._moved(doubtful, 1), suppress(Exception):
+                self._spares_max_steps = _goes_on(self._env)
+        return self._spares_max_steps
+
     @contextmanager
     def lifted(self) -> Iterator[None]:
         """Lift them all. They keep their values in arithmetic, as when one scales a reward."""
         holders = limit_holders(self._env)
-        limits = [(holder, name, getattr(holder, name)) for holder, name in holders]
-        self.is_lifted = True
+        if self._spares_max_steps:
+            holders = [(holder, name) for holder, name in holders if name != "max_steps"]
+        of_copy = partial(_lifted, self._spares_max_steps)
+        in_copies = in_each_copy(self._env, of_copy) if self._has_copies else nullcontext()
         try:
-            for holder, name, limit in limits:
-                setattr(holder, name, _Unreachable.of(limit, self))
-            with in_each_copy(self._env, _lifted) if self._has_copies else nullcontext():
+            with self._moved(holders, math.inf), in_copies:
                 yield
         except LookupError as error:
             if not self.was_met:
@@ -73,34 +100,44 @@ class TimeLimits:
                 f"past its time limit of {self.stated} steps the environment failed with "
                 f"{error!r}, as if its data end there: leave out horizon and continuing"
             ) from error
-        finally:
-            self.is_lifted = False
-            for holder, name, limit in limits:
-                if isinstance(getattr(holder, name), _Unreachable):  # or else it has set a new one
-                    setattr(holder, name, limit)
 
     def before_last_step(self) -> None:
         """Let a limit that falls on the horizon act, since it may pay a bonus or cut a skip."""
-        self.is_lifted = self.was_met or self._has_copies
+        if not (self.was_met or self._has_copies):
+            self.moved_to = None
+
+    @contextmanager
+    def _moved(self, holders: list[tuple[Any, str]], to: float) -> Iterator[None]:
+        limits = [(holder, name, getattr(holder, name)) for holder, name in holders]
+        self.moved_to = to
+        try:
+            for holder, name, limit in limits:
+                setattr(holder, name, _Movable.of(limit, self))
+            yield
+        finally:
+            self.moved_to = None
+            for holder, name, limit in limits:
+                if isinstance(getattr(holder, name), _Movable):  # or else it has set a new one
+                    setattr(holder, name, limit)
 
 
-class _Unreachable(int):
-    """A limit that no count of steps reaches while its `TimeLimits` are lifted."""
+class _Movable(int):
+    """A limit that compares as the `moved_to` of its `TimeLimits`, and is otherwise unchanged."""
 
     _limits: TimeLimits
 
     @classmethod
-    def of(cls, limit: int, limits: TimeLimits) -> "_Unreachable":
-        unreachable = cls(limit)
-        unreachable._limits = limits
-        return unreachable
+    def of(cls, limit: int, limits: TimeLimits) -> "_Movable":
+        movable = cls(limit)
+        movable._limits = limits
+        return movable
 
     def _compare(self, relation: Callable[[Any, Any], Any], count: Any) -> Any:
-        if not self._limits.is_lifted:
+        if self._limits.moved_to is None:
             return relation(int(self), count)
         if isinstance(count, _NUMBERS) and count >= int(self):
             self._limits.was_met = True
-        return relation(1, 0)  # as for a limit that is greater
+        return relation(self._limits.moved_to, count)
 
     def __gt__(self, other: Any) -> Any:
         return self._compare(operator.gt, other)
@@ -123,18 +160,36 @@ class _Unreachable(int):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """NumPy would otherwise compare its counts of steps with the plain value."""
         plain = [int(each) if each is self else each for each in inputs]
-        if ufunc not in _COMPARISONS or not self._limits.is_lifted:
+        if ufunc not in _COMPARISONS or self._limits.moved_to is None:
             return getattr(ufunc, method)(*plain, **options)
         count = plain[1] if inputs[0] is self else plain[0]
         self._limits.was_met |= bool(np.any(count >= int(self)))
-        unlimited = [np.inf if each is self else each for each in inputs]
-        return getattr(ufunc, method)(*unlimited, **options)
+        moved = [self._limits.moved_to if each is self else each for each in inputs]
+        return getattr(ufunc, method)(*moved, **options)
 
     __hash__ = int.__hash__
 
 
-def _lifted(copy: Any) -> AbstractContextManager[None]:
-    return TimeLimits(copy).lifted()
+def _goes_on(env: Any) -> bool:
+    """Whether an episode of a parallel environment outlasts a few moves by each agent."""
+    env.reset(seed=0)
+    moves = 0
+    while env.agents and moves < _TRIAL_ROUNDS * len(env.possible_agents):
+        acting = getattr(env, "agents_to_act", env.agents)
+        actions = {agent: any_action(env.action_space(agent)) for agent in acting}
+        _, _, terminated, truncated, _ = env.step(actions)
+        if any(terminated.values()) or any(truncated.values()):
+            return False
+        moves += max(len(actions), 1)
+    return bool(env.agents)
+
+
+def _try_max_steps(copy: Any) -> bool:
+    return TimeLimits(GymnasiumTeam(copy)).try_max_steps()
+
+
+def _lifted(spares_max_steps: bool, copy: Any) -> AbstractContextManager[None]:
+    return TimeLimits(copy, spares_max_steps).lifted()
 
 
 def _survey(copy: Any) -> tuple[int | None, bool]:

@@ -95,6 +95,8 @@ class Task:
         self.view = checks.choice("view", view, checks.VIEWS)
         self.seed = checks.integer("seed", seed, 0, 2**128)
         self._limits = TimeLimits(self.env)
+        if quantity.horizon or quantity.continuing:
+            self._limits.try_max_steps()
         self.own_limit = self._limits.stated
         self.stated_limit = None if quantity.continuing else quantity.horizon or self.own_limit
         self._must_end = must_end

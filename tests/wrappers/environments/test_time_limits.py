@@ -105,6 +105,28 @@ def test_an_environment_whose_data_end_at_its_limit_is_refused_with_that_cause()
         evaluate(Replaying(3), horizon=9)
 
 
+class Striding(Counter):
+    """Pays the length of its stride, which is at most `max_steps`."""
+
+    def __init__(self):
+        super().__init__(last=None)
+        self.max_steps = 3
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, min(5, self.max_steps), *rest
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_a_max_steps_that_is_no_time_limit_is_not_lifted(is_vector):
+    def make():
+        return TimeLimit(Striding(), 6)
+
+    env = SyncVectorEnv([make] * 2) if is_vector else make()
+    assert evaluate(env, gamma=1, horizon=10, episodes=2).returns.tolist() == [30] * 2
+    assert evaluate(env, gamma=0.5, continuing=True, episodes=2).returns == pytest.approx(6)
+
+
 class Hurried(gymnasium.Wrapper):
     """A frame skip of 4 that nothing gives away."""
 

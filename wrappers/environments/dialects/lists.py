@@ -69,8 +69,9 @@ class ListAdapter(Adapter, ABC):
         truncated = as_flags("truncated", outcome.truncated)
         if not (terminated | truncated).all():
             return False, False
-        # Most of these environments report their time limit as a termination.
-        is_at_limit = any(self._time >= getattr(*place) for place in limit_holders(self))
+        # Most of these environments report their time limit as a termination, some a step late.
+        limits = [getattr(*place) for place in limit_holders(self)]
+        is_at_limit = any(self._time - 1 <= limit <= self._time for limit in limits)
         is_truncated = is_at_limit or bool(truncated.any())
         return not is_truncated, is_truncated
 

@@ -31,16 +31,17 @@ def _gives_several_rewards(env: Any) -> bool:
     if isinstance(spaces, Mapping):
         if set(observation) < set(spaces):  # some wait for their turn
             return True
-        action: Any = {key: _any_action(space, None) for key, space in spaces.items()}
+        action: Any = {key: any_action(space) for key, space in spaces.items()}
     else:
         masks = info.get("action_mask", [None] * len(spaces))
-        action = tuple(map(_any_action, spaces, masks))
+        action = tuple(map(any_action, spaces, masks))
     _, reward, _, _, info = checked_step(env, action)
     reward = info.get("agents_rewards", reward)
     return isinstance(reward, Mapping) or np.shape(reward)[:1] == (len(spaces),)
 
 
-def _any_action(space: Any, mask: Any) -> Any:
+def any_action(space: Any, mask: Any = None) -> Any:
+    """An action for a trial step, the same every time."""
     space = deepcopy(space)  # it holds a generator
     space.seed(0)
     return space.sample(None if mask is None else np.asarray(mask, np.int8))
