@@ -9,6 +9,8 @@ from marlpe._core.steps import ALL, Steps
 from marlpe.estimators.base import Columns, Estimator
 from marlpe.wrappers.environments.time_limits import observed_limit
 
+_CROWD = 5  # episodes
+
 
 class Endings(Estimator):
     """The column `length`.
@@ -51,6 +53,12 @@ class Endings(Estimator):
     def repeated_time_limit(self) -> int | None:
         """That limit, if several met it. A single episode may be truncated for any cause."""
         return self.time_limit if self._timed_out[self.longest] > 1 else None
+
+    @property
+    def ceiling(self) -> int | None:
+        """The greatest length, if so many episodes have it that something must stop them there."""
+        n_longest = sum(np.count_nonzero(lengths == self.longest) for lengths in self._lengths)
+        return self.longest if n_longest >= _CROWD and not self.n_cut else self.fixed_length
 
     @property
     def fixed_length(self) -> int | None:

@@ -158,8 +158,10 @@ def _require_a_value(setup: Setup, endings: Endings) -> None:
     quantity = setup.task.quantity
     length = endings.fixed_length
     # Logs and some environments report their limit as a termination.
-    is_limit = length == setup.own_limit or isinstance(setup.task, Log)
-    limit = endings.repeated_time_limit or (length if is_limit else None)
+    limit = length if isinstance(setup.task, Log) else None
+    if endings.ceiling == setup.own_limit:
+        limit = limit or setup.own_limit
+    limit = endings.repeated_time_limit or limit
     if limit and (quantity.continuing or limit < (quantity.horizon or 0)):
         setting = "continuing" if quantity.continuing else "horizon"
         raise ValueError(

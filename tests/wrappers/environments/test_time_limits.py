@@ -105,6 +105,17 @@ def test_an_environment_whose_data_end_at_its_limit_is_refused_with_that_cause()
         evaluate(Replaying(3), horizon=9)
 
 
+def test_a_countdown_is_refused_also_where_some_episodes_end_before_it():
+    class CountingDown(Clocked):
+        def step(self, action):
+            observation, reward, *_ = super().step(action)
+            steps_left = self.max_steps - int(observation[0])
+            return observation, reward, steps_left <= 0 or self.np_random.random() < 0.1, False, {}
+
+    with pytest.raises(ValueError, match="after 5 steps, by a time limit that marlpe cannot lift"):
+        evaluate(CountingDown(5), horizon=10, episodes=30)
+
+
 class Striding(Counter):
     """Pays the length of its stride, which is at most `max_steps`."""
 
