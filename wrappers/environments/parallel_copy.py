@@ -38,6 +38,7 @@ class ParallelCopy(Copies):
         self._takes_turns = hasattr(env, "agents_to_act")
         self._reader: Reader | None = None
         self._mask_method: MaskMethod | None = None
+        self._has_stepped = False
         inner = (layer.env for layer in layers(env) if type(layer).__name__ == "black_death_par")
         self._behind_black_death = next(inner, None)
 
@@ -77,8 +78,9 @@ class ParallelCopy(Copies):
 
     def step(self, actions: dict[int, ByAgent]) -> StepResult:
         result = self.env.step(actions[0])
-        if self._time == 0:
+        if not self._has_stepped:
             self._check_form(result)
+            self._has_stepped = True
         self._time += 1
         self._observations, paid, terminations, truncations, self._infos = result
         was_live = self._live
