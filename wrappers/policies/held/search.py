@@ -176,8 +176,8 @@ class _Search:
             return []
         package = package_of(type(thing))
         # A stream searches at every `take`, so these libraries' bookkeeping is passed over.
-        if package == "torch" and is_torch(thing, "Module"):
-            return list(thing.children())
+        if package in ("torch", *SB3_PACKAGES) and is_torch(thing, "Module"):
+            return [*thing.children(), vars(thing).get("action_space")]
         if package in SB3_PACKAGES and hasattr(thing, "policy"):
             return [thing.policy, thing.action_space]
         if package in sys.stdlib_module_names:
