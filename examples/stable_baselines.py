@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory() as folder:
     model = PPO.load(path, device="cpu")
 
 # Like evaluate_policy, marlpe takes the model's most likely action. To sample its actions instead,
-# pass `lambda observation: model.predict(observation)[0]`.
+# pass `functools.partial(model.predict, deterministic=False)`.
 report = marlpe.evaluate(ENV, model, episodes=options.episodes)
 print(report)
 
