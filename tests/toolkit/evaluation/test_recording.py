@@ -94,6 +94,15 @@ def test_a_seed_from_the_table_gives_that_very_episode(env, policy, settings, pa
     assert_replays(env, policy, path, **settings)
 
 
+def test_a_policy_replays_whose_generator_has_been_used_since(path):
+    rng = np.random.default_rng(1)
+    policy = lambda seen: rng.integers(3)  # noqa: E731
+    table = table_of(Drawn(), policy, 1)
+    rng.random()
+    episode = record(Drawn(), policy, path, seed=table["seed"][0])
+    assert episode.episode_return == pytest.approx(table["return"][0])
+
+
 def test_a_policy_replays_that_draws_from_its_own_generator_and_from_a_space(path):
     env = Drawn()
     rng = np.random.default_rng(1)

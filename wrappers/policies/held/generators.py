@@ -15,8 +15,8 @@ from marlpe.wrappers.policies.held.search import find_held, is_environment, is_t
 class Generators:
     """Seeds a policy's own generators for each episode, and leaves them as they were.
 
-    A generator's seed depends on the episode and on the state that it was found in. So those that
-    the user seeded alike draw alike, and others do not.
+    Those that were found in one state draw alike, and others do not. The state itself has no part
+    in the draws, so an episode's seed replays it however the policy has been used since.
     """
 
     def __init__(self, parts: Iterable[Any]) -> None:
@@ -25,7 +25,8 @@ class Generators:
         of_spaces = _generators_of_spaces(held)
         others = [each for each in held if _is_private(each) and each not in of_spaces]
         self._generators = of_spaces + others
-        self._salts = [*range(len(of_spaces)), *map(_fingerprint, others)]
+        found = list(map(_fingerprint, others))
+        self._salts = [*range(len(of_spaces)), *(len(of_spaces) + found.index(f) for f in found)]
         self._set_aside = [state_of(generator) for generator in self._generators]
 
     def exchange(self) -> None:
