@@ -59,9 +59,14 @@ class VmasCopies(Copies):
         rewards = np.stack(outcome.reward, axis=1).reshape(self.n_copies, -1).astype(float)
         return StepResult._make((next_states, rewards, *flags, ended))
 
+    def latest_infos(self) -> dict[int, ByAgent]:
+        """Those of the last reset or step, for each copy whose episode it belonged to."""
+        return {copy: of_copy(copy, self._infos) for copy in self._latest}
+
     def _states_after(self, observations: list[Any], info: Mapping[Any, Any]) -> list[Any]:
         """Keep what the agents see, and give each copy's state."""
         self._observations = observations
+        self._latest = self._live
         self._infos = {agent: info.get(agent, {}) for agent in self.agents}
         by_agent = dict(zip(self.agents, observations, strict=True))
         self._seen = {copy: of_copy(copy, by_agent) for copy in self._live}

@@ -110,3 +110,10 @@ def test_other_simulators_draw_as_if_none_had_been_evaluated():
 def test_the_wrapper_for_gym_is_older():
     with pytest.raises(ValueError, match="older API"):
         evaluate(make(wrapper="gym"))
+
+
+def test_each_copy_keeps_its_own_info():
+    env = make("simple_spread", num_envs=3)
+    env.scenario.done = lambda: env.steps > env.steps.new_tensor([0, 1, 2])
+    env.scenario.info = lambda agent: {"steps": env.steps.clone()}
+    assert evaluate(env, episodes=3, info="steps").table["steps"].tolist() == [1, 2, 3]
