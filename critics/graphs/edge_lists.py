@@ -8,7 +8,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Collection
-from itertools import takewhile
+from itertools import compress, takewhile
 
 import networkx as nx
 
@@ -20,6 +20,7 @@ _HEADINGS = tuple(zip(_SOURCES, _TARGETS, strict=True))  # pairs of names for th
 _FILLER = re.compile(r"[\W_]|node|agent|name|id")  # as in "source_id" or "Node 1"
 _COMMENT = re.compile(r"^\s*[#%].*|\s#(\s.*)?$")  # but not the name "robot #1"
 _ATTRIBUTES = re.compile(r"\s\{.*")  # as networkx writes them after an edge
+_ARROW = re.compile("[-<>=←→↔]+")
 _KONECT = re.compile(r"%\s*(sym|asym|bip)\s+(\w+)")  # the kinds of its links and of their weights
 _SNAP = re.compile(r"#\s*(Directed|Undirected) graph\b")
 _EARLIEST_TIME = 1e8  # in seconds since 1970
@@ -29,7 +30,7 @@ Row = tuple[int, list[str]]  # a line's number and its fields
 
 
 def parse_edge_list(text: str, directed: bool | None) -> nx.Graph:
-    """The graph. It is directed if the first line says so, or says nothing and `directed` holds."""
+    """The graph. It is directed if the file says so, or says nothing and `directed` holds."""
     konect = _KONECT.match(text)
     if stated := konect or _SNAP.match(text):
         directed = stated[1] in ("asym", "Directed")
@@ -37,7 +38,13 @@ def parse_edge_list(text: str, directed: bool | None) -> nx.Graph:
     if konect:
         edges = _konect_edges(_rows(lines), *konect.groups())
     else:
-        edges = _edges(*_below_header(_rows(_with_header_uncommented(lines))))
+        rows, names = _below_header(_rows(_with_header_uncommented(lines)))
+        edges = _edges(rows, names)
+        types = [dict(zip(names, row, strict=False)).get("type", "").lower() for _, row in rows]
+        if set(types) & {"directed", "undirected"}:  # Gephi says it of each edge
+            directed = "directed" in types
+            both_ways = compress(edges, (each == "undirected" for each in types))
+            edges += [(target, source) for source, target in both_ways]
     kind = nx.DiGraph if directed else nx.Graph
     graph = nx.from_edgelist(edges, create_using=kind)
     require_one_spelling([name for name in graph if _number(name) is None])
@@ -61,6 +68,8 @@ def _edges(rows: list[Row], names: list[str]) -> list[tuple[str, str]]:
         entry = dict(zip(names, fields, strict=False))
         if fields[0].startswith("(") and not fields[0].endswith(")"):
             raise ValueError(f"line {number} has tuples as agents: save such a graph as GraphML")
+        if _ARROW.fullmatch(entry.get(target, "")):
+            raise ValueError(f"line {number} has {entry[target]!r:.40} between its agents: drop it")
         if not (entry.get(source) and entry.get(target) and len(fields) <= len(names)):
             raise ValueError(
                 f"line {number} has the fields {fields!r:.80}: expected two agents and at most a "
@@ -147,10 +156,13 @@ def _below_counts(rows: list[Row]) -> list[Row]:
         return rest if counts[0] in (len(agents), len(rest)) else rows
 
     n_agents, n_edges = counts[0], counts[-1]
-    counts_edges = len(rest) in (n_edges, 2 * n_edges)  # an edge may be listed both ways
+    links = {frozenset(fields[:2]) for _, fields in rest}  # an edge may be listed both ways
+    counts_edges = n_edges in (len(rest), len(links))
     highest = max(_number(name) or 0 for name in agents)
-    counts_agents = len(agents) == n_agents or max(len(agents), highest) <= n_agents
-    is_reversed = counts == [len(rest), len(agents)] and highest <= len(agents)
+    is_apart = agents.isdisjoint(first)  # as an edge, it would touch no other
+    counts_agents = max(len(agents), highest) <= n_agents or (is_apart and len(agents) == n_agents)
+    # Edges seldom come first, and a ring or a tree of agents often has an edge that looks so.
+    is_reversed = counts == [len(rest), len(agents)] and len(rest) > len(agents) >= highest
     if not ((counts_edges and counts_agents) or is_reversed):
         return rows
     could_be_edge = (

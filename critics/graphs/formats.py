@@ -19,6 +19,7 @@ GRAPH_ENDINGS = (
     *(".edges", ".edgelist", ".csv", ".tsv", ".txt"),
 )
 
+_GEXF_NAMESPACE = re.compile(rb"""xmlns=["'][^"']*gexf[^"']*["']""")
 _MATRIX_MARKET = re.compile(r"%%?MatrixMarket", re.IGNORECASE)  # Network Repository's has one %
 _PAJEK_SECTION = re.compile(r"^[ \t]*\*([a-z]+)(.*)", re.IGNORECASE | re.MULTILINE)
 _WHOLE_NUMBER = re.compile("0|[1-9][0-9]{0,17}")
@@ -50,8 +51,11 @@ def parse_graph(ending: str, content: bytes, directed: bool | None) -> nx.Graph:
 def _xml(content: bytes) -> nx.Graph:
     if len(re.findall(rb"<graph[\s>]", content)) > 1:  # networkx would take the first
         raise ValueError("it holds several graphs, or groups of nodes: save one plain graph")
-    read = nx.read_gexf if b"<gexf" in content else nx.read_graphml
-    return read(io.BytesIO(content))
+    if b"<gexf" not in content:
+        return nx.read_graphml(io.BytesIO(content))
+    # Gephi's versions each have a namespace, of which networkx knows few. Links are alike in all.
+    content = _GEXF_NAMESPACE.sub(b'xmlns="http://www.gexf.net/1.2draft"', content, count=1)
+    return nx.read_gexf(io.BytesIO(content))
 
 
 def _gml(text: str) -> nx.Graph:

@@ -34,7 +34,7 @@ def read(tmp_path, text, name="edges.csv", **options):
         "10  1\n\n2\t10\n 1 2 # a comment, with a comma\n# another\n0 1",
         "\ufeffSource,Target\r\n0,1\r\n1,2\r\n2,10\r\n10,1\r\n,\r\n",
         'sep=;\nOur robots\n\n"from";"to";"weight"\n0;1;0,5\n1;2;1,5\n2;10;1\n10;1;1\n',
-        "Id,Target,Source,Type\n7,1,0,Directed\n8,2,1,Directed\n9,10,2,\n5,1,10,Directed\n",
+        "Id,Target,Source,Type\n7,1,0,radio\n8,2,1,radio\n9,10,2,\n5,1,10,cable\n",
         ",source,target\n0,0,1\n1,1,2\n2,2,10\n3,10,1\n",
         "speaker, listener\n0, 1\n1, 2\n2, 10\n10, 1\n",
         "0 1 {'weight': 2, 'colour': 'red'}\n1 2 {}\n2 10 {}\n10 1 {}\n",
@@ -71,6 +71,31 @@ def test_no_edge_is_taken_for_a_header(tmp_path, names):
     ring = nx.cycle_graph(names.split(), nx.DiGraph)
     for lines in permutations(nx.generate_edgelist(ring, data=False)):
         assert edges(read(tmp_path, "\n".join(lines), directed=True)) == set(ring.edges)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1 2;2 3;3 1", "2 3;1 2;3 1", "3 1;1 2;2 3", "3 4;1 2;2 3;4 1", "2 1;3 1", "4 1;2 1;3 1"],
+)
+def test_a_first_edge_is_not_taken_for_counts(tmp_path, text):
+    expected = {tuple(map(int, line.split())) for line in text.split(";")}
+    assert edges(read(tmp_path, text.replace(";", "\n"), directed=True)) == expected
+
+
+def test_gephi_gives_each_edge_its_direction(tmp_path):
+    text = "Source,Target,Type,Id,Label,Weight\n0,1,Directed,0,,1.0\n1,2,Undirected,1,,8.0\n"
+    assert edges(read(tmp_path, text)) == {(0, 1), (1, 2), (2, 1)}
+    assert len(edges(read(tmp_path, text, directed=False))) == 4
+
+
+@pytest.mark.parametrize("namespace", ["www.gexf.net/1.3", "gexf.net/1.3", "www.gephi.org/gexf"])
+def test_gexf_from_any_version_of_gephi(tmp_path, namespace):
+    (tmp_path / "net.gexf").write_text(
+        f'<gexf xmlns="http://{namespace}"><graph defaultedgetype="directed">'
+        '<nodes><node id="0" label="scout"/><node id="1" label="guard"/></nodes>'
+        '<edges><edge id="0" source="1" target="0"/></edges></graph></gexf>'
+    )
+    assert edges(Network.from_file(tmp_path / "net.gexf")) == {("guard", "scout")}
 
 
 def test_graphml_ids_stay_apart(tmp_path):
@@ -115,7 +140,8 @@ def test_graphml_keeps_its_direction_and_lone_agents(tmp_path, kind):
         ("scout guard\nguard\u200b medic\n", "look like one agent"),
         ("agent_1 agent_2\nagent2 agent_3\n", "look like one agent"),
         ("4 3\n0 1\n1 2\n2 3\n", "first line, '4 3', may be an edge or may count"),
-        ("3 4\n1 2\n2 3\n3 4\n", "first line"),
+        ("5 4\n1 2\n2 3\n3 4\n4 1\n1 3\n", "first line"),
+        ("0 -> 1\n1 -> 2\n", "line 1 has '->' between its agents"),
         ("5 5 2\n1 2\n2 3\n", "counts 5 agents, but only 3 have an edge"),
         ("4 4\n2 4\n1 3\n2 4\n1 3\n", "as METIS does"),
         ("% sym dynamic\n1 2 +1 5\n1 2 -1 6\n", "come and go"),
