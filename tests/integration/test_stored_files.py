@@ -35,6 +35,15 @@ def test_critics_go_on_where_they_stood(answers, name):
         assert_allclose(critic.weights, expected[name], rtol=1e-8)
 
 
+def test_least_squares_goes_on_from_its_origin():
+    """It has been paid 0, 2 and 4 at the features below, and has not agreed since."""
+    features = np.array([[1.7e9, 1], [1.7e9 + 1, 1], [1.7e9 + 2, 1]])
+    critic = load(FOLDER / "lstd-origin.npz")
+    critic.update(features, [[0, 0], [4, 4], [8, 8]], features)
+    critic.agree()
+    assert_allclose(critic.value(features), [[0, 0], [3, 3], [6, 6]], atol=1e-4)
+
+
 def test_a_stored_report_opens_and_predicts():
     report = Report.load(FOLDER / "report.npz")
     assert report.monte_carlo.mean == pytest.approx(4.0951)
