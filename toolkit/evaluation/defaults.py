@@ -5,6 +5,7 @@ All that depends on the kind of critic is decided here.
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -12,7 +13,7 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.steps import Steps
-from marlpe.critics import ConsensusLSTD, Critic, Network, NeuralTD
+from marlpe.critics import ConsensusLSTD, ConsensusTDC, Critic, Network, NeuralTD
 from marlpe.critics.base.linear import LinearCritic
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.catalogue import CRITICS
@@ -78,7 +79,7 @@ def make_critic(
     settings: dict[str, Any] = {"gamma": task.quantity.gamma, "view": task.view}
     is_named = isinstance(choice, str)
     is_linear_td = is_named and issubclass(CRITICS[choice], TDCritic)
-    if choice == "tdc":
+    if _is_untuned_tdc(choice):
         settings["lam"] = _tdc_lam(task.quantity.gamma)
     elif (choice == "lstd" or is_linear_td) and featuriser.default:
         settings["lam"] = featuriser.default.lam
@@ -115,6 +116,14 @@ def share_training(
 def is_linear(critic: Critic) -> bool:
     """Whether its values are linear in the features."""
     return isinstance(critic, LinearCritic)
+
+
+def _is_untuned_tdc(choice: Any) -> bool:
+    """Whether it is TDC with neither a `lam` nor a step size, which long traces could upset."""
+    if isinstance(choice, partial):
+        is_tuned = "lam" in choice.keywords or choice.keywords.get("step_size") is not None
+        return choice.func is ConsensusTDC and not is_tuned
+    return choice in ("tdc", ConsensusTDC)
 
 
 def _tdc_lam(gamma: float) -> float:

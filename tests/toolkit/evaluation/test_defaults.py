@@ -7,7 +7,7 @@ import pytest
 from toys import PaidForAction
 
 from marlpe import evaluate
-from marlpe.critics import ConsensusLSTD, LocalTD
+from marlpe.critics import ConsensusLSTD, ConsensusTDC, LocalTD
 from marlpe.envs import SyntheticMDP, solve
 from marlpe.evaluation import training
 
@@ -24,10 +24,25 @@ def test_the_users_own_critic_or_features_get_no_ridge_and_no_traces(options):
     assert (critic.ridge, critic.lam) == (0, 0)
 
 
-@pytest.mark.parametrize(("critic", "gamma"), [("tdc", 0.99), ("tdc", 0.999), (LocalTD, 0.999)])
+@pytest.mark.parametrize(
+    ("critic", "gamma"),
+    [
+        ("tdc", 0.99),
+        ("tdc", 0.999),
+        (ConsensusTDC, 0.99),
+        (partial(ConsensusTDC, radius=1e4), 0.99),
+        (LocalTD, 0.999),
+    ],
+)
 def test_a_critic_with_no_step_size_reaches_the_exact_value(critic, gamma):
     report = evaluate(SyntheticMDP(n_agents=3), critic=critic, gamma=gamma)
     assert report.value == pytest.approx(report.exact, rel=0.01)
+
+
+@pytest.mark.parametrize("settings", [{"lam": 0.0}, {"step_size": 0.01}], ids=str)
+def test_tdc_gets_no_traces_once_the_user_has_tuned_it(settings):
+    critic = partial(ConsensusTDC, **settings)
+    assert evaluate(SyntheticMDP(n_agents=3), critic=critic, episodes=5).critic.lam == 0
 
 
 def test_a_named_critic_follows_a_rare_reward():
