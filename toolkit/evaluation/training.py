@@ -16,6 +16,7 @@ AnyCritic = TypeVar("AnyCritic", bound=Critic)
 
 _RIDGE = 0.02  # for each sample, when there are as many features as episodes
 _LARGEST_OVER_USUAL = 3.0  # of a feature's size
+_EPISODES_A_WEIGHT = 2  # with fewer, doubtful features would fit mostly noise
 
 _MOST_BYTES = 2**29  # held at a time. Beyond that, the older half is learned from and dropped.
 
@@ -68,11 +69,15 @@ class RidgeTraining(Training[ConsensusLSTD]):
         self._largest = np.maximum(self._largest, np.abs(unsized).max(0, initial=0))
 
     def finish(self, n_episodes: int) -> ConsensusLSTD:
-        penalised = self._penalised.copy()
+        shares = self._penalised.copy()
+        is_doubtful = shares > 1  # the many numbers of a large state that do not go with the reward
+        shortage = _EPISODES_A_WEIGHT * np.count_nonzero(is_doubtful) / n_episodes
+        shares[is_doubtful] *= max(shortage, 1) ** 2
+        penalised = shares.copy()
         # By the largest and not the mean square, or a rare event would get almost no ridge.
         penalised[self._unsized] *= np.square(self._largest / _LARGEST_OVER_USUAL)
         # A feature whose share is above 1 can fit less, and so counts for less.
-        n_features = np.sum(1 / np.maximum(self._penalised[penalised > 0], 1))
+        n_features = np.sum(1 / np.maximum(shares[penalised > 0], 1))
         strength = _RIDGE * n_features / n_episodes
         ridged = replace(self.critic, ridge=strength * penalised)
         ridged.load_state_dict(self.critic.state_dict())

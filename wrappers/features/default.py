@@ -31,11 +31,13 @@ _MOST_ENTRIES = 2**23  # in all those matrices, as far as the least counts below
 _LEAST_STATES = 1024
 _MOST_LINEAR = 1024
 _LEAST_LINEAR = 32
+_MOST_DOUBLED = 0.7  # of the room. Twice as many features then take twice its memory
 
 _FEWEST_EPISODES = 20  # from which a warm-up knows the range of a number that moves
 _SPARE_FACTOR = 4  # features for each state that has yet to be seen, so that few share one
 _SINGLE_VARIANCE = 0.02  # against other weights'. A large state's numbers are many, and overfit
 _FAINT = 1e-4
+_FINAL_OVER_USUAL = 10.0  # in the variance of rewards
 
 
 class Context(NamedTuple):
@@ -95,11 +97,11 @@ def default_features(warm_up: WarmUp, context: Context) -> Default:
 def _for_states(warm_up: WarmUp, context: Context) -> Default:
     space = warm_up.space
     if space is None or space.n > max(context.room, _LEAST_STATES):
-        return _with_clock(_for_numbers(warm_up, context), warm_up)
+        return _with_clock(_for_numbers(warm_up, context), warm_up, context)
     if context.is_markov and warm_up.horizon is None:
         # Any value function fits, so nothing needs help. The constant speeds up TD's steps.
         return _part((OneHot() + Bias()).fit(warm_up), np.zeros(space.n + 1))._replace(lam=0.0)
-    return _with_clock(_unit_part(OneHot(), warm_up), warm_up)
+    return _with_clock(_unit_part(OneHot(), warm_up), warm_up, context)
 
 
 def _for_numbers(warm_up: WarmUp, context: Context) -> Default:
@@ -196,12 +198,25 @@ def _linear(places: Integers, penalised: Floats, warm_up: WarmUp) -> Default:
     return Default(faint, penalised, is_unsized=np.ones(len(places), bool))
 
 
-def _with_clock(part: Default, warm_up: WarmUp) -> Default:
+def _with_clock(part: Default, warm_up: WarmUp, context: Context) -> Default:
     """The part and a constant, times the time to go; then the clock."""
     time_to_go = TimeToGo(warm_up.gamma, warm_up.horizon)
     features = ((part.features + Bias().fit(warm_up)) >> time_to_go) + Clock().fit(warm_up)
     clock = 0, _N_CLOCK
-    return Default(features, np.pad(part.penalised, clock), np.pad(part.is_unsized, clock))
+    timed = Default(features, np.pad(part.penalised, clock), np.pad(part.is_unsized, clock))
+    can_double = len(part.penalised) <= _MOST_DOUBLED * context.room
+    if can_double and _pays_at_the_limit(warm_up, context.rewards):
+        return _side_by_side([part, timed])  # such a reward does not fade with the time to go
+    return timed
+
+
+def _pays_at_the_limit(warm_up: WarmUp, rewards: Floats) -> bool:
+    """Whether the last step before the time limit pays a score that dwarfs the other rewards."""
+    is_last = warm_up.times + 1 == warm_up.horizon
+    if is_last.all() or not is_last.any():
+        return False
+    final = rewards[is_last]
+    return bool(np.ptp(final) > 0 and final.var() > _FINAL_OVER_USUAL * rewards[~is_last].var())
 
 
 def _scaled_part(features: FeatureMap, warm_up: WarmUp) -> Default:

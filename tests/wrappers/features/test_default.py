@@ -41,6 +41,13 @@ def numbers(size, unit=1.0, offset=0.0, length=1, still_until=0, curve=np.positi
     return Drawn(space, draw, lambda state: curve((state[-1] - offset) / unit), length)
 
 
+def scored_at_the_end(env):
+    """Only the last step is paid."""
+    pay = env.pay
+    env.pay = lambda state: pay(state) * (env.time == env.max_cycles)
+    return env
+
+
 def table(space, states):
     """Each of these states has a reward that says nothing of the others'."""
     rewards = dict(zip(map(str, states), np.random.default_rng(0).normal(size=999), strict=False))
@@ -62,6 +69,8 @@ TASKS = {
     "late and tiny": (numbers(3, 1e-9, still_until=510), 1200),
     "late and huge": (numbers(3, 1e9, still_until=510), 1200),
     "late among 200": (numbers(200, 1e-9, still_until=510), 2000),
+    "a final score": (scored_at_the_end(numbers(3, length=25)), 300),
+    "a final score among 200": (scored_at_the_end(numbers(200, length=5)), 600),
     "Discrete(1025)": (table(Discrete(1025), [0, 1024]), 50),
     "Discrete(1e9)": (table(Discrete(10**9), FAR_APART), 1000),
     "MultiDiscrete": (table(MultiDiscrete([20, 15]), list(np.array(GRID))), 3000),
@@ -85,6 +94,15 @@ def test_the_choice_of_numbers_does_not_see_the_held_out_rewards():
     env = numbers(3000, length=2)
     env.pay = lambda state: rng.normal()
     assert evaluate(env, episodes=100).explained_variance < 0.05
+
+
+def test_numbers_that_outnumber_the_episodes_fit_little_noise():
+    """Groups of numbers are copies, as where a state joins the observations of several agents."""
+    rng = np.random.default_rng(0)
+    env = numbers(1000)
+    env.draw = lambda rng, episode: np.outer(rng.normal(size=100), [1, -1] * 5).ravel()
+    env.pay = lambda state: rng.normal()
+    assert evaluate(env, episodes=200).explained_variance > -0.6
 
 
 @pytest.mark.parametrize("name", ["129 numbers", "Discrete(1e9)"])
