@@ -17,6 +17,7 @@ NO_CLIP = 1e50  # as the `clip` of `Standardised`
 _MOST_OFFSET = 8.0  # in standard deviations
 _LIKE_SIZES = 8.0  # the factor by which a size may differ from 1
 _MOST_ROUNDED_VALUES = 32
+_LEAST_OFFSET = 1000.0
 _ROUNDED_ZERO = 1e-15
 
 
@@ -110,9 +111,11 @@ def to_like_sizes(features: Floats) -> FeatureMap | None:
 def has_moved(states: Array) -> Flags:
     """(k,): which numbers of these states, (T, k), vary by more than rounding."""
     spread = states.std(0, dtype=float)
-    moved = spread > 1e-6 * np.abs(states.mean(0, dtype=float))
-    # Rounding in float32 leaves a few values. A float64 with a large offset takes many.
-    in_doubt = np.flatnonzero(~moved & (spread > 0))
+    size = np.abs(states.mean(0, dtype=float))
+    moved = spread > 1e-6 * size
+    # Rounding in float32 leaves a few values. A float64 with a large offset takes many, but so
+    # does a constant that is computed from float32, such as the length of (cos, sin).
+    in_doubt = np.flatnonzero(~moved & (spread > 0) & (size > _LEAST_OFFSET))
     n_changes = np.count_nonzero(np.diff(np.sort(states[:, in_doubt], axis=0), axis=0), axis=0)
     moved[in_doubt] = n_changes > _MOST_ROUNDED_VALUES
     return moved

@@ -115,6 +115,13 @@ def test_default_features_are_bounded_for_any_state(shape):
     assert np.square(features).sum(1).mean() < 7
 
 
+def test_rounding_in_the_length_of_a_direction_is_not_magnified():
+    angles = np.linspace(0, 6, 500, dtype=np.float32)
+    directions = np.column_stack([np.cos(angles), np.sin(angles)])
+    features = (f.PairLengths() >> f.Standardised()).fit(warm_up(directions))
+    assert_allclose(features(directions), 0, atol=1e-6)
+
+
 def test_default_features_of_huge_discrete_spaces_are_bounded():
     seen = warm_up([5, 10**8], space=Discrete(10**9))
     default = default_features(seen, Context(np.zeros(2), 1, False))
