@@ -18,6 +18,7 @@ _MOST_OFFSET = 8.0  # in standard deviations
 _LIKE_SIZES = 8.0  # the factor by which a size may differ from 1
 _MOST_ROUNDED_VALUES = 32
 _LEAST_OFFSET = 1000.0
+_FINER_THAN_FLOAT32 = 4e-9
 _ROUNDED_ZERO = 1e-15
 
 
@@ -115,7 +116,8 @@ def has_moved(states: Array) -> Flags:
     moved = spread > 1e-6 * size
     # Rounding in float32 leaves a few values. A float64 with a large offset takes many, but so
     # does a constant that is computed from float32, such as the length of (cos, sin).
-    in_doubt = np.flatnonzero(~moved & (spread > 0) & (size > _LEAST_OFFSET))
+    may_be_offset = (size > _LEAST_OFFSET) | (spread < _FINER_THAN_FLOAT32 * size)
+    in_doubt = np.flatnonzero(~moved & (spread > 0) & may_be_offset)
     n_changes = np.count_nonzero(np.diff(np.sort(states[:, in_doubt], axis=0), axis=0), axis=0)
     moved[in_doubt] = n_changes > _MOST_ROUNDED_VALUES
     return moved
