@@ -1,13 +1,11 @@
 """The `marlpe` command. It imports the rest only when a command runs, so that help is quick."""
 
-import atexit
-import gc
 import io
 import sys
 
 import typer
 
-from marlpe.cli import aggregate, evaluate, names, studies
+from marlpe.cli import aggregate, evaluate, names, record, studies
 
 app = typer.Typer(
     help="Evaluate multi-agent policies with decentralized critics.",
@@ -20,13 +18,13 @@ app.command()(evaluate.evaluate)
 app.command()(evaluate.compare)
 app.command()(evaluate.cross_play)
 app.command()(aggregate.aggregate)
+app.command()(record.record)
 app.command()(studies.study)
 app.command()(studies.reproduce)
 app.command("list")(names.list_names)
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # sweeping Numba's objects at exit takes half a second
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label must not cost the user their result
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="marlpe")

@@ -42,7 +42,8 @@ def aggregate(
         outputs.check()
         by_task = {}
         for text in comparisons:
-            task, file = (Path(text).stem, text) if _is_file(text) else values.labelled(text)
+            label, file = values.labelled(text)
+            task = Path(file).stem if file == text else label
             if task in by_task:
                 raise ValueError(f"two tasks are called {task!r}: name each, as in TASK=FILE")
             by_task[task] = Comparison.load(file)
@@ -51,10 +52,6 @@ def aggregate(
         }
         teams = values.one_or_by_name("--team", team, str) if team else None
         outputs.write(aggregate(by_task, ends, team=teams))
-
-
-def _is_file(text: str) -> bool:
-    return "=" not in text or Path(text).is_file()
 
 
 def _ends(text: str) -> Any:

@@ -8,12 +8,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from marlpe.cli import values
+from marlpe.cli.episodes import POLICY_FORMS, EpisodeOptions, Lineup
 from marlpe.cli.options import Csv, Json, Plot, Progress, Scheduler, Traceback, with_options
 from marlpe.cli.outputs import Outputs
 from marlpe.cli.running import plain_errors, running
 from marlpe.parallel.references import named_features
-
-_POLICY = "random, module:name or file.py:name."
 
 Env = Annotated[
     str, Argument(help="An id from `marlpe list`, module:name, or logged transitions (.npz).")
@@ -21,20 +20,9 @@ Env = Annotated[
 
 
 @dataclass(frozen=True)
-class EvaluationOptions:
+class EvaluationOptions(EpisodeOptions):
     """The options of all three commands."""
 
-    env_arg: Annotated[
-        list[str] | None,
-        Option(metavar="KEY=VALUE", help="An argument of the environment. Repeat for more."),
-    ] = None
-    gamma: Annotated[float, Option(help="The discount.")] = 0.99
-    horizon: Annotated[
-        int | None, Option(help="The most steps in an episode. By default the environment's limit.")
-    ] = None
-    continuing: Annotated[
-        bool, Option("--continuing", help="Estimate the value with no time limit.")
-    ] = False
     episodes: Annotated[int | None, Option(help="The whole budget, in episodes.")] = None
     steps: Annotated[
         int | None, Option(help="The whole budget, in steps. By default about 20,000.")
@@ -56,12 +44,6 @@ class EvaluationOptions:
     critic_arg: Annotated[
         list[str] | None,
         Option(metavar="KEY=VALUE", help="A setting of the critic, such as step_size=0.05."),
-    ] = None
-    team: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME=AGENT,...", help="Repeat it for each team. By default they are found."
-        ),
     ] = None
     team_reward: Annotated[str, Option(help="The mean or the sum of a team's rewards.")] = "mean"
     info: Annotated[
@@ -85,10 +67,7 @@ class EvaluationOptions:
 @with_options(EvaluationOptions)
 def evaluate(
     env: Env,
-    policy: Annotated[
-        list[str] | None,
-        Option(metavar="[TEAM=]POLICY", help=f"{_POLICY} By default random. Repeat it by team."),
-    ] = None,
+    policy: Lineup = None,
     *,
     options: EvaluationOptions,
     flat: Annotated[
@@ -118,7 +97,7 @@ def compare(
         list[str],
         Option(
             metavar="[LABEL=]POLICY",
-            help=f"{_POLICY} Give two or more. Repeat a label for each of its training seeds.",
+            help=f"{POLICY_FORMS} Give two or more. Repeat a label for each training seed.",
         ),
     ],
     *,
@@ -147,7 +126,7 @@ def cross_play(
     env: Env,
     policy: Annotated[
         list[str],
-        Option(metavar="TEAM[/LABEL]=POLICY", help=f"{_POLICY} Repeat it for each of each team's."),
+        Option(metavar="TEAM[/LABEL]=POLICY", help=f"{POLICY_FORMS} Repeat it for more."),
     ],
     *,
     options: EvaluationOptions,
@@ -180,14 +159,14 @@ def _settings(options: EvaluationOptions) -> dict[str, Any]:
     workers = options.workers
     if workers is None:
         workers = min(Pool(None).count, MOST_WORKERS) if options.scheduler else 1
-    as_given = ("gamma", "horizon", "continuing", "episodes", "steps", "view", "seed", "progress")
-    return {name: getattr(options, name) for name in as_given} | {
+    names = ("episodes", "steps", "view", "team_reward", "seed", "progress")
+    as_given = {name: getattr(options, name) for name in names}
+    return {
+        **options.episode_settings(),
+        **as_given,
         "workers": workers,
-        "env_kwargs": values.keyword_arguments("--env-arg", options.env_arg),
         "features": named_features(options.features),
         "network": values.one_or_by_name("--network", options.network or ["ring"], values.network),
-        "teams": values.teams(options.team),
-        "team_reward": options.team_reward,
         "info": options.info or (),
         "critic": values.critic(options.critic, options.critic_arg),
     }

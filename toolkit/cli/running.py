@@ -1,5 +1,7 @@
 """What surrounds the work of a command: its errors, its output and its workers."""
 
+import gc
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -37,8 +39,18 @@ def running(scheduler: str | None) -> Iterator[None]:
     from marlpe.parallel.local_workers import use_one_thread
 
     use_one_thread()
+    _import_for_good()
     with _stdout_to_stderr(), nullcontext() if scheduler is None else connected(scheduler):
         yield
+
+
+def _import_for_good() -> None:
+    """Spare the garbage collector Numba's objects, which take it half a second at exit.
+
+    The user's libraries come later and are swept as usual. Otherwise ale-py would report leaks.
+    """
+    importlib.import_module("marlpe.evaluation.evaluate")
+    gc.freeze()
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -27,15 +29,21 @@ def keyword_arguments(option: str, pairs: list[str] | None) -> dict[str, Any]:
 
 
 def labelled(text: str) -> tuple[str, str]:
-    """The two parts of `LABEL=TEXT`. Text with no label is its own."""
-    label, equals, rest = text.partition("=")
-    return label, rest if equals else text
+    """The two parts of `LABEL=TEXT`. Text with no label is its own.
+
+    A label may hold an equals sign, and so may a path, as in lr=0.1=runs/lr=0.1/policy.py:act.
+    """
+    if not _is_named(text):
+        return text, text
+    signs = [place for place, character in enumerate(text) if character == "="]
+    sign = next((place for place in signs if _names_a_file(text[place + 1 :])), signs[-1])
+    return text[:sign], text[sign + 1 :]
 
 
 def pairs(option: str, texts: list[str] | None, form: str) -> list[tuple[str, str]]:
     """The two parts of each `NAME=TEXT` that was given to an option."""
     for text in texts or []:
-        if "=" not in text:
+        if not _is_named(text):
             raise ValueError(f"{option} takes {form} here, got {text!r}")
     return [labelled(text) for text in texts or []]
 
@@ -44,13 +52,24 @@ def one_or_by_name(option: str, texts: list[str], read: Callable[[str], Any]) ->
     """The value of a single text, or a dict of the values of several `NAME=TEXT`."""
     if len(texts) == 1 and not _is_named(texts[0]):
         return read(texts[0])
-    return {name: read(text) for name, text in _by_name(option, texts, "NAME=...").items()}
+    by_name: dict[str, Any] = {}
+    for name, text in pairs(option, texts, "NAME=..."):
+        if name in by_name:
+            raise ValueError(f"{option} is given twice for {name!r}")
+        by_name[name] = read(text)
+    return by_name
 
 
 def teams(texts: list[str] | None) -> dict[str, list[str]] | None:
     """The agents of each `NAME=AGENT,AGENT`."""
-    members = _by_name("--team", texts, "NAME=AGENT,AGENT")
-    return {name: list(map(str.strip, text.split(","))) for name, text in members.items()} or None
+    members: dict[str, list[str]] = {}
+    for text in texts or []:
+        name, equals, agents = text.partition("=")
+        if not equals or name in members:
+            raise ValueError(f"--team takes NAME=AGENT,AGENT, once for each team; got {text!r}")
+        # The comma in a label such as ('red', 0) parts no agents.
+        members[name] = [agent.strip() for agent in re.split(r",(?![^(]*\))", agents)]
+    return members or None
 
 
 def network(text: str) -> Any:
@@ -98,18 +117,14 @@ def critic(text: str, pairs: list[str] | None) -> Any:
     return partial(found, **arguments)
 
 
-def _by_name(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
-    by_name: dict[str, str] = {}
-    for name, text in pairs(option, texts, form):
-        if name in by_name:
-            raise ValueError(f"{option} is given twice for {name!r}")
-        by_name[name] = text
-    return by_name
-
-
 def _is_named(text: str) -> bool:
     """A path may hold an equals sign too, as in lr=0.1/policy.py:act."""
-    return "=" in text and not (Path(text).is_file() or Path(text.rpartition(":")[0]).is_file())
+    return "=" in text and not _names_a_file(text)
+
+
+def _names_a_file(text: str) -> bool:
+    """Whole, or before a colon. `Path.is_file` would raise for text that is too long."""
+    return any(map(os.path.isfile, (text, text.rpartition(":")[0])))
 
 
 def _literal_or_text(text: str) -> Any:

@@ -5,11 +5,13 @@ import json
 import sys
 
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
-from marlpe.cli import app
+from marlpe.cli import app, values
 
 DUEL = """
+import numpy
 from toys import Payer
 
 class Duel(Payer):
@@ -18,6 +20,14 @@ class Duel(Payer):
 
     def reward(self, agent, action):
         return self.pay[agent] * action
+
+class Drawn(Duel):
+    def __init__(self, scale=1, render_mode=None):
+        super().__init__(scale)
+        self.render_mode = render_mode
+
+    def render(self):
+        return numpy.full((4, 6, 3), 40 * self.time, numpy.uint8)
 
 zero, one, two = (lambda seen, action=action: action for action in range(3))
 seeds = [zero, one]
@@ -85,6 +95,9 @@ def test_from_training_seeds_to_a_table_over_tasks(folder):
         ("evaluate duel:Duel --csv missing/a.csv", "a folder that exists"),
         ("evaluate duel:Duel --csv a --save a", "the same file"),
         ("cross-play duel:Duel --policy random", "TEAM/LABEL=POLICY"),
+        ("record duel:Drawn a.png", "must name a GIF"),
+        ("record duel:Drawn missing/a.gif", "a folder that exists"),
+        ("record duel:Duel a.gif", "render"),
         ("aggregate duel.py", "not a marlpe comparison"),
     ],
 )
@@ -92,3 +105,31 @@ def test_slips_get_one_line(line, message):
     result = run(line)
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert message in result.stderr
+
+
+def test_labels_and_paths_may_hold_an_equals_sign(folder):
+    (folder / "lr=1").mkdir()
+    (folder / "lr=1" / "agent.py").write_text("act = lambda seen: 1")
+    line = "compare duel:Duel --episodes 2 --policy lr=0=duel:zero --policy lr=1=lr=1/agent.py:act"
+    scores = json.loads(run(f"{line} --policy lr=1/agent.py:act --json --save N=3.npz").stdout)
+    means = {name: each["episode_return"]["mean"] for name, each in scores["scores"].items()}
+    assert means == {"lr=0": 0, "lr=1": 5, "lr=1/agent.py:act": 5}
+    summary = json.loads(run("aggregate N=3.npz --range N=3=0,10 --json").stdout)
+    assert summary["scores"]["lr=1"] == [[0.5]]
+
+
+def test_a_team_may_list_agents_whose_labels_are_tuples():
+    assert values.teams(["a=('red', 0), ('red', 1)"]) == {"a": ["('red', 0)", "('red', 1)"]}
+
+
+def test_record_plays_a_row_of_the_table_again(folder):
+    options = "--env-arg scale=2 --horizon 4 --team a=red_0,red_1 --team b==blue_0"
+    options += " --policy a=random --policy b=duel:two"
+    run(f"evaluate duel:Drawn {options} --episodes 3 --csv episodes.csv")
+    row = rows(folder / "episodes.csv")[2]
+    line = f"record duel:Drawn row.gif {options} --seed {row['seed']} --fps 5"
+    episode = json.loads(run(f"{line} --json").stdout)
+    assert episode == {"episode_return": pytest.approx(float(row["return"])), "length": 4}
+    with Image.open(folder / "row.gif") as gif:
+        assert (gif.n_frames, gif.info["duration"]) == (5, 200)
+    assert run(line).stdout.startswith("Wrote row.gif: 4 steps")
