@@ -11,7 +11,7 @@ import numpy as np
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_finite
 from marlpe.comparisons import bootstrap
-from marlpe.comparisons.comparison import Comparison, mean_returns
+from marlpe.comparisons.comparison import Comparison, mean_returns, runs_of
 from marlpe.comparisons.latex import Cell, latex_table
 from marlpe.estimators.base import Columns
 from marlpe.estimators.intervals import Estimate
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _N_THRESHOLDS = 201
+_ROUNDING = 1e-7  # relatively, of rewards in float32
 
 
 def aggregate(
@@ -184,7 +185,13 @@ def _checked_range(comparison: Comparison, team: Any, given: Any) -> tuple[float
     returns = np.concatenate([mean_returns(comparison, name, team) for name in comparison.reports])
     if np.isnan(returns).any():
         raise ValueError("some episodes never end, so they have no return: set horizon")
-    if given is None and returns.min() == returns.max():
+    # Scaled from 0 to 1, mere rounding would look like a result.
+    runs = [run for name in comparison.reports for run in runs_of(comparison, name, team)]
+    largest = max(abs(each.mean) for run in runs for each in run.agent_returns.values())
+    rounding = _ROUNDING * max(largest, np.abs(returns).max())
+    if np.abs(returns).max() < rounding:
+        raise ValueError("the agents' returns cancel: name the sides in teams, and pass team")
+    if given is None and np.ptp(returns) <= rounding:
         raise ValueError(f"every run has the return {returns[0]:g}, so give its range in ranges")
     ends = as_finite("its range", (returns.min(), returns.max()) if given is None else given)
     if ends.shape != (2,) or ends[0] >= ends[1]:

@@ -16,15 +16,27 @@ from marlpe.estimators.intervals import ALPHA, Estimate
 
 _RESAMPLES = 4000
 _BATCH = 200
+_TRIMMED = 0.25  # of the scores, at each end
+_ROUNDING = 1e-12
 
 
 def interquartile_mean(scores: Floats) -> Estimate:
     """The mean of the middle half of all scores."""
 
     def statistic(*by_task: Floats, axis: int = -1) -> Any:
-        return stats.trim_mean(np.concatenate(by_task, axis), 0.25, axis)
+        return stats.trim_mean(np.concatenate(by_task, axis), _TRIMMED, axis)
 
-    return Estimate(*map(float, _with_interval(statistic, scores)))
+    value = float(statistic(*scores.T))
+    n_seeds, n_tasks = scores.shape
+    if n_seeds < 2:
+        return Estimate(value, -math.inf, math.inf)
+    result = _resampled(statistic, list(scores.T))
+    low, high = result.confidence_interval
+    # No resample leaves the range of the scores, which for three seeds is often too narrow.
+    margin = _expanded_quantile(n_seeds, n_tasks) * result.standard_error
+    if high - low <= _ROUNDING:
+        margin = _unseen_margin(scores.size)
+    return Estimate(value, float(min(low, value - margin)), float(max(high, value + margin)))
 
 
 def profile(scores: Floats, thresholds: Floats) -> Floats:
@@ -58,26 +70,38 @@ def _with_interval(statistic: Callable[..., Any], *all_scores: Floats) -> Floats
     """The statistic of the columns of all these scores, and its lower and upper bounds."""
     columns = [column for scores in all_scores for column in scores.T]
     value = statistic(*columns)
-    n_seeds = min(map(len, columns))
-    if n_seeds < 2:
+    if min(map(len, columns)) < 2:
         return np.array([value, value - np.inf, value + np.inf])
-    result = stats.bootstrap(
+    low, high = _resampled(statistic, columns).confidence_interval
+    return np.array([value, np.minimum(low, value), np.maximum(high, value)])
+
+
+def _resampled(statistic: Callable[..., Any], columns: list[Floats]) -> Any:
+    quantile = _expanded_quantile(min(map(len, columns)), len(columns))
+    return stats.bootstrap(
         columns,
         statistic,
         n_resamples=_RESAMPLES,
         batch=_BATCH,
-        confidence_level=_expanded_level(n_seeds, len(columns)),
+        confidence_level=1 - 2 * stats.norm.sf(quantile),
         method="percentile",
         random_state=np.random.default_rng(0),
     )
-    low, high = result.confidence_interval
-    return np.array([value, np.minimum(low, value), np.maximum(high, value)])
 
 
-def _expanded_level(n_seeds: int, n_columns: int) -> float:
-    """The percentiles that cover 95%, though a few seeds understate their spread (Hesterberg)."""
+def _expanded_quantile(n_seeds: int, n_columns: int) -> float:
+    """The standard errors that cover 95%, as a few seeds understate their spread (Hesterberg)."""
     student = stats.t.ppf(1 - ALPHA / 2, (n_seeds - 1) * n_columns)
-    return float(1 - 2 * stats.norm.sf(student * math.sqrt(n_seeds / (n_seeds - 1))))
+    return float(student * math.sqrt(n_seeds / (n_seeds - 1)))
+
+
+def _unseen_margin(n_scores: int) -> float:
+    """How far the largest share of runs that so few scores could miss would move the IQM.
+
+    Such a run is taken to differ by 1, the whole range. From 13 scores on, all would be trimmed.
+    """
+    share = 1 - (ALPHA / 2) ** (1 / n_scores)
+    return float(np.clip((share - _TRIMMED) / (1 - 2 * _TRIMMED), 0, 1))
 
 
 def _wilson(chance: float, n_ours: int, n_theirs: int, n_tasks: int) -> tuple[float, float]:

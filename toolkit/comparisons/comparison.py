@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from itertools import combinations
+from functools import cached_property
+from itertools import combinations, pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,16 +13,17 @@ from marlpe._core.arrays import Floats
 from marlpe.comparisons.contrasts import Runs, contrast
 from marlpe.comparisons.standings import Standing, Standings
 from marlpe.comparisons.text import comparison_text
-from marlpe.estimators.base import Columns
-from marlpe.estimators.intervals import ALPHA, Estimate
-from marlpe.reports.report import Report, report_from_tree, report_to_tree
+from marlpe.estimators.base import Columns, info_column
+from marlpe.estimators.intervals import ALPHA, Estimate, clipped
+from marlpe.reports.report import Report, column_mean, report_from_tree, report_to_tree
 from marlpe.reports.tables import stacked
-from marlpe.reports.text import describe_interval
+from marlpe.reports.text import describe_interval, describe_return
 from marlpe.text import json_ready
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_ROUNDING = 1e-6  # relatively, of a sum of rewards in float32
 _COLUMNS = {True: "discounted_return", False: "return"}  # by whether they are discounted
 
 
@@ -35,10 +37,10 @@ class Comparison:
 
     reports: dict[str, Any]
 
-    @property
+    @cached_property
     def teams(self) -> tuple[str, ...]:
         """The names of the teams."""
-        first, *others = (tuple(run.teams) for name in self.reports for run in self._runs(name))
+        first, *others = (tuple(run.teams) for run in self._all_runs())
         return first if all(teams == first for teams in others) else ()
 
     @property
@@ -67,7 +69,7 @@ class Comparison:
 
         Args:
             team: whose return. Left out it is that of all agents, and is refused where one team
-                gains and another loses.
+                gains and another loses, as always in a zero-sum game.
         """
         if team is None and self._are_opposed(a, b, discounted):
             changes = (
@@ -131,6 +133,9 @@ class Comparison:
     def _runs(self, name: str, team: str | None = None) -> list[Report]:
         return runs_of(self, name, team)
 
+    def _all_runs(self) -> list[Report]:
+        return [run for name in self.reports for run in self._runs(name)]
+
     def _column(self, name: str, team: str | None, column: str) -> Runs:
         returns = [run.table[column].astype(float) for run in self._runs(name, team)]
         return Runs(returns, vary=isinstance(self.reports[name], list))
@@ -139,10 +144,43 @@ class Comparison:
         plus, minus = (self._column(name, team, _COLUMNS[discounted]) for name in (a, b))
         return contrast(plus, minus, ALPHA / math.comb(len(self.reports), 2))
 
+    def _mean(self, name: str, team: str | None, column: str) -> Estimate | None:
+        """That of a column which is no return, if all of a policy's runs have it."""
+        tables = [run.table for run in self._runs(name, team)]
+        if not all(column in table for table in tables):
+            return None
+        columns = [table[column] for table in tables]
+        if not isinstance(self.reports[name], list):
+            return column_mean(columns[0])
+        known = [each[~np.isnan(each)].astype(float) for each in columns]
+        result = contrast(Runs(known, vary=True), None, ALPHA)
+        are_flags = all(each.dtype.kind == "b" for each in columns)
+        return clipped(result, 0.0, 1.0) if are_flags else result
+
+    def _info(self, name: str) -> dict[str, Any]:
+        return {key: self._mean(name, None, info_column(key)) for key in self._info_keys}
+
+    @cached_property
+    def _info_keys(self) -> list[str]:
+        """Those that hold numbers in every run."""
+        first, *others = (run.info for run in self._all_runs())
+        return [key for key in first if all(key in info for info in others)]
+
+    @cached_property
+    def _is_constant_sum(self) -> bool:
+        """Whether the teams' returns vary, and yet that of all agents is always the same."""
+        runs = self._all_runs()
+        of_teams = np.concatenate([team.returns for run in runs for team in run.teams.values()])
+        # Either will do: discounting makes a constant sum vary, and the other may be unknown.
+        sums = (np.concatenate([run.table[column] for run in runs]) for column in _COLUMNS.values())
+        return any(np.ptp(each) < _ROUNDING * np.ptp(of_teams) for each in sums)
+
     def _are_opposed(self, a: str, b: str, discounted: bool) -> bool:
-        """Whether some team's return clearly moves, and another's moves the other way."""
+        """Whether some team's return clearly moves and another's the other way, or else must."""
         if len(self.teams) < 2:
             return False
+        if self._is_constant_sum:
+            return True
         means, lows, highs = np.transpose(
             [self._difference(a, b, team, discounted) for team in self.teams]
         )
@@ -155,7 +193,11 @@ class Comparison:
                 "monte_carlo": self.score(name, team=team),
             }
 
-        return json_ready(scores(None) | {"teams": {team: scores(team) for team in self.teams}})
+        def rates(team: str) -> dict[str, Estimate | None]:
+            return {f"{column}_rate": self._mean(name, team, column) for column in ("win", "draw")}
+
+        teams = {team: scores(team) | rates(team) for team in self.teams}
+        return json_ready(scores(None) | {"info": self._info(name), "teams": teams})
 
     def _differences_as_dict(self, a: str, b: str) -> dict[str, Any]:
         """The discounted difference at the top level, with `None` where it would be refused."""
@@ -172,29 +214,41 @@ class Comparison:
         return json_ready({"a": a, "b": b} | both(None) | {"teams": teams})
 
     def _standings(self) -> Standings:
-        teams = self.teams if self._have_winners() else (None,)
-        first = self._runs(next(iter(self.reports)))[0]
-        by_team = {team: [self._standing(name, team) for name in self.reports] for team in teams}
-        return Standings(first.settings, by_team)
+        runs = self._all_runs()
+        settings = runs[0].settings
+        discounted = any(np.isnan(run.episode_returns).any() for run in runs)
+        teams = self.teams if self._have_rivals() else (None,)
+        by_team = {
+            team: [self._standing(name, team, discounted) for name in self.reports]
+            for team in teams
+        }
+        return Standings(
+            settings,
+            quantity="discounted return" if discounted else describe_return(settings),
+            by_team=by_team,
+            info={name: self._info(name) for name in self.reports},
+            episodes=[run.episodes for run in runs],
+        )
 
-    def _have_winners(self) -> bool:
+    def _have_rivals(self) -> bool:
         """Whether there are several teams, which do not always earn the same."""
-        runs = (run for name in self.reports for run in self._runs(name))
-        teams = (run.teams[team] for run in runs for team in self.teams)
-        return len(self.teams) > 1 and not all(team.table["draw"].all() for team in teams)
+        return any(
+            not np.allclose(run.teams[one].returns, run.teams[other].returns, rtol=1e-9, atol=0)
+            for run in self._all_runs()
+            for one, other in pairwise(self.teams)
+        )
 
-    def _standing(self, name: str, team: str | None) -> Standing:
+    def _standing(self, name: str, team: str | None, discounted: bool) -> Standing:
         first = next(iter(self.reports))
-        runs = self._runs(name, team)
-        returns = self._column(name, team, "return")
+        returns = self._column(name, team, _COLUMNS[discounted])
+        win_rate = self._mean(name, team, "win")
         return Standing(
             name,
-            episode_return=self.score(name, team=team, discounted=False),
-            difference=None if name == first else self._difference(name, first, team, False),
-            discounted=self.score(name, team=team).mean,
-            win_rate=self._column(name, team, "win").means.mean() if team is not None else None,
+            score=self.score(name, team=team, discounted=discounted),
+            difference=None if name == first else self._difference(name, first, team, discounted),
+            discounted=None if discounted else self.score(name, team=team).mean,
+            win_rate=None if win_rate is None else win_rate.mean,
             by_training_seed=returns.means if returns.vary else None,
-            episodes=min(run.episodes for run in runs),
         )
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from marlpe._core import checks, storage
 from marlpe._core.arrays import Floats
+from marlpe._core.labels import role_of
 from marlpe.comparisons.text import warnings_text
 from marlpe.estimators.base import Columns
-from marlpe.estimators.intervals import Estimate
 from marlpe.reports.report import Report, report_from_tree, report_to_tree
 from marlpe.reports.tables import stacked
 from marlpe.reports.text import describe_quantity, describe_return
-from marlpe.text import number, printable, table
+from marlpe.text import json_ready, number, printable, table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,14 +43,14 @@ class CrossPlay:
 
     def matrix(self, team: Hashable | None = None) -> Floats:
         """A team's mean episode return, or that of all agents, with an axis for each team."""
-        means = [_episode_return(report, team).mean for report in self.reports.values()]
+        means = [_mean_return(report, team) for report in self.reports.values()]
         return np.reshape(means, [len(names) for names in self.policies.values()])
 
     def to_dict(self) -> dict[str, Any]:
         """The names of the policies, each team's matrix, and each pairing's report."""
         return {
             "policies": {str(team): list(names) for team, names in self.policies.items()},
-            "matrices": {str(team): self.matrix(team).tolist() for team in self.policies},
+            "matrices": json_ready({team: self.matrix(team) for team in self.policies}),
             "reports": [
                 {"pairing": list(pairing)} | report.to_dict()
                 for pairing, report in self.reports.items()
@@ -89,6 +89,8 @@ class CrossPlay:
             grid = table([[f"{row_teams} \\ {column_team}", *columns], *lines])
             parts.append(f"{printable(title)}\n{grid}")
         warnings = {" v ".join(names): report.warnings for names, report in self.reports.items()}
+        if np.isnan(self.matrix()).any():
+            parts.append("nan: unknown, since some episodes never end. Set horizon.")
         return "\n\n".join([*parts, *warnings_text(warnings)])
 
     @property
@@ -113,10 +115,18 @@ class CrossPlay:
         )
 
 
-def _episode_return(report: Report, team: Hashable | None) -> Estimate:
-    """Policies may be given for single agents of one team, so `team` may name an agent."""
-    if team is None:
-        return report.episode_return
-    if team not in report.teams and team in report.agent_returns:
-        return report.agent_returns[team]
-    return report.teams[checks.choice("team", team, report.teams)].episode_return
+def _mean_return(report: Report, key: Any) -> float:
+    """That of whatever a policy can be given for: an agent, a team, or the agents of one role."""
+    if key is None:
+        return report.episode_return.mean
+    by_agent = {agent: each.mean for agent, each in report.agent_returns.items()}
+    if key in by_agent:
+        return by_agent[key]
+    if key in report.teams:
+        return report.teams[key].episode_return.mean
+    by_text = {str(agent): mean for agent, mean in by_agent.items()}
+    if key in by_text:
+        return by_text[key]
+    checks.choice("team", key, dict.fromkeys([*report.teams, *map(role_of, by_agent)]))
+    of_role = [mean for agent, mean in by_agent.items() if role_of(agent) == key]
+    return sum(of_role) / (1 if report.settings["team_reward"] == "sum" else len(of_role))

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from itertools import filterfalse
 
 from marlpe.comparisons.standings import Standing, Standings
-from marlpe.reports.text import describe_interval, describe_quantity, describe_return
+from marlpe.estimators.intervals import Estimate
+from marlpe.reports.text import describe_interval, describe_quantity
 from marlpe.reports.warnings import concerns_only_a_critic
 from marlpe.text import counted, number, printable, table
 
@@ -14,12 +15,14 @@ _MOST_NAMES = 3
 
 
 def comparison_text(standings: Standings, warnings: Mapping[str, list[str]]) -> str:
-    """A table for each team, and the warnings, which come by the name of the policy."""
+    """A table for each team, one for `info`, and the warnings, which come by policy."""
     settings = standings.settings
     parts = [f"{printable(settings['env'])}: {describe_quantity(settings)}\n{_runs(standings)}"]
     for team, of_team in standings.by_team.items():
         title = "" if team is None else f"Team {printable(team)}\n"
-        parts.append(title + _table(of_team, describe_return(settings)))
+        parts.append(title + _table(of_team, standings.quantity))
+    if any(standings.info.values()):
+        parts.append(_info_table(standings.info))
     return "\n\n".join([*parts, *warnings_text(warnings)])
 
 
@@ -38,9 +41,11 @@ def warnings_text(warnings: Mapping[str, list[str]]) -> Iterator[str]:
 
 def _runs(standings: Standings) -> str:
     of_team = next(iter(standings.by_team.values()))
-    counts = {each.episodes for each in of_team}
-    episodes = counted(min(counts), "episode")
-    text = f"{episodes} each" if len(counts) == 1 else f"at least {episodes} each"
+    fewest = min(standings.episodes)
+    most = max(standings.episodes)
+    text = f"{counted(most, 'episode')} each"
+    if fewest < most:  # so a difference is not quite that of the two means
+        text = f"{fewest:,} to {text}, of which a difference takes those that both have"
     for each in of_team:
         if each.by_training_seed is not None:
             n_seeds = len(each.by_training_seed)
@@ -48,12 +53,18 @@ def _runs(standings: Standings) -> str:
     return text
 
 
-def _table(standings: list[Standing], return_name: str) -> str:
-    has_winners = any(each.win_rate is not None for each in standings)
-    rows = [["policy", return_name, f"minus {standings[0].policy}", "discounted", "wins"]]
+def _table(standings: list[Standing], quantity: str) -> str:
+    rows = [("policy", quantity, f"minus {standings[0].policy}", "discounted", "wins")]
     for each in standings:
         difference = "" if each.difference is None else describe_interval(each.difference, "+")
-        episode_return = describe_interval(each.episode_return)
-        wins = f"{each.win_rate or 0:.1%}"
-        rows.append([each.policy, episode_return, difference, number(each.discounted), wins])
-    return table(rows if has_winners else [row[:-1] for row in rows])
+        discounted = "" if each.discounted is None else number(each.discounted)
+        wins = "" if each.win_rate is None else f"{each.win_rate:.1%}"
+        rows.append((each.policy, describe_interval(each.score), difference, discounted, wins))
+    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return table(list(zip(*filled, strict=True)))
+
+
+def _info_table(info: Mapping[str, Mapping[str, Estimate]]) -> str:
+    keys = next(iter(info.values()))
+    rows = [[name, *map(describe_interval, means.values())] for name, means in info.items()]
+    return table([["policy", *keys], *rows])

@@ -34,8 +34,8 @@ class Estimator(ABC):
 
 
 def return_column(name: Hashable) -> str:
-    """That of an agent's or a team's undiscounted return."""
-    return f"{name}_return"
+    """That of an agent's or a team's undiscounted return, which is never `discounted_return`."""
+    return "discounted__return" if name == "discounted" else f"{name}_return"
 
 
 def info_column(key: str) -> str:

@@ -135,6 +135,13 @@ def estimate(samples: Floats, alpha: float = ALPHA, scale: float | None = None) 
     return Moments.of(samples[:, None]).estimates(alpha, scale)[0]
 
 
+def clipped(result: Estimate, least: float, most: float) -> Estimate:
+    """With an interval that stays within what is possible. An infinite one still says "unknown"."""
+    if not math.isfinite(result.low):
+        return result
+    return Estimate(result.mean, max(result.low, least), min(result.high, most))
+
+
 def _pearson_quantile(level: float, skewness: Floats) -> Floats:
     """As `scipy.stats.pearson3.ppf`, which is slow to import: that of a standardised gamma."""
     shape = 4 / np.maximum(np.abs(skewness), _LEAST_SKEWNESS) ** 2

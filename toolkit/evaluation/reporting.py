@@ -94,15 +94,23 @@ def _tables(evaluation: Evaluation) -> tuple[Columns, dict[str, Columns]]:
         if team is not whole
     }
     returns = {name: columns["return"] for name, columns in own.items()}
-    table |= {return_column(name): column for name, column in returns.items()}
+    by_column = {_team_column(evaluation, name): column for name, column in returns.items()}
+    table |= by_column
     table = {name: table[name] for name in _FIRST_COLUMNS if name in table} | table
 
     setup = evaluation.setup
     if evaluation.estimators.endings.n_cut and not setup.task.quantity.continuing:
         # The sum of an episode's first rewards is not its return.
-        sums = ["return", *map(return_column, [*whole.agents, *own])]
+        sums = ["return", *map(return_column, whole.agents), *by_column]
         for name in table.keys() & sums:
             table[name][table["length"] == setup.step_cap] = math.nan
 
-    results = outcomes(returns) if own else {}
+    largest_reward = evaluation.estimators.agent_returns.largest_reward
+    results = outcomes(returns, largest_reward) if own else {}
     return table, {name: table | columns | results[name] for name, columns in own.items()}
+
+
+def _team_column(evaluation: Evaluation, name: str) -> str:
+    """The agents `guard` and `guard_1` are the team `guard`, and the first keeps its column."""
+    is_an_agents = name in evaluation.whole.agents and evaluation.teams[name].agents != (name,)
+    return return_column(f"team_{name}" if is_an_agents else name)

@@ -80,8 +80,6 @@ def teams_of(agents: Sequence[Hashable], teams: Teams) -> Teams:
     placed = {agent for members in teams.values() for agent in members}
     if left_out := [agent for agent in agents if agent not in placed]:
         raise ValueError(f"no team has the agents {left_out!r:.200}: put each agent in one")
-    if "discounted" in teams:  # its column would be that of the discounted return
-        raise ValueError("a team cannot be called 'discounted': give it another name")
     by_column = {return_column(agent): (agent,) for agent in agents}
     for name, members in teams.items():
         if len(teams) > 1 and by_column.get(return_column(name), members) != members:

@@ -1,6 +1,7 @@
 """Figures of reports and comparisons. They are made without pyplot, so they need no display."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import matplotlib
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from marlpe._core.arrays import Floats
+from marlpe.estimators.base import Columns
 from marlpe.reports.summary import Summary
 from marlpe.reports.text import describe_fit, describe_quantity, describe_return
 from marlpe.text import counted, printable
@@ -17,30 +19,51 @@ _MONTE_CARLO = "tab:blue"
 _CRITIC = "tab:orange"
 _EXACT = "black"
 _MOST_LABELS = 8
+_LONGEST_NAME = 60
 
 # A decorator for whatever draws users' names, which are not formulas.
 plain_text: Any = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
 
 
+def shortened(name: object, most: int = _LONGEST_NAME) -> str:
+    """A user's name, without its middle if it has more than `most` characters."""
+    text = printable(name)
+    n_kept = (most - 1) // 2
+    return text if len(text) <= most else f"{text[:n_kept]}\u2026{text[-n_kept:]}"
+
+
+def tick_labels(names: Iterable[object], most: int = _LONGEST_NAME) -> list[str]:
+    """Shortened names, which are numbered if that has made some alike."""
+    labels = [shortened(name, most) for name in names]
+    if len(set(labels)) == len(labels):
+        return labels
+    return [f"{place}: {label}" for place, label in enumerate(labels, 1)]
+
+
 @plain_text
-def report_figure(summary: Summary, teams: Sequence[tuple[Summary, Floats, Floats]]) -> Figure:
+def report_figure(summary: Summary, teams: Sequence[tuple[Summary, Columns, Floats]]) -> Figure:
     """A row for each team: its episodes' returns, its agents' estimates, and its critic's fit.
 
-    Each of `teams` has its summary, its returns, (E,), and its pairs of value and return, (n, 2).
+    Each of `teams` has its summary, its table, and its pairs of value and return, (n, 2).
     """
     figure = Figure(figsize=(12, 0.4 + 3.4 * len(teams)), layout="constrained")
     settings = summary.settings
-    title = f"{settings['env']}, policy {settings['policy']}, {describe_quantity(settings)}"
-    figure.suptitle(printable(title))
+    task = f"{shortened(settings['env'])}, policy {shortened(settings['policy'])}"
+    figure.suptitle(f"{task}, {describe_quantity(settings)}")
     rows = figure.subplots(len(teams), 3, squeeze=False)
-    for (left, middle, right), (team, returns, held_out) in zip(rows, teams, strict=True):
-        _draw_returns(left, team, returns)
+    for (left, middle, right), (team, table, held_out) in zip(rows, teams, strict=True):
+        _draw_returns(left, team, table)
         _draw_agents(middle, team)
         _draw_fit(right, team, held_out)
     return figure
 
 
-def _draw_returns(axes: Axes, summary: Summary, returns: Floats) -> None:
+def _draw_returns(axes: Axes, summary: Summary, table: Columns) -> None:
+    returns = table["return"]
+    quantity = describe_return(summary.settings)
+    if math.isnan(summary.episode_return.mean):  # some episodes never end
+        returns = table["discounted_return"]
+        quantity = "discounted return"
     mean = returns.mean()
     span = None
     if np.ptp(returns) <= 1e-9 * abs(mean):  # too narrow to be cut into bins
@@ -48,11 +71,12 @@ def _draw_returns(axes: Axes, summary: Summary, returns: Floats) -> None:
         span = (mean - margin, mean + margin)
     axes.hist(returns, bins=31, range=span, color=_MONTE_CARLO)
     title = counted(len(returns), "episode")
-    if summary.win_rate and summary.draw_rate:
-        title = f"Team {summary.settings['team']}: {title}"
-        if summary.draw_rate.mean < 1:
-            title += f", {summary.win_rate.mean:.0%} won"
-    axes.set(title=printable(title), xlabel=describe_return(summary.settings), ylabel="episodes")
+    if "team" in summary.settings:
+        title = f"Team {shortened(summary.settings['team'], 18)}: {title}"
+    if summary.win_rate and summary.draw_rate and summary.draw_rate.mean < 1:
+        title += f", {summary.win_rate.mean:.0%} won"
+    axes.set(title=title, xlabel=quantity, ylabel="episodes")
+    axes.locator_params(axis="y", integer=True)
 
 
 def _draw_agents(axes: Axes, summary: Summary) -> None:
@@ -66,8 +90,9 @@ def _draw_agents(axes: Axes, summary: Summary) -> None:
     n_agents = len(summary.agents)
 
     if n_agents <= _MOST_LABELS:
-        labels = [printable(agent) for agent in summary.agents]
-        axes.set_xticks(range(n_agents), labels, rotation=20 if n_agents > 3 else 0)
+        labels = tick_labels(summary.agents, 20)
+        is_crowded = n_agents * max(map(len, labels)) > 36
+        axes.set_xticks(range(n_agents), labels, rotation=30 if is_crowded else 0)
     else:
         axes.locator_params(axis="x", integer=True)
     axes.set(title="Each agent's estimate", xlabel="agent", ylabel="discounted start value")

@@ -12,7 +12,7 @@ from marlpe._core.arrays import Floats, as_array, as_finite
 from marlpe.critics import Critic, Traffic
 from marlpe.critics.base.saving import settings_of
 from marlpe.estimators.base import Columns, info_column
-from marlpe.estimators.intervals import Estimate, estimate
+from marlpe.estimators.intervals import Estimate, clipped, estimate
 from marlpe.reports import files
 from marlpe.reports.scalars import as_scalars
 from marlpe.reports.summary import Summary
@@ -101,26 +101,33 @@ class Report:
 
     @property
     def episode_length(self) -> Estimate:
-        """In steps."""
+        """In steps. NaN if some episodes never end."""
         if "length" not in self.table:  # a file from 0.1.0 has only the total
             return Estimate(self.steps / self.episodes, -math.inf, math.inf)
-        return estimate(self.table["length"].astype(float), scale=0.0)
+        if np.isnan(self.episode_returns).any():
+            return Estimate(math.nan, math.nan, math.nan)
+        lengths = self.table["length"].astype(float)
+        longest = max(self.settings["horizon"] or math.inf, lengths.max())
+        return clipped(estimate(lengths, scale=0.0), 1.0, float(longest))
 
     @property
     def info(self) -> dict[str, Estimate]:
         """For each key that was kept and holds numbers, its mean over the episodes that have it."""
         columns = {key: self.table[info_column(key)] for key in self.settings.get("info", ())}
-        return {key: _mean_of(each) for key, each in columns.items() if each.dtype.kind != "U"}
+        return {key: column_mean(each) for key, each in columns.items() if each.dtype.kind != "U"}
 
     @property
     def win_rate(self) -> Estimate | None:
-        """For one of several teams, the share of episodes in which its return is the highest."""
-        return _mean_of(self.table["win"]) if "win" in self.table else None
+        """For one of several teams, the share of episodes in which its return is the highest.
+
+        It is `None` otherwise, and also if some episodes never end.
+        """
+        return column_mean(self.table["win"]) if "win" in self.table else None
 
     @property
     def draw_rate(self) -> Estimate | None:
         """The share of episodes in which it is level with another team at the top."""
-        return _mean_of(self.table["draw"]) if "draw" in self.table else None
+        return column_mean(self.table["draw"]) if "draw" in self.table else None
 
     @property
     def agents(self) -> tuple[Hashable, ...]:
@@ -160,7 +167,7 @@ class Report:
         from marlpe.reports.plots import report_figure  # matplotlib is slow to load
 
         shown = self.teams.values() if len(self.teams) > 1 else [self]
-        teams = [(summarise(team), team.episode_returns, team.held_out) for team in shown]
+        teams = [(summarise(team), team.table, team.held_out) for team in shown]
         return report_figure(summarise(self), teams)
 
     def save(self, path: storage.FilePath) -> None:
@@ -209,13 +216,11 @@ def summarise(report: Report) -> Summary:
     return Summary(**figures)._replace(traffic=asdict(report.traffic), teams=teams)
 
 
-def _mean_of(column: Any) -> Estimate:
-    """That of the cells that are not NaN. A share's interval stays between 0 and 1."""
+def column_mean(column: Any) -> Estimate:
+    """The mean of the cells that are not NaN. A share's interval stays between 0 and 1."""
     cells = column.astype(float)
     result = estimate(cells[~np.isnan(cells)], scale=0.0)
-    if column.dtype.kind == "b" and len(column) > 1:
-        return Estimate(result.mean, max(result.low, 0.0), min(result.high, 1.0))
-    return result
+    return clipped(result, 0.0, 1.0) if column.dtype.kind == "b" else result
 
 
 def _critic_as_dict(critic: Critic | None) -> Any:

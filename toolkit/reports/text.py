@@ -84,8 +84,8 @@ def _rows_by_team(summary: Summary) -> _Rows:
         for label, text in (*_return_rows(team), *_value_rows(team)):
             yield f"  {label}", text
         yield "", ""
-    means = [abs(team.episode_return.mean) for team in summary.teams.values()]
-    if abs(summary.episode_return.mean) > 1e-6 * max(means):  # or else they cancel
+    means = [abs(team.monte_carlo.mean) for team in summary.teams.values()]
+    if abs(summary.monte_carlo.mean) > 1e-6 * max(means):  # or else they cancel
         yield "all agents together", ""
         yield f"  {describe_return(summary.settings)}", describe_interval(summary.episode_return)
         yield "  Monte Carlo value", describe_interval(summary.monte_carlo)
@@ -98,7 +98,10 @@ def _return_rows(summary: Summary) -> _Rows:
     if is_known and 1 < len(summary.agents) <= _MOST_AGENTS_LISTED:
         for agent, agent_return in summary.agent_returns.items():
             yield f"  {agent}", describe_interval(agent_return)
-    if summary.win_rate and summary.draw_rate and summary.draw_rate.mean < 1:
+    if summary.win_rate is None or summary.draw_rate is None:
+        return
+    shares_rewards = summary.draw_rate.mean == 1 and summary.monte_carlo.mean != 0
+    if not shares_rewards:  # partners always draw, and that is no news
         yield "wins", _describe_rate(summary.win_rate)
         if summary.draw_rate.mean > 0:
             yield "draws", _describe_rate(summary.draw_rate)

@@ -51,7 +51,6 @@ def test_scores_are_normalised_by_each_tasks_range(tasks):
 @pytest.mark.filterwarnings("ignore")
 def test_the_statistics_are_rliables():
     metrics = pytest.importorskip("rliable.metrics")
-    library = pytest.importorskip("rliable.library")
     rng = np.random.default_rng(0)
     ours, theirs = rng.normal([[[0.5]], [[0.3]]], 0.3, (2, 20, 6)).round(1)
     iqm = bootstrap.interquartile_mean(ours)
@@ -59,7 +58,8 @@ def test_the_statistics_are_rliables():
     chance = bootstrap.chance_of_improvement(ours, theirs)
     assert chance.mean == pytest.approx(metrics.probability_of_improvement(ours, theirs))
     thresholds = np.linspace(0, 1, 11)
-    shares = [library.run_score_deviation(ours, threshold) for threshold in thresholds]
+    # rliable.library.run_score_deviation, whose module does not import beside pandas 3.
+    shares = [np.mean(ours > threshold) for threshold in thresholds]
     assert_allclose(bootstrap.profile(ours, thresholds)[0], shares)
 
 
@@ -137,3 +137,46 @@ def test_bad_input_is_refused(tasks, comparison_of):
     ]:
         with pytest.raises(ValueError, match=message):
             aggregate(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("n_agents", "message"), [(3, "opposite directions"), (13, "returns cancel")]
+)
+def test_the_rounding_of_a_zero_sum_game_is_no_score(n_agents, message):
+    class ZeroSum(Payer):
+        def step(self, actions):
+            self.draws = self.rng.normal(size=n_agents) + list(actions.values())
+            return super().step(actions)
+
+        def reward(self, agent, action):
+            return self.draws[self.possible_agents.index(agent)] - self.draws.mean()
+
+    policies = {"a": ["random"] * 2, "b": [lambda seen: 1] * 2}
+    tasks = {"game": compare(lambda: ZeroSum([0] * n_agents), policies, episodes=3)}
+    for ranges in (None, {"game": (-1, 1)}):
+        with pytest.raises(ValueError, match=message):
+            aggregate(tasks, ranges)
+
+
+def test_the_interquartile_mean_of_three_seeds_is_covered(monkeypatch):
+    monkeypatch.setattr(bootstrap, "_RESAMPLES", 200)
+    all_scores = np.random.default_rng(0).normal([-0.5, 0.5], 1, (300, 3, 2))
+    estimates = map(bootstrap.interquartile_mean, all_scores)
+    assert np.mean([low <= 0 <= high for _, low, high in estimates]) >= 0.93
+
+
+def test_a_few_scores_that_tie_are_not_certain():
+    # Six runs can all miss a kind that has a share of 0.459, of which 0.25 would be trimmed.
+    low = 1 - (0.459 - 0.25) / 0.5
+    assert bootstrap.interquartile_mean(np.ones((3, 2))).low == pytest.approx(low, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_long_names_fit_the_figures_and_stay_apart(comparison_of):
+    names = [f"{'runs/' * 20}{place}{'/policy' * 20}" for place in range(2)]
+    comparison = comparison_of({name: [place, 2, 3] for place, name in enumerate(names)})
+    for figure in (comparison.plot(), aggregate({"task": comparison}).plot()):
+        figure.draw_without_rendering()
+        labels = figure.axes[0].get_yticklabels()
+        assert len({label.get_text() for label in labels}) == 2
+        assert all(label.get_window_extent().x0 >= 0 for label in labels)

@@ -85,3 +85,18 @@ def test_bad_policies_are_refused_before_any_episode(policies, message):
     with pytest.raises(ValueError, match=message):
         cross_play(env, policies)
     assert env.resets == 0
+
+
+def test_a_key_may_be_a_role_that_is_no_team():
+    policies = {"red": always(a=1, b=2), "blue": always(c=1)}
+    teams = {"all": ["red_0", "blue_0", "red_1"]}
+    games = cross_play(Bids, policies, teams=teams, team_reward="sum", episodes=2)
+    assert_allclose(games.matrix("red"), [[18], [38]])
+    with pytest.raises(ValueError, match="all, red, blue; got 'green'"):
+        games.matrix("green")
+
+
+def test_a_key_may_be_an_agents_label_as_text():
+    policies = {"0": always(a=1, b=2), "1": always(c=2), "2": always(d=0)}
+    games = cross_play(lambda: Bids([0, 1, 2]), policies, episodes=2)
+    assert games.to_dict()["matrices"]["1"] == [[[2]], [[4]]]

@@ -125,3 +125,23 @@ def test_a_saved_comparison_comes_back_whole(tmp_path):
     figure = loaded.plot()
     figure.savefig(io.BytesIO(), format="png")
     assert figure.axes[2].get_xlabel() == "episode return of team prey"
+
+
+def test_rates_and_info_are_summed_up_over_the_training_seeds():
+    class Battle(Payer):
+        def reward(self, agent, action):
+            return action if agent == "red_0" else 1
+
+        def step(self, actions):
+            *result, infos = super().step(actions)
+            return *result, {agent: {"battle_won": actions["red_0"] == 2} for agent in infos}
+
+    lose, draw, win = (lambda seen, action=action: action for action in range(3))
+    policies = {"a": [win, win, lose, draw], "b": win}
+    env = Battle(labels=["red_0", "blue_0"])
+    comparison = compare(env, policies, info=["battle_won"], episodes=10)
+    scores = comparison.to_dict()["scores"]
+    assert scores["a"]["info"]["battle_won"] == {"mean": 0.5, "low": 0, "high": 1}
+    assert scores["a"]["teams"]["red"]["draw_rate"]["mean"] == 0.25
+    assert scores["b"]["teams"]["red"]["win_rate"]["low"] == pytest.approx(0.025 ** (1 / 10))
+    assert str(comparison).splitlines()[-2].split() == ["a", "0.5", "(95%:", "0", "to", "1)"]

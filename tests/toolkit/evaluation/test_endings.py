@@ -7,7 +7,7 @@ from gymnasium.vector import SyncVectorEnv
 from numpy.testing import assert_allclose
 from toys import Counter, FixedLimit, OneState, Payer
 
-from marlpe import FeatureStream, Report, TabularPolicy, compare, evaluate
+from marlpe import Comparison, CrossPlay, FeatureStream, Report, TabularPolicy, compare, evaluate
 from marlpe.envs import TabularMDP
 from marlpe.evaluation import experience
 
@@ -148,3 +148,16 @@ def test_a_last_reward_under_another_name_is_not_dropped():
 
     with pytest.raises(ValueError, match=r"rewards have the keys \['team'\]"):
         evaluate(Misnamed(), episodes=2)
+
+
+def test_nobody_wins_a_game_that_never_ends(little_patience):
+    endless = Payer((1, 2), max_cycles=None, labels=["red_0", "blue_0"])
+    report = evaluate(endless, gamma=0.5, episodes=2)
+    assert report.teams["blue"].win_rate is None
+    assert np.isnan(report.episode_length.mean)
+    assert report.plot().axes[0].get_xlabel() == "discounted return"
+    comparison = Comparison({"a": report, "b": report})
+    assert "unknown" not in str(comparison)
+    assert comparison.plot().axes[2].get_xlabel() == "discounted return of team blue"
+    games = CrossPlay({"red": ("a",), "blue": ("b",)}, {("a", "b"): report})
+    assert games.to_dict()["matrices"]["red"] == [[None]]

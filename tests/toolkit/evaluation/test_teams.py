@@ -139,7 +139,6 @@ def test_a_log_has_teams_and_a_table():
         ([LABELS], "teams must be a dict"),
         ({0: LABELS}, "name must be text"),
         ({"red_0": LABELS[:2], "b": LABELS[2:]}, "has the name of an agent"),
-        ({"discounted": LABELS[:2], "b": LABELS[2:]}, "give it another"),
     ],
 )
 def test_bad_teams_are_refused_before_any_episode(teams, message):
@@ -233,3 +232,28 @@ def test_scalars_are_flat_finite_numbers():
     assert scalars["eval/episode_length"] == 5
     assert scalars["eval/episode_return_low"] < 36 < scalars["eval/episode_return_high"]
     assert "episode_return_low" not in evaluate(battle(), episodes=1).scalars()
+
+
+def test_returns_that_differ_by_the_rounding_of_their_rewards_are_a_draw():
+    class Even(Payer):
+        def reward(self, agent, action):
+            return self.pay[agent] * np.float32([0.1, 0.2, -0.3][self.time])
+
+    report = evaluate(Even((1, -1), max_cycles=3), episodes=2)
+    assert report.teams["agent_0"].draw_rate.mean == 1
+
+
+def test_a_game_without_rewards_is_printed_as_drawn():
+    report = evaluate(Payer((0, 0), labels=["red_0", "blue_0"]), episodes=2)
+    assert ["draws", "100.0%"] in [line.split()[:2] for line in str(report).splitlines()]
+
+
+def test_no_name_takes_the_column_of_another():
+    env = Payer((1, 3, 7), max_cycles=2, labels=["guard", "guard_1", "discounted"])
+    table = evaluate(env, gamma=0.5, episodes=2).table
+    names = ["guard", "team_guard", "discounted_", "discounted"]
+    assert_allclose([table[f"{name}_return"][0] for name in names], [2, 4, 14, 1.5 * 11 / 3])
+
+
+def test_the_interval_of_the_length_stays_within_the_horizon():
+    assert evaluate(Payer(), episodes=2).episode_length == (5, 1, 5)
