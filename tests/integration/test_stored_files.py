@@ -1,12 +1,13 @@
 """Files written in format 1 must open whole in every later version. Never write them again."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from marlpe import Report, Transitions, evaluate
+from marlpe import Comparison, CrossPlay, Report, Transitions, evaluate
 from marlpe.critics import load
 
 FOLDER = Path(__file__).parents[1] / "support" / "format_1"
@@ -49,3 +50,40 @@ def test_a_stored_report_opens_and_predicts():
     assert report.monte_carlo.mean == pytest.approx(4.0951)
     assert report.agent_returns["agent_2"].mean == 15
     assert_allclose(report.predict([3, 3, 3], step=3), 1.9, rtol=1e-6)
+
+
+def test_a_report_from_before_teams_does_all_that_a_new_one_does(tmp_path):
+    report = Report.load(FOLDER / "report.npz")
+    assert report.scalars()["episode_length"] == 5
+    comparison = Comparison({"a": report, "b": report})
+    comparison.save(tmp_path / "again.npz")
+    again = Comparison.load(tmp_path / "again.npz")
+    assert json.dumps(again.to_dict(), allow_nan=False) == json.dumps(comparison.to_dict())
+    assert again.difference("a", "b").mean == 0
+    assert "episode return" in str(again)
+    assert report.plot().axes[0].get_title() == "10 episodes"
+
+
+# In the next files' game of two steps, red_0 and red_1 earn their action and blue_0 earns 1.
+
+
+def test_a_stored_report_with_teams_opens():
+    report = Report.load(FOLDER / "report-teams.npz")
+    red = report.teams["red"]
+    assert (red.agents, red.episode_return.mean, red.win_rate.mean) == (("red_0", "red_1"), 4, 1)
+    assert (report.info["battle_won"].mean, report.table["map"][0]) == (1, "3m")
+    assert report.table["blue_return"].tolist() == [2] * 4
+    assert np.diff(report.table["seed"]).tolist() == [1] * 3
+    assert_allclose(red.predict([0, 0, 0]), [3, 3], rtol=1e-3)
+
+
+def test_a_stored_comparison_opens():
+    comparison = Comparison.load(FOLDER / "comparison.npz")
+    assert [run.teams["red"].episode_return.mean for run in comparison.reports["seeds"]] == [2, 4]
+    assert comparison.difference("seeds", "fixed", team="red").mean == 1.5 * 1.5
+
+
+def test_a_stored_cross_play_opens():
+    games = CrossPlay.load(FOLDER / "cross-play.npz")
+    assert games.policies == {"red": ("a", "b"), "blue": ("c",)}
+    assert games.matrix("red").tolist() == [[2], [4]]
