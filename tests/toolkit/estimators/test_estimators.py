@@ -45,7 +45,7 @@ class Estimators(TeamEstimators):
 
     def __init__(self, n_agents, gamma, is_critic_linear):
         super().__init__(gamma, is_critic_linear)
-        vars(self).update(vars(RunEstimators(range(n_agents))))
+        vars(self).update(vars(RunEstimators(range(n_agents), first_seed=None, info=())))
 
 
 def estimated(training, held_out=(), *, chunk, gamma=0.5):
