@@ -78,7 +78,8 @@ class Comparison:
             )
             raise ValueError(
                 f"from {b!r} to {a!r} the teams move in opposite directions, so the mean over all "
-                f"agents would mislead: pass team. The differences are {'; '.join(changes)}"
+                f"agents would mislead: pass team. In {'discounted' if discounted else 'episode'} "
+                f"return, the differences are {'; '.join(changes)}"
             )
         return self._difference(a, b, team, discounted)
 
@@ -169,11 +170,17 @@ class Comparison:
     @cached_property
     def _is_constant_sum(self) -> bool:
         """Whether the teams' returns vary, and yet that of all agents is always the same."""
-        runs = self._all_runs()
-        of_teams = np.concatenate([team.returns for run in runs for team in run.teams.values()])
+
+        def spread(team: str | None, column: str) -> float:
+            runs = (run for name in self.reports for run in self._runs(name, team))
+            return float(np.ptp(np.concatenate([run.table[column] for run in runs])))
+
         # Either will do: discounting makes a constant sum vary, and the other may be unknown.
-        sums = (np.concatenate([run.table[column] for run in runs]) for column in _COLUMNS.values())
-        return any(np.ptp(each) < _ROUNDING * np.ptp(of_teams) for each in sums)
+        return any(
+            spread(None, column) < _ROUNDING * spread(team, column)
+            for column in _COLUMNS.values()
+            for team in self.teams
+        )
 
     def _are_opposed(self, a: str, b: str, discounted: bool) -> bool:
         """Whether some team's return clearly moves and another's the other way, or else must."""

@@ -107,6 +107,10 @@ def _draw_fit(axes: Axes, summary: Summary, held_out: Floats) -> None:
     axes.plot(values, returns, ".", color=_CRITIC, alpha=0.4, markersize=3)
     if len(values):
         axes.axline((values.mean(), values.mean()), slope=1, color=_EXACT, linewidth=0.8)
+    else:
+        cause = "no critic" if summary.value is None else "too few steps were held out"
+        axes.text(0.5, 0.5, cause, ha="center", transform=axes.transAxes)
+        axes.set(xticks=[], yticks=[])
     if summary.explained_variance is not None:
         caption = describe_fit(summary)
         axes.text(0.02, 0.98, caption, va="top", size="small", transform=axes.transAxes)

@@ -75,3 +75,13 @@ def test_an_environment_that_only_ignores_its_seed_is_compared():
     comparison = compare(Unseeded(), {"rest": lambda seen: 0, "work": lambda seen: 1}, episodes=100)
     _, low, high = comparison.difference("work", "rest", discounted=False)
     assert 4 < low < 5 < high < 6
+
+
+def test_partners_who_earn_the_same_sooner_are_not_opposed():
+    class Hurry(Payer):
+        def reward(self, agent, action):
+            return self.pay[agent] * (self.time == action)
+
+    policies = {"soon": lambda seen: 0, "late": lambda seen: 2}
+    comparison = compare(Hurry((1, 3), labels=["red_0", "blue_0"]), policies, gamma=0.5, episodes=2)
+    assert comparison.difference("soon", "late").mean == 2 * (1 - 0.25)
