@@ -48,7 +48,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     sys.modules.pop("mine", None)
-    return tmp_path
+    yield tmp_path
+    sys.modules.pop("mine", None)  # other files' tests have a module of that name too
 
 
 def run(line):
