@@ -1,5 +1,6 @@
 """What the environment's `info` told of each episode."""
 
+import difflib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,6 +9,9 @@ from marlpe._core.infos import Value, as_column, has_value, never_came
 from marlpe._core.steps import Steps
 from marlpe.estimators.base import Columns, Estimator, info_column
 from marlpe.text import counted
+
+_EPISODES_FOR_A_SLIP = 20
+_ALIKE = 0.88  # as difflib measures it: a letter in eight may differ
 
 
 class Infos(Estimator):
@@ -32,6 +36,19 @@ class Infos(Estimator):
                 for key, value in told.items():
                     self._note(episode, key, value)
         self._n_episodes += int(np.count_nonzero(steps.ends))
+        if self._n_episodes >= _EPISODES_FOR_A_SLIP:
+            self._refuse_slips()
+
+    def _refuse_slips(self) -> None:
+        """A key may be rare, so only one that nearly spells another is refused before the end."""
+        others = self._other_keys.difference(self._asked)
+        for key in self._asked:
+            if not self._values[key] and difflib.get_close_matches(key, others, cutoff=_ALIKE):
+                raise self._never_came(key)
+
+    def _never_came(self, key: str) -> ValueError:
+        came = self._other_keys.union(filter(self._values.get, self._values))
+        return never_came(key, came, counted(self._n_episodes, "episode"))
 
     def _note(self, episode: int, key: str, value: Value | None) -> None:
         if value is None:
@@ -49,8 +66,7 @@ class Infos(Estimator):
         columns = {}
         for key, values in self._values.items():
             if not values:
-                came = self._other_keys.union(filter(self._values.get, self._values))
-                raise never_came(key, came, counted(self._n_episodes, "episode"))
+                raise self._never_came(key)
             padding: list[Value | None] = [None] * (self._n_episodes - len(values))
             try:
                 columns[key] = as_column(key, values + padding)

@@ -96,7 +96,8 @@ class DictForm(Policy):
         }
         named |= {str(agent): (_Rank.AGENTS_TEXT, (agent,)) for agent in agents}
         for name, team in self._teams.items():
-            if members := tuple(filter(set(team).__contains__, agents)):
+            texts = set(map(str, team))  # a command line names agents by their text
+            if members := tuple(agent for agent in agents if str(agent) in texts):
                 named[name] = (_Rank.TEAM, members)
         return named | {agent: (_Rank.AGENT, (agent,)) for agent in agents}
 

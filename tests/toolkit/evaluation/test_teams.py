@@ -257,3 +257,11 @@ def test_no_name_takes_the_column_of_another():
 
 def test_the_interval_of_the_length_stays_within_the_horizon():
     assert evaluate(Payer(), episodes=2).episode_length == (5, 1, 5)
+
+
+def test_teams_may_name_their_agents_as_text():
+    env = PaidForAction((0, 0, 0), labels=[0, 1, 2])
+    policy = {"a": lambda seen: 2, "b": lambda seen: 0}
+    report = evaluate(env, policy, teams={"a": ["0", "2"], "b": ["1"]}, episodes=1)
+    assert members(report) == {"a": (0, 2), "b": (1,)}
+    assert env.actions[-1] == {0: 2, 1: 0, 2: 2}
