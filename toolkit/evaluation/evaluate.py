@@ -7,11 +7,11 @@ from typing import Any
 from marlpe._core import checks
 from marlpe._core.infos import as_keys
 from marlpe.evaluation import defaults
-from marlpe.evaluation.budget import Budget
-from marlpe.evaluation.experience import open_setup
 from marlpe.evaluation.reporting import make_report
 from marlpe.evaluation.running import Choices, run
 from marlpe.evaluation.teams import checked_teams
+from marlpe.experience.budget import Budget
+from marlpe.experience.setup import open_setup
 from marlpe.parallel.pool import MOST_WORKERS
 from marlpe.reports.report import Report
 from marlpe.text import name_of

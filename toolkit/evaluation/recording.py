@@ -15,9 +15,9 @@ from marlpe._core import checks
 from marlpe._core.quantity import layers
 from marlpe._core.storage import FilePath, replacing
 from marlpe._core.transitions import Transitions
-from marlpe.evaluation.experience import open_task
-from marlpe.evaluation.repeating import digest
 from marlpe.evaluation.teams import checked_teams
+from marlpe.experience.repeating import digest
+from marlpe.experience.setup import open_task
 from marlpe.reports.gif import MOST_FPS, Gif
 from marlpe.wrappers.environments.opening import env_maker, opened
 from marlpe.wrappers.environments.rendering import Picture, made_to_draw

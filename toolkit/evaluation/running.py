@@ -9,13 +9,13 @@ from marlpe.estimators.collection import RunEstimators, TeamEstimators
 from marlpe.estimators.endings import Endings
 from marlpe.evaluation import defaults
 from marlpe.evaluation.assessment import Assessment
-from marlpe.evaluation.budget import Budget, Count
-from marlpe.evaluation.experience import Setup
-from marlpe.evaluation.gathering import Gatherer
 from marlpe.evaluation.networks import is_connected, team_networks, whole_network
-from marlpe.evaluation.split import TrainingSplit
 from marlpe.evaluation.teams import Teams, found_teams, places_of, takes_turns, teams_of
 from marlpe.evaluation.training import Training
+from marlpe.experience.budget import Budget, Count
+from marlpe.experience.gathering import Gatherer
+from marlpe.experience.setup import Setup
+from marlpe.experience.split import TrainingSplit
 from marlpe.progress import progress_bar
 from marlpe.reports.warnings import warm_up_warnings
 from marlpe.wrappers.rollout.featurising import Featuriser, warm_up

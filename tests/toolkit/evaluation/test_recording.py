@@ -13,7 +13,7 @@ from toys import Counter, PaidForAction, ShortOrLong, coin
 
 from marlpe import BatchPolicy, FeatureStream, TabularPolicy, evaluate, record
 from marlpe.envs import Navigation, TabularMDP
-from marlpe.evaluation.experience import open_setup
+from marlpe.experience.setup import open_setup
 
 
 def grey(level):
@@ -184,7 +184,7 @@ def test_a_long_episode_has_evenly_spaced_frames_and_its_last(path, monkeypatch)
 
 
 def test_an_episode_that_never_ends_is_cut_as_in_the_table(path, monkeypatch):
-    monkeypatch.setattr("marlpe.evaluation.experience._PATIENCE", 300)
+    monkeypatch.setattr("marlpe.experience.setup._PATIENCE", 300)
     monkeypatch.setattr("marlpe.reports.gif._MOST_FRAMES", 3)
     episode = record(Drawn(max_cycles=None), "random", path, gamma=0.5)
     assert math.isnan(episode.episode_return)

@@ -8,7 +8,7 @@ import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe.envs.tabular.solution import Solution
-from marlpe.evaluation.exact import find_solver
+from marlpe.experience.exact import find_solver
 from marlpe.studies.trials.plan import StudyPlan
 from marlpe.wrappers import FeatureStream
 from marlpe.wrappers.policies.forms import as_policy

@@ -14,8 +14,8 @@ from marlpe._core.policy import Policy
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import ALL
 from marlpe._core.transitions import Transitions
-from marlpe.evaluation.exact import find_solver
-from marlpe.evaluation.workers import OpenTask
+from marlpe.experience.exact import find_solver
+from marlpe.experience.workers import OpenTask
 from marlpe.text import name_of
 from marlpe.wrappers.environments.dialects.smac import SmacEnv
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam

@@ -8,8 +8,8 @@ from toys import PaidForAction, Payer, ShortOrLong
 from marlpe import evaluate
 from marlpe._core.steps import Steps, join
 from marlpe.envs import TabularMDP
-from marlpe.evaluation.budget import Budget
-from marlpe.evaluation.split import TrainingSplit
+from marlpe.experience.budget import Budget
+from marlpe.experience.split import TrainingSplit
 
 
 @pytest.mark.parametrize("env", [ShortOrLong, lambda: SyncVectorEnv([ShortOrLong] * 8)])

@@ -9,12 +9,12 @@ from toys import Counter, FixedLimit, OneState, Payer
 
 from marlpe import Comparison, CrossPlay, FeatureStream, Report, TabularPolicy, compare, evaluate
 from marlpe.envs import TabularMDP
-from marlpe.evaluation import experience
+from marlpe.experience import setup
 
 
 @pytest.fixture
 def little_patience(monkeypatch):
-    monkeypatch.setattr(experience, "_PATIENCE", 3000)
+    monkeypatch.setattr(setup, "_PATIENCE", 3000)
 
 
 class Late(Counter):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from marlpe._core.steps import Steps
-from marlpe.evaluation.budget import Budget, Count
+from marlpe.experience.budget import Budget, Count
 
 
 class TrainingSplit:

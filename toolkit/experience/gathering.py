@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from marlpe._core.steps import ALL, Steps, join
-from marlpe.evaluation.budget import Budget, Count
-from marlpe.evaluation.experience import Setup
-from marlpe.evaluation.workers import Workers
+from marlpe.experience.budget import Budget, Count
+from marlpe.experience.setup import Setup
+from marlpe.experience.workers import Workers
 from marlpe.wrappers.rollout.featurising import Featuriser
 
 _BLOCK_STEPS = 1000

@@ -4,7 +4,7 @@ import pytest
 
 from marlpe import GymnasiumTeam, TabularPolicy
 from marlpe.envs import TabularMDP
-from marlpe.evaluation.exact import find_solver
+from marlpe.experience.exact import find_solver
 from marlpe.wrappers.policies.forms import as_policy
 
 

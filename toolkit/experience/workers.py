@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from itertools import accumulate, pairwise
 
 from marlpe._core.steps import Steps
-from marlpe.evaluation.repeating import always_repeats, digest, replay
+from marlpe.experience.repeating import always_repeats, digest, replay
 from marlpe.parallel.pool import Pool
 from marlpe.wrappers.rollout.featurising import Featuriser
 from marlpe.wrappers.rollout.seeds import globals_restored
