@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marlpe._core.arrays import LARGEST
-from marlpe._core.boxes import Box, boxed
+from marlpe.critics.boxes import Box, boxed
 from marlpe.critics.rules.samples import NO_FLAGS, NO_RATIOS, Samples
 
 _WORTH_COPYING = 2**13  # numbers in an array. More take longer to copy than to check and box.

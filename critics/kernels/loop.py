@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.boxes import Box, boxed
 from marlpe._core.compiling import call_back, kernel, rule, unchecked
+from marlpe.critics.boxes import Box, boxed
 from marlpe.critics.graphs.rounds import Links
 from marlpe.critics.kernels.divergence import count_bounded, error_limit
 from marlpe.critics.kernels.layout import Buffers, Layout, LoopSettings, Stretch

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marlpe._core.arrays import Flags, Floats
-from marlpe._core.boxes import Box, boxed
+from marlpe.critics.boxes import Box, boxed
 
 NO_FLAGS = np.zeros((0, 1, 1), dtype=bool)
 NO_RATIOS = np.zeros((0, 1, 1))

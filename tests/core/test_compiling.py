@@ -92,7 +92,7 @@ def test_every_kernel_comes_after_the_rules_that_its_cache_must_watch(tmp_path):
 
 
 BOXED = """
-from marlpe._core.boxes import boxed
+from marlpe.critics.boxes import boxed
 from marlpe._core.compiling import kernel
 from shapes import Outer, example
 @kernel
