@@ -79,7 +79,7 @@ class FeatureStream:
             )
             steps = warm_up(self._task, ALL if needs_fitting else _PROBE_STEPS)
             self._info(steps)  # to learn which keys hold text
-            self._featuriser = Featuriser.fit(features, self._task, steps)
+            self._featuriser = Featuriser.fit(features, self._task, steps, is_stream=True)
             self._no_steps = self._featuriser(steps.rows(slice(1))).rows(slice(0))
             self._closers = stack.pop_all()
         self._task.seek(0)

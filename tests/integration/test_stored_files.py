@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from marlpe import Comparison, CrossPlay, Report, Transitions, evaluate
+from marlpe import Comparison, CrossPlay, FeatureStream, Report, Transitions, evaluate
 from marlpe.critics import load
 
 FOLDER = Path(__file__).parents[1] / "support" / "format_1"
@@ -43,6 +43,13 @@ def test_least_squares_goes_on_from_its_origin():
     critic.update(features, [[0, 0], [4, 4], [8, 8]], features)
     critic.agree()
     assert_allclose(critic.value(features), [[0, 0], [3, 3], [6, 6]], atol=1e-4)
+
+
+@pytest.mark.parametrize("env", ["marlpe/navigation", "Pendulum-v1", "Acrobot-v1"])
+def test_a_stream_has_the_default_features_that_stored_critics_learned_on(env):
+    with np.load(FOLDER / "default-features.npz") as stored:
+        expected = stored[env.removeprefix("marlpe/")]
+    assert_allclose(FeatureStream(env).take(3).features, expected, atol=1e-6)
 
 
 def test_a_stored_report_opens_and_predicts():

@@ -108,7 +108,7 @@ def _prepared(
     features = choices.features
     if features is None and isinstance(task, Log):
         features = task.features
-    featuriser = Featuriser.fit(features, task, first_steps)
+    featuriser = Featuriser.fit(features, task, first_steps, is_stream=False)
     featuriser = defaults.suit_features(choices.critic, featuriser, first_steps)
 
     def weight(agents: tuple[Any, ...]) -> int:

@@ -41,11 +41,21 @@ _FINAL_OVER_USUAL = 10.0  # in the variance of rewards
 
 
 class Context(NamedTuple):
-    """What the default features go by, besides a warm-up's states."""
+    """What the default features go by, besides a warm-up's states.
 
-    rewards: Floats  # (T,), those that followed the states
-    n_viewers: int  # 1 in the shared view, and N in the own view
+    Attributes:
+        rewards: (T,), those that followed the states.
+        n_viewers: 1 in the shared view, and N in the own view.
+        starts_differ: whether each episode has numbers of its own, such as the place of a goal.
+        is_stream: critics are saved on a stream's default features without the map, so those must
+            stay the same in every version, wherever they serve.
+    """
+
+    rewards: Floats
+    n_viewers: int
     is_markov: bool
+    starts_differ: bool = False
+    is_stream: bool = False
 
     @property
     def room(self) -> int:
@@ -134,7 +144,11 @@ def _for_few(warm_up: WarmUp, context: Context) -> list[Default]:
     lengths = _scaled_part(PairLengths() >> Standardised(), warm_up)
     parts = [*_curved(warm_up), lengths]
     n_episodes = np.count_nonzero(warm_up.times == 0) / context.n_viewers
-    is_known = has_moved(warm_up.states) & (n_episodes >= _FEWEST_EPISODES)
+    has_episodes = n_episodes >= _FEWEST_EPISODES
+    moved = has_moved(warm_up.states)
+    if context.is_stream and (has_episodes or (moved.all() and not context.starts_differ)):
+        return parts
+    is_known = moved & has_episodes
     if is_known.all():
         return parts
     unknown = np.flatnonzero(~is_known)

@@ -102,13 +102,22 @@ class Featuriser:
     chunk_size: int
 
     @classmethod
-    def fit(cls, features: Any, task: Experience, steps: Steps) -> "Featuriser":
+    def fit(cls, features: Any, task: Experience, steps: Steps, is_stream: bool) -> "Featuriser":
         """Fit the user's features, or the default ones, to the steps of a warm-up."""
         require_finite(steps.states, "number in the state", steps)
+        starts_differ = _second_start_is_new(steps)
+        n_first = len(steps.ends) - 1
+        is_one_beyond = np.flatnonzero(steps.ends).tolist() == [n_first - 1]
+        if n_first >= _WARM_UP_STEPS and is_one_beyond and not starts_differ:
+            steps = steps.rows(slice(n_first))  # the last step was only a look at the next start
         states, times = _present_states(steps)
         rng = np.random.default_rng(seeds.derive(task.seed, seeds.Purpose.FEATURES))
         seen = WarmUp(states, times, task.quantity.gamma, _horizon(task, steps), task.space, rng)
-        default = default_features(seen, _context(task, steps)) if features is None else None
+        default = None
+        if features is None:
+            rewards, n_viewers = _viewers_rewards(task, steps)
+            context = Context(rewards, n_viewers, task.is_tabular, starts_differ, is_stream)
+            default = default_features(seen, context)
         fitted = default.features if default else as_map(features).fit(seen)
         n_features = fitted(steps.states[:1]).shape[-1]
         feature_bytes = 8 * n_features * steps.present[0].size
@@ -173,14 +182,14 @@ def _present_states(steps: Steps) -> tuple[NDArray[Any], Integers]:
     return states[is_present], times[is_present]
 
 
-def _context(task: Experience, steps: Steps) -> Context:
-    """Its rewards have a row for each of `_present_states`."""
+def _viewers_rewards(task: Experience, steps: Steps) -> tuple[Floats, int]:
+    """A reward for each of `_present_states`, and the number of agents with a view of their own."""
     if task.view == "own":
-        return Context(steps.rewards[steps.present], len(task.agents), task.is_tabular)
+        return steps.rewards[steps.present], len(task.agents)
     rewards = steps.rewards.mean(1)
     if np.ptp(rewards) < 1e-6 * np.ptp(steps.rewards[:, 0]):  # zero-sum, so the mean says nothing
         rewards = steps.rewards[:, 0]
-    return Context(rewards, 1, task.is_tabular)
+    return rewards, 1
 
 
 def _has_own_next_state(steps: Steps) -> Flags:
