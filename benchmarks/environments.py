@@ -40,13 +40,17 @@ def cells(name):
     short_name = name.split("/")[-1].split("-")[0]
     report = marlpe.evaluate(name, episodes=EPISODES.get(short_name), progress=False)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    label = report.settings["env"]
+    if len(report.teams) > 1 and abs(report.returns).max() < 1e-9:  # the game is zero-sum
+        team, report = next(iter(report.teams.items()))
+        label += f", {team}"
     mean, low, high = report.monte_carlo
     value = rounded(report.value)
     if abs(report.value - mean) > 0.05 * abs(mean) and not low <= report.value <= high:
         value += " (!)"
     fits = report.explained_variance, report.baseline_explained_variance
     return [
-        report.settings["env"],
+        label,
         f"{report.episodes:,}",
         value,
         f"{rounded(mean)} ({low:.3g} to {high:.3g})",
