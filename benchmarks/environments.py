@@ -35,6 +35,11 @@ def rounded(value):
     return f"{round(value, 9) + 0.0:.4g}"
 
 
+def short(value):
+    """Three digits, with no exponent for thousands."""
+    return f"{float(f'{value:.3g}'):g}"
+
+
 def cells(name):
     """An environment's row. "(!)" marks a critic that is off from Monte Carlo."""
     short_name = name.split("/")[-1].split("-")[0]
@@ -53,7 +58,7 @@ def cells(name):
         label,
         f"{report.episodes:,}",
         value,
-        f"{rounded(mean)} ({low:.3g} to {high:.3g})",
+        f"{rounded(mean)} ({short(low)} to {short(high)})",
         "" if report.exact is None else f"{report.exact:.4g}",
         "" if None in fits else "{:.2f} ({:.2f})".format(*fits),
         f"{megabytes:.0f}",

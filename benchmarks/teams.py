@@ -1,4 +1,4 @@
-"""What teams and the table add to `evaluate`: a table of docs/measurements.md.
+"""What teams and the table add to `evaluate`: figures of docs/measurements.md.
 
 Runs differ by more than that, so one run is timed, and within it all that serves them.
 """
