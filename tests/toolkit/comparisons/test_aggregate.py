@@ -72,6 +72,21 @@ def test_with_many_seeds_the_interval_is_the_plain_stratified_bootstraps():
     assert_allclose(bootstrap.interquartile_mean(scores)[1:], expected, atol=0.015)
 
 
+def test_a_profiles_band_is_the_spread_of_a_share_within_each_task():
+    scores = np.column_stack([np.arange(200) < 100, np.ones(200)]).astype(float)
+    margin = 1.96 * np.sqrt(0.25 / 200) / 2  # only the first task varies
+    expected = 0.75 + np.array([0, -margin, margin])
+    assert_allclose(bootstrap.profile(scores, np.array([0.5]))[:, 0], expected, atol=0.004)
+
+
+def test_a_chance_allows_for_runs_that_either_beat_all_the_others_or_none():
+    # The chance is then a share of 100 coin flips, which varies more than a test of ranks expects.
+    ours = np.resize([-10.0, 10.0], (100, 1))
+    theirs = np.linspace(0, 1, 100)[:, None]
+    expected = 0.5 + np.array([0, -1, 1]) * 1.96 * np.sqrt(0.25 / 100)
+    assert_allclose(bootstrap.chance_of_improvement(ours, theirs), expected, atol=0.011)
+
+
 @pytest.mark.parametrize("n_tasks", [1, 3])
 def test_equal_algorithms_with_five_seeds_are_rarely_called_different(n_tasks, monkeypatch):
     monkeypatch.setattr(bootstrap, "_RESAMPLES", 200)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from toys import PaidForAction, Payer
 
 from marlpe import Comparison, JointPolicy, compare
 from marlpe.comparisons.contrasts import Runs, contrast
+from marlpe.critics import LocalTD
 
 
 def always(action):
@@ -46,6 +48,22 @@ def test_equal_algorithms_are_rarely_called_different(seed_spread, shared, own):
         estimates = contrast(first, runs(), 0.05), contrast(first, None, 0.05)
         misses += [each.low > 0 or each.high < 0 for each in estimates]
     assert misses.max() <= 0.07 * 400
+
+
+def test_the_luck_that_all_runs_share_adds_to_the_spread_of_the_seeds():
+    rng = np.random.default_rng(0)
+    of_seeds, of_episodes = stats.zscore(rng.normal(size=(2, 200)), axis=1, ddof=1)
+    runs = Runs(list(of_seeds[:, None] + of_episodes), vary=True)
+    margin = stats.t.ppf(0.975, 2 * 199) * np.sqrt(1 / 200 + 1 / 200)
+    assert_allclose(contrast(runs, None, 0.05), (0, -margin, margin), atol=1e-9)
+
+
+def test_a_comparison_repeats_the_warnings_on_returns_and_not_those_on_critics():
+    slow = partial(LocalTD, step_size=1e-6)
+    comparison = compare(Payer, {"a": "random", "b": "random"}, critic=slow, episodes=5)
+    assert "has not converged" in comparison.reports["a"].warnings[0]
+    assert "has not converged" not in str(comparison)
+    assert "Warning for a, b: The result rests on only 5 episodes" in str(comparison)
 
 
 def test_a_single_policy_is_a_fixed_baseline_and_a_single_seed_tells_nothing():

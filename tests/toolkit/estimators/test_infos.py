@@ -133,8 +133,8 @@ def test_a_key_that_never_comes_is_refused_with_those_that_did():
     message = "'batle_won' is not in the info of 4 episodes, which has 'battle_won', 'dead'. Did"
     with pytest.raises(ValueError, match=message):
         evaluate(Telling(tell), episodes=4, info=["batle_won"])
-    with pytest.raises(ValueError, match="Did you mean 'battle_won'"):
-        evaluate(Telling(tell), episodes=10**8, info=["batle_won"])
+    with pytest.raises(ValueError, match=r"of \d{2,3} episodes.*Did you mean 'battle_won'"):
+        evaluate(Telling(tell), episodes=5000, info=["batle_won"])
     with pytest.raises(ValueError, match="never had a value in 2 episodes"):
         evaluate(Telling(lambda env: both(None, NAN)), episodes=2, info="k")
 
