@@ -9,7 +9,7 @@ from pettingzoo import ParallelEnv
 from marlpe._core.arrays import ByAgent
 
 
-class Adapter(ParallelEnv):
+class EnvAdapter(ParallelEnv):
     """An environment of another form, `env`, as a PettingZoo parallel one.
 
     It answers to `unwrapped` and `spec` as `env` does, so that a report names the user's own.

@@ -15,7 +15,7 @@ from marlpe.wrappers.policies.checked import parameters
 from marlpe.wrappers.policies.held.owners import owner_of
 from marlpe.wrappers.policies.masks import flat_mask
 from marlpe.wrappers.policies.stable_baselines import (
-    Training,
+    TrainedInput,
     is_model,
     without_training,
 )
@@ -26,7 +26,7 @@ class ModelForm(AgentForm):
     def __init__(self, given: Any) -> None:
         super().__init__(given)
         model = owner_of(given)
-        self._training = Training(model) if is_model(model) else None
+        self._training = TrainedInput(model) if is_model(model) else None
 
     def __getstate__(self) -> dict[str, Any]:
         if self._training is None:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from marlpe.wrappers.environments.dialects.stable_baselines import is_kind, vec_layers
 from marlpe.wrappers.policies.training_wrappers import (
-    Stage,
     Transform,
+    VecFilter,
     any_normalises,
+    filters_of,
     has_statistics,
     normaliser_among,
     observation_wrappers,
-    stages_of,
     vec_env_of,
 )
 
@@ -37,12 +37,12 @@ def without_training(model: Any) -> Any:
     return light
 
 
-class Training:
+class TrainedInput:
     """What a model's observations went through when it was trained, as far as it tells."""
 
     def __init__(self, model: Any) -> None:
         self._name = type(model).__name__
-        self._stages = stages_of(model.get_env())
+        self._filters = filters_of(model.get_env())
         self._normaliser = normaliser_among(vec_layers(model.get_env()))
         self._inner_wrappers = observation_wrappers(model.get_env())
         self._has_lost_normaliser = _has_lost_normaliser(model)
@@ -53,18 +53,18 @@ class Training:
         wrappers = observation_wrappers(env if venv is None else venv)
         is_normalised = self._is_normalised(vec_layers(venv), wrappers or [])
         self._require_inner_normaliser(wrappers, is_normalised)
-        done = [stage.kind for stage in stages_of(venv)]
-        stages = self._stages[len(done) :]
-        if done != [stage.kind for stage in self._stages[: len(done)]]:
-            stages = []  # the user has wrapped it in another way, and `predict` checks the shapes
+        done = [each.kind for each in filters_of(venv)]
+        filters = self._filters[len(done) :]
+        if done != [each.kind for each in self._filters[: len(done)]]:
+            filters = []  # the user has wrapped it in another way, and `predict` checks the shapes
         if is_normalised:
-            stages = [stage for stage in stages if stage.kind != "VecNormalize"]
+            filters = [each for each in filters if each.kind != "VecNormalize"]
         # The environment may stack or transpose by wrappers of its own.
-        while stages and _shapes(stages[0].takes) != _shapes(space):
-            stages = stages[1:]
+        while filters and _shapes(filters[0].takes) != _shapes(space):
+            filters = filters[1:]
         if self._normaliser is not None and not is_normalised:
-            self._require_normalisable(stages, wrappers or [])
-        return [self._made(stage) for stage in stages]
+            self._require_normalisable(filters, wrappers or [])
+        return [self._made(each) for each in filters]
 
     def _is_normalised(self, layers: list[Any], wrappers: list[Any]) -> bool:
         """Whether the environment normalises. If the model needs that, it must, or let us."""
@@ -97,10 +97,10 @@ class Training:
                 "as the environment"
             )
 
-    def _require_normalisable(self, stages: list[Stage], wrappers: list[Any]) -> None:
+    def _require_normalisable(self, filters: list[VecFilter], wrappers: list[Any]) -> None:
         added = [wrapper.name for wrapper in self._added(wrappers)]
         is_doubtful = added and self._inner_wrappers is not None
-        if is_doubtful or not any(stage.kind == "VecNormalize" for stage in stages):
+        if is_doubtful or not any(each.kind == "VecNormalize" for each in filters):
             cause = f"has passed {added[0]}" if added else "is not of the kind that it took"
             raise self._refusal(
                 f"VecNormalize, but what the environment shows {cause}: pass a VecEnv that is "
@@ -111,13 +111,13 @@ class Training:
         known = {wrapper.name for wrapper in self._inner_wrappers or []}
         return [wrapper for wrapper in wrappers if wrapper.name not in known]
 
-    def _made(self, stage: Stage) -> Transform:
-        if stage.make is None:
+    def _made(self, wrapper: VecFilter) -> Transform:
+        if wrapper.make is None:
             raise self._refusal(
-                f"{stage.kind}, which may change observations or actions: pass a VecEnv that is "
+                f"{wrapper.kind}, which may change observations or actions: pass a VecEnv that is "
                 "wrapped as the model's was"
             )
-        return stage.make()
+        return wrapper.make()
 
     def _refusal(self, problem: str) -> ValueError:
         return ValueError(f"this {self._name} was trained behind a {problem}. {_AS_THEY_ARE}")

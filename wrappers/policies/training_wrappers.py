@@ -26,7 +26,7 @@ _NEUTRAL = ("VecMonitor", "VecCheckNan", "VecVideoRecorder")
 
 
 @dataclass(frozen=True)
-class Stage:
+class VecFilter:
     """A `VecEnv` wrapper that may change observations.
 
     Attributes:
@@ -58,16 +58,16 @@ def vec_env_of(env: Any) -> Any:
     return next((adapter.venv for adapter in adapters), None)
 
 
-def stages_of(venv: Any) -> list[Stage]:
+def filters_of(venv: Any) -> list[VecFilter]:
     """The wrappers that may change observations, innermost first."""
-    stages = []
+    filters = []
     for layer in vec_layers(venv):
         if _is_neutral(layer):
             continue
         kind = next((name for name in _KNOWN if is_kind(layer, name)), type(layer).__name__)
         takes = (layer if layer.venv is None else layer.venv).observation_space
-        stages.append(Stage(kind, takes, _maker(kind, layer)))
-    return stages
+        filters.append(VecFilter(kind, takes, _maker(kind, layer)))
+    return filters
 
 
 def _is_neutral(layer: Any) -> bool:

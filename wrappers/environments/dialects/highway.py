@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from marlpe.wrappers.environments.dialects.lists import Outcome
+from marlpe.wrappers.environments.dialects.lists import ListStep
 from marlpe.wrappers.environments.dialects.tuples import TupleAdapter, has_parts
 
 
@@ -17,7 +17,7 @@ def adapt(env: Any) -> "HighwayAdapter":
 class HighwayAdapter(TupleAdapter):
     """Each vehicle is an agent, and the episode ends when the task says so."""
 
-    def _step(self, actions: list[Any]) -> Outcome:
+    def _step(self, actions: list[Any]) -> ListStep:
         outcome = super()._step(actions)
         if not isinstance(outcome.terminated, tuple):
             return outcome

@@ -8,10 +8,10 @@ import numpy as np
 
 from marlpe._core.arrays import ByAgent, as_flags, as_floats
 from marlpe._core.quantity import limit_holders
-from marlpe.wrappers.environments.adapter import Adapter, infos_by_agent
+from marlpe.wrappers.environments.adapter import EnvAdapter, infos_by_agent
 
 
-class Outcome(NamedTuple):
+class ListStep(NamedTuple):
     """What a step gave. The reward and the flags are each one for all agents, or one for each."""
 
     observations: Sequence[Any]
@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
     info: Mapping[Any, Any]
 
 
-class ListAdapter(Adapter, ABC):
+class ListAdapter(EnvAdapter, ABC):
     """All agents act at every step, in the order of `possible_agents`.
 
     With a flag for each agent, the episode goes on until all are set, since the environment still
@@ -56,14 +56,14 @@ class ListAdapter(Adapter, ABC):
         """Start an episode, and give the observations and the info."""
 
     @abstractmethod
-    def _step(self, actions: list[Any]) -> Outcome:
+    def _step(self, actions: list[Any]) -> ListStep:
         """Take these actions."""
 
     def _masks(self, info: Mapping[Any, Any]) -> Any:
         """The agents' action masks, or `None`."""
         return None
 
-    def _flags(self, outcome: Outcome) -> tuple[bool, bool]:
+    def _flags(self, outcome: ListStep) -> tuple[bool, bool]:
         """Whether the episode is terminated, and whether it is truncated."""
         terminated = as_flags("terminated", outcome.terminated)
         truncated = as_flags("truncated", outcome.truncated)

@@ -7,7 +7,7 @@ from gymnasium.spaces import Dict, Space
 from pettingzoo import AECEnv
 
 from marlpe._core.arrays import ByAgent
-from marlpe.wrappers.environments.adapter import Adapter, infos_by_agent
+from marlpe.wrappers.environments.adapter import EnvAdapter, infos_by_agent
 from marlpe.wrappers.environments.dialects.probing import observes_by_agent, pays_several
 from marlpe.wrappers.environments.older import checked_reset, checked_step
 
@@ -41,7 +41,7 @@ def adapt(env: Any) -> Any:
     return RllibAdapter(env)
 
 
-class RllibAdapter(Adapter):
+class RllibAdapter(EnvAdapter):
     """The agents that get an observation act next. Any agent may be paid at any step.
 
     An agent that waits goes on seeing its last observation.

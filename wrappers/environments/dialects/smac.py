@@ -13,7 +13,7 @@ from pettingzoo import AECEnv
 
 from marlpe._core.quantity import layers, limit_holders
 from marlpe.wrappers.environments.dialects import lbforaging
-from marlpe.wrappers.environments.dialects.lists import ListAdapter, Outcome, numbered
+from marlpe.wrappers.environments.dialects.lists import ListAdapter, ListStep, numbered
 from marlpe.wrappers.environments.older import takes_argument
 
 _METHODS = ("get_obs", "get_state", "get_avail_actions")
@@ -73,7 +73,7 @@ class SmacAdapter(ListAdapter):
         self.env.reset(**arguments)
         return self.env.get_obs(), {}
 
-    def _step(self, actions: list[Any]) -> Outcome:
+    def _step(self, actions: list[Any]) -> ListStep:
         result = self.env.step(actions)
         if len(result) == 3:
             reward, terminated, info = result
@@ -88,7 +88,7 @@ class SmacAdapter(ListAdapter):
             )
         if info.get("episode_limit") or self._time + 1 == self._fixed_limit:
             truncated = np.logical_or(terminated, truncated)
-        return Outcome(self.env.get_obs(), reward, terminated, truncated, info)
+        return ListStep(self.env.get_obs(), reward, terminated, truncated, info)
 
     def _masks(self, info: Mapping[Any, Any]) -> Any:
         return self.env.get_avail_actions()

@@ -9,7 +9,7 @@ from gymnasium.spaces import Tuple
 
 from marlpe.wrappers.environments.adapter import find_method
 from marlpe.wrappers.environments.dialects import lbforaging
-from marlpe.wrappers.environments.dialects.lists import ListAdapter, Outcome, numbered
+from marlpe.wrappers.environments.dialects.lists import ListAdapter, ListStep, numbered
 from marlpe.wrappers.environments.dialects.probing import pays_several
 from marlpe.wrappers.environments.older import checked_reset, checked_step
 
@@ -48,8 +48,8 @@ class TupleAdapter(ListAdapter):
         self._clear_board()
         return checked_reset(self.env, seed, options)
 
-    def _step(self, actions: list[Any]) -> Outcome:
-        outcome = Outcome(*checked_step(self.env, tuple(actions)))
+    def _step(self, actions: list[Any]) -> ListStep:
+        outcome = ListStep(*checked_step(self.env, tuple(actions)))
         own_rewards = outcome.info.get("agents_rewards")
         if own_rewards is None or np.ndim(outcome.reward) > 0:
             return outcome

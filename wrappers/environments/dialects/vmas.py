@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import ByAgent
-from marlpe.wrappers.environments.dialects.lists import ListAdapter, Outcome
+from marlpe.wrappers.environments.dialects.lists import ListAdapter, ListStep
 
 
 def accepts(env: Any) -> bool:
@@ -60,14 +60,14 @@ class VmasAdapter(ListAdapter):
         observations, infos = _map_arrays(self._with_rows, result)
         return self._in_order(observations), self._by_name(infos)
 
-    def step_copies(self, actions: list[Any]) -> Outcome:
+    def step_copies(self, actions: list[Any]) -> ListStep:
         """Step all B copies. The agents' actions and all that comes of them have B rows."""
         with self._in_use():
             result = self.env.step(actions if self._is_batched else [each[0] for each in actions])
         observations, rewards, *flags, infos = _map_arrays(self._with_rows, result)
         if len(flags) == 1:  # by default, one flag stands for both ends
             flags.append(np.zeros_like(flags[0]))
-        return Outcome(
+        return ListStep(
             observations=self._in_order(observations),
             reward=self._in_order(rewards),
             terminated=flags[0],
@@ -78,10 +78,10 @@ class VmasAdapter(ListAdapter):
     def _reset(self, seed: int | None, options: Any) -> tuple[Sequence[Any], Mapping[Any, Any]]:
         return of_copy(0, self.reset_copies(seed, options))
 
-    def _step(self, actions: list[Any]) -> Outcome:
+    def _step(self, actions: list[Any]) -> ListStep:
         n_copies = self.unwrapped.num_envs
         outcome = self.step_copies([np.array([action] * n_copies) for action in actions])
-        return Outcome(*of_copy(0, outcome))
+        return ListStep(*of_copy(0, outcome))
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:

@@ -21,7 +21,7 @@ from marlpe.wrappers.policies.held.owners import (
     remembering,
 )
 from marlpe.wrappers.policies.held.records import Code
-from marlpe.wrappers.policies.held.stores import Layout, Store, store_of_contents
+from marlpe.wrappers.policies.held.stores import Inventory, Store, store_of_contents
 
 Seat = Hashable  # one agent in one copy, or one copy for a policy that serves all its agents
 _USER = None  # the seat whose memory is what the object held when it was given to us
@@ -156,7 +156,7 @@ class _Memory:
     def stores(self, others: set[int]) -> list[Store]:
         """Where it may keep a memory, apart from the objects with these ids."""
         replaced = {id(cell.by_seat[_USER]) for cell in self._cells.values() if cell.inner}
-        return Layout(self.owner, self._records, others | replaced).stores
+        return Inventory(self.owner, self._records, others | replaced).stores
 
     def watch(self, stores: list[Store]) -> None:
         """Look for changes in these stores from now on."""

@@ -15,7 +15,7 @@ from marlpe.wrappers.policies.held.search import (
     package_of,
     variables_of,
 )
-from marlpe.wrappers.policies.held.stores import Layout
+from marlpe.wrappers.policies.held.stores import Inventory
 from marlpe.wrappers.policies.held.usage import usage_of_function
 
 # Packages whose objects remember nothing of an episode: models hand their state to the caller,
@@ -63,8 +63,8 @@ def parts_of_environment(env: Any, policies: set[int]) -> dict[int, Any]:
     """By id. They change with its steps, so none may be exchanged, although a policy holds it."""
     parts = []
     for layer in layers(env):
-        layout = Layout(layer, (), policies)
-        parts += layout.holders + [store.target for store in layout.stores]
+        inventory = Inventory(layer, (), policies)
+        parts += inventory.holders + [store.target for store in inventory.stores]
     return {id(part): part for part in parts}
 
 

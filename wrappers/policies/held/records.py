@@ -11,7 +11,7 @@ from typing import Any
 
 from marlpe.wrappers.policies.held.owners import has_reset
 from marlpe.wrappers.policies.held.search import attributes, functions_in
-from marlpe.wrappers.policies.held.stores import Layout
+from marlpe.wrappers.policies.held.stores import Inventory
 from marlpe.wrappers.policies.held.usage import functions_named, usage_of
 
 # Python or torch calls these, though the code need not name them.
@@ -27,15 +27,15 @@ class Code:
     """
 
     def __init__(self, owner: Any, entries: Iterable[FunctionType]) -> None:
-        layout = Layout(owner, (), ())
-        kinds = dict.fromkeys(base for holder in layout.holders for base in type(holder).__mro__)
-        scopes = [*map(vars, kinds), *map(attributes, layout.holders)]
+        inventory = Inventory(owner, (), ())
+        kinds = dict.fromkeys(base for holder in inventory.holders for base in type(holder).__mro__)
+        scopes = [*map(vars, kinds), *map(attributes, inventory.holders)]
         self._members = [member for scope in scopes for member in scope.items()]
         resets = functions_in(getattr(owner, "reset", None))
         implicit = functions_named(_IMPLICIT, self._members)
         self._usage = usage_of([*entries, *resets, *implicit], self._members)
         self._of_reset = usage_of(resets, self._members)
-        self.may_write = self._usage.may_write or layout.has_hidden_code or has_reset(owner)
+        self.may_write = self._usage.may_write or inventory.has_hidden_code or has_reset(owner)
         self.changed = self._usage.changed
 
     def records(self, is_shared: bool, may_learn: bool) -> set[str]:

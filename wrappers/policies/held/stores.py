@@ -201,7 +201,7 @@ class TensorNumbers(Numbers):
         return bool(is_equal or self.target.allclose(content, rtol=0, atol=0, equal_nan=True))
 
 
-class Layout:
+class Inventory:
     """The stores of an object and of its parts.
 
     Args:
