@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 
 from marlpe._core.arrays import Floats
-from marlpe.estimators.intervals import ALPHA, Estimate
+from marlpe.estimators.intervals import ALPHA, Estimate, unseen_share
 
 _RESAMPLES = 4000
 _BATCH = 200
@@ -100,7 +100,7 @@ def _unseen_margin(n_scores: int) -> float:
 
     Such a run is taken to differ by 1, the whole range. From 13 scores on, all would be trimmed.
     """
-    share = 1 - (ALPHA / 2) ** (1 / n_scores)
+    share = unseen_share(n_scores)
     return float(np.clip((share - _TRIMMED) / (1 - 2 * _TRIMMED), 0, 1))
 
 

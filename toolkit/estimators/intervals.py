@@ -105,7 +105,7 @@ class Moments:
         high = self._bound(self.most, 1 - tail)
         margin = self._student_margin(tail) if self.count < _FEW else 0.0
         if scale is not None:
-            margin = np.where(self.ties(scale), self._unseen_margin(tail, scale), margin)
+            margin = np.where(self.ties(scale), self._unseen_margin(alpha, scale), margin)
         low = np.minimum(low, self.mean - margin)
         high = np.maximum(high, self.mean + margin)
         return list(map(Estimate, self.mean.tolist(), low.tolist(), high.tolist()))
@@ -124,10 +124,9 @@ class Moments:
         n = self.count
         return stdtrit(n - 1, 1 - tail) * np.sqrt(self.squares / (n * (n - 1)))
 
-    def _unseen_margin(self, tail: float, scale: float) -> Floats:
-        """How far the mean is moved by the largest share that n samples could miss: about 3.7/n."""
-        share = 1 - tail ** (1 / self.count)
-        return share * np.maximum(np.abs(self.mean), max(scale, 1.0))
+    def _unseen_margin(self, alpha: float, scale: float) -> Floats:
+        """How far the mean is moved by the largest share that the samples could have missed."""
+        return unseen_share(self.count, alpha) * np.maximum(np.abs(self.mean), max(scale, 1.0))
 
 
 def estimate(samples: Floats, alpha: float = ALPHA, scale: float | None = None) -> Estimate:
@@ -140,6 +139,11 @@ def clipped(result: Estimate, least: float, most: float) -> Estimate:
     if not math.isfinite(result.low):
         return result
     return Estimate(result.mean, max(result.low, least), min(result.high, most))
+
+
+def unseen_share(n_samples: int, alpha: float = ALPHA) -> float:
+    """The largest share of outcomes that so many samples could all miss: about 3.7/n at 95%."""
+    return float(1 - (alpha / 2) ** (1 / n_samples))
 
 
 def _pearson_quantile(level: float, skewness: Floats) -> Floats:
