@@ -126,6 +126,13 @@ class Actor(Protocol):
     def act(self, observed: Observed, time: int) -> Actions:
         """The actions for step `time` of the episodes. Whatever is amiss is a `PolicyError`."""
 
+    def deviations(self) -> NDArray[Any] | None:
+        """How far the last actions were from what the policy does on average, (B, m).
+
+        Each number has mean 0 whatever came before, such as a one-hot action less the chances of
+        the actions. It is `None` in every step if no chances are known, and 0 for an idle agent.
+        """
+
 
 class Policy(ABC):
     """What `as_policy` makes of whatever a user passed. Each form of policy has a subclass.

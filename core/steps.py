@@ -28,6 +28,7 @@ class Steps(NamedTuple):
     times: Integers  # (T,): the steps already taken in the episode
     ends: Flags  # (T,): the last step of an episode, for whatever reason
     infos: NDArray[Any] | None = None  # (T,): what each step `Told`, or `None`; `None` if none did
+    deviations: NDArray[Any] | None = None  # (T, m): those of the actions; see `Actor.deviations`
 
     def rows(self, rows: slice | Flags | Integers) -> "Steps":
         """Those of the steps that a slice, a mask or indices select."""
@@ -53,8 +54,10 @@ def join(parts: Sequence[Steps]) -> Steps:
     """One stretch of steps from several."""
     if len(parts) == 1:
         return parts[0]
-    *fields, infos = zip(*parts, strict=True)
+    *fields, infos, deviations = zip(*parts, strict=True)
     steps = Steps(*map(np.concatenate, fields))
+    if deviations[0] is not None:
+        steps = steps._replace(deviations=np.concatenate(deviations))
     if all(each is None for each in infos):
         return steps
     filled = [np.full(len(part.ends), None) if part.infos is None else part.infos for part in parts]

@@ -55,7 +55,7 @@ def check_critic_choice(critic: Any) -> None:
             "critic is already built, but its size depends on the features: pass what builds one, "
             f"such as functools.partial({type(critic).__name__}, ...)"
         )
-    if not callable(critic):
+    if critic is not None and not callable(critic):
         checks.choice("critic", critic, CRITICS)
 
 

@@ -92,6 +92,7 @@ def evaluate(
     }
     quantity: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
     settings: dict[str, Any] = {"teams": choices.teams, "info": as_keys(info), "view": view}
+    settings["for_critic"] = critic is not None
     opened = partial(open_setup, env, policy, env_kwargs, seed=seed, **settings, **quantity)
     with globals_restored():
         try:

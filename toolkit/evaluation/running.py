@@ -18,6 +18,7 @@ from marlpe.experience.setup import Setup
 from marlpe.experience.split import TrainingSplit
 from marlpe.progress import progress_bar
 from marlpe.reports.warnings import warm_up_warnings
+from marlpe.wrappers.features import Bias
 from marlpe.wrappers.rollout.featurising import Featuriser, warm_up
 from marlpe.wrappers.rollout.log import Log
 
@@ -106,7 +107,9 @@ def _prepared(
     """With fitted features, and with critics that have yet to learn."""
     task = setup.task
     features = choices.features
-    if features is None and isinstance(task, Log):
+    if choices.critic is None:
+        features = Bias()  # nothing reads them
+    elif features is None and isinstance(task, Log):
         features = task.features
     featuriser = Featuriser.fit(features, task, first_steps, is_stream=False)
     featuriser = defaults.suit_features(choices.critic, featuriser, first_steps)
@@ -123,14 +126,14 @@ def _prepared(
         estimators = TeamEstimators(task.quantity.gamma, is_linear)
         return Assessment(agents, places, weight(agents), training, estimators)
 
-    of_all = own_training(network)
+    of_all = None if choices.critic is None else own_training(network)
     whole = assessment(task.agents, slice(None), of_all)
     by_team = dict.fromkeys(teams, whole)
     for name, of_team in team_networks(choices.network, network, task, teams).items():
         members = teams[name]
         places = places_of(members, task.agents)
         training = None
-        if is_connected(of_team):
+        if of_all and is_connected(of_team):
             share = weight(members) / whole.weight
             shared = defaults.share_training(choices.critic, of_all, of_team, places, share)
             training = shared or own_training(of_team)

@@ -71,6 +71,7 @@ def open_setup(
     is_endless: bool = False,
     teams: Any = None,
     info: tuple[str, ...] = (),
+    for_critic: bool = True,
     **settings: Any,
 ) -> Iterator[Setup]:
     """Open what `evaluate` was given, and close on leaving whatever was made for it.
@@ -86,7 +87,8 @@ def open_setup(
         return
     policy = as_policy(policy, teams)
     env_or_maker = env_maker(env, env_kwargs) or env
-    open_anew = partial(open_task, env_or_maker, policy, is_endless, info=info, **settings)
+    settings |= {"info": info, "for_critic": for_critic}
+    open_anew = partial(open_task, env_or_maker, policy, is_endless, **settings)
     with open_anew() as task:
         yield Setup(
             task,
@@ -149,6 +151,7 @@ def open_task(
     view: str,
     seed: int,
     info: tuple[str, ...] = (),
+    for_critic: bool = True,
     make_task: Callable[..., Task] = Task,
 ) -> Iterator[Task]:
     """The task of an evaluation, in an environment that is afterwards as it was found."""
@@ -168,6 +171,7 @@ def open_task(
                 must_end=not (is_endless or quantity.continuing or quantity.horizon),
                 info=info,
                 seed_others=seed_others,
+                for_critic=for_critic,
             )
             task.score = score
             yield task

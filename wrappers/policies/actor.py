@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
+from numpy.typing import NDArray
+
 from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
 from marlpe._core.quantity import layers
 from marlpe.wrappers.policies.called_models import CalledModels
@@ -101,3 +103,6 @@ class CallingActor:
                 stack.callback(self._modes.enter, searches=True)
             self._has_acted = True
             return self._caller.act(observed, time)
+
+    def deviations(self) -> NDArray[Any] | None:
+        return None

@@ -80,6 +80,9 @@ class _RolloutActor:
         actions = self._rollout.actions(self._episode, time, next(iter(observations.values())))
         return {0: dict(zip(observations, actions, strict=True))}
 
+    def deviations(self) -> None:
+        return None
+
 
 class _Watched(Copies):
     """Copies, one of which a viewer is shown for as long as its episode lasts."""

@@ -19,8 +19,8 @@ from marlpe.wrappers.environments.time_limits import TimeLimits
 from marlpe.wrappers.rollout.infos import InfoReader
 from marlpe.wrappers.rollout.roles import is_bare
 
-# One step in B copies: its time, the states before it, the fields of its `StepResult`, and what
-# its infos told.
+# One step in B copies: its time, the states before it, the fields of its `StepResult`, what its
+# infos told, and the deviations of its actions.
 _Record = tuple[Any, ...]
 
 _last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()  # by `_identity`
@@ -39,6 +39,7 @@ class Runner(Source):
         limit: where episodes are cut.
         lifts: the environment's own time limits, if episodes must run past them.
         is_limit_horizon: `limit` is the task's time limit, and no mere cut.
+        keeps_deviations: whether the steps carry those of the actions.
     """
 
     copies: Copies
@@ -49,6 +50,7 @@ class Runner(Source):
     lifts: TimeLimits | None
     is_limit_horizon: bool
     infos: InfoReader | None
+    keeps_deviations: bool
 
     def __post_init__(self) -> None:
         self._identity = None if self.copies.env is None else _identity(self.copies.env)
@@ -118,7 +120,8 @@ class Runner(Source):
                     self.lifts.before_last_step()
                 result = self.copies.step(actions)
                 told = self.infos and self.infos.read(result.ended, time + 1 == self.limit)
-                records.append((time, self._states, *result, told))
+                deviations = self.actor.deviations() if self.keeps_deviations else None
+                records.append((time, self._states, *result, told, deviations))
                 self._states = result.next_states
                 if all(result.ended):
                     break
@@ -143,7 +146,7 @@ def _identity(env: Any) -> int:
 
 def _as_steps(records: list[_Record], limit: int) -> Steps:
     """T steps in B copies, as the steps of one copy after another."""
-    *columns, told = zip(*records, strict=True)
+    *columns, told, deviations = zip(*records, strict=True)
     step_times, states, next_states, rewards, terminated, truncated, present, ended = columns
     times = np.array(step_times)
     is_live = np.ones((len(states[0]), len(records)), dtype=bool)
@@ -164,6 +167,7 @@ def _as_steps(records: list[_Record], limit: int) -> Steps:
         times=times,
         ends=gather(ended) | (times == limit - 1),
         infos=_by_copy(told, len(is_live))[is_live] if any(told) else None,
+        deviations=None if deviations[0] is None else gather(deviations),
     )
 
 

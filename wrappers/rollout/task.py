@@ -65,6 +65,7 @@ class Task:
         info: the keys of the infos that the steps carry. An evaluation's also carry `is_success`.
         seed_others: gets a seed for each episode, for generators that no `reset` seeds. With it the
             task is an evaluation's, and each episode follows from a seed of its own.
+        for_critic: whether anything will read the states, and in an evaluation the deviations.
 
     Attributes:
         own_limit: the environment's time limit, whether or not it counts.
@@ -89,6 +90,7 @@ class Task:
         iid: bool = False,
         info: tuple[str, ...] = (),
         seed_others: Callable[[int], None] | None = None,
+        for_critic: bool = True,
     ) -> None:
         self.env = steppable(env)
         self.quantity = quantity
@@ -101,6 +103,7 @@ class Task:
         self.stated_limit = None if quantity.continuing else quantity.horizon or self.own_limit
         self._must_end = must_end
         self._info = info
+        self._for_critic = for_critic
         self._is_evaluation = seed_others is not None
         cap = self._patience(cap) if cap and must_end else cap
         self.is_tabular = has_tables(self.env)
@@ -234,6 +237,7 @@ class Task:
             lifts=self._limits if must_lift else None,
             is_limit_horizon=bool(horizon),
             infos=self._info_reader(),
+            keeps_deviations=self._is_evaluation and self._for_critic,
         )
 
     def _info_reader(self) -> InfoReader | None:
