@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
 from marlpe._core.quantity import layers
-from marlpe.wrappers.policies.called_models import CalledModels
 from marlpe.wrappers.policies.checked import Caller, Team, parameters
+from marlpe.wrappers.policies.deviations import MOST_DEVIATIONS
 from marlpe.wrappers.policies.held.generators import Generators
 from marlpe.wrappers.policies.held.memory import Memories
 from marlpe.wrappers.policies.held.modes import EvalMode
 from marlpe.wrappers.policies.held.owners import has_reset, owner_of
-from marlpe.wrappers.policies.stable_baselines import is_model
+from marlpe.wrappers.policies.libraries.called_models import CalledModels
+from marlpe.wrappers.policies.libraries.stable_baselines import is_model
 
 _SEED_STRIDE = 0x9E3779B1  # keeps the seeds of several objects far apart
 
@@ -77,6 +79,7 @@ class CallingActor:
             self._generators.exchange()
 
     def reset(self, episodes: range, seed: int) -> None:
+        self._n_copies = len(episodes)
         self._caller.reset(episodes, seed)
         self._generators.seed(seed)
         for number, (reset, takes_seed) in enumerate(self._resets):
@@ -105,4 +108,8 @@ class CallingActor:
             return self._caller.act(observed, time)
 
     def deviations(self) -> NDArray[Any] | None:
-        return None
+        if not self._caller.n_deviations:
+            return None
+        deviations = np.zeros((self._n_copies, self._caller.n_deviations), np.float32)
+        self._caller.write_deviations(deviations)
+        return deviations[:, :MOST_DEVIATIONS]

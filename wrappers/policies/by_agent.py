@@ -5,10 +5,13 @@ from collections.abc import Callable, Hashable
 from random import Random
 from typing import Any
 
+from numpy.typing import NDArray
+
 from marlpe._core.policy import Actions, Copies, Observed
 from marlpe.wrappers.environments.mask_methods import OFFERED_MASK
 from marlpe.wrappers.policies.actor import CalledForm
 from marlpe.wrappers.policies.checked import Caller, Team
+from marlpe.wrappers.policies.deviations import MOST_DEVIATIONS
 from marlpe.wrappers.policies.held.memory import Memories
 from marlpe.wrappers.policies.masks import find_mask
 
@@ -20,10 +23,12 @@ class Chooser(ABC):
         is_trusted: its actions need no check, as they come from the space and the mask itself.
             It is given what the mask allows, as `read_mask` tells it, in place of the mask.
         asks_for_masks: it also follows those that the environment only offers through a method.
+        n_deviations: how many numbers `write_deviations` has. Only a trusted chooser has any.
     """
 
     is_trusted = False
     asks_for_masks = False
+    n_deviations = 0
 
     def reset(self) -> None:  # noqa: B027 - most have nothing to forget
         """Begin an episode."""
@@ -31,6 +36,9 @@ class Chooser(ABC):
     @abstractmethod
     def choose(self, observation: Any, mask: Any) -> Any:
         """The action. `mask` is `None` if the environment gives none."""
+
+    def write_deviations(self, out: NDArray[Any]) -> None:  # noqa: B027 - most know no chances
+        """Into zeros, write those of the last action, as in `Actor.deviations`."""
 
 
 class AgentForm(CalledForm):
@@ -82,6 +90,13 @@ class AgentCaller(Caller):
             {agent: forms[agent].chooser(agent, copies, rng) for agent in agents}
             for rng in self._rngs
         ]
+        self._columns: dict[Hashable, slice] = {}  # of each agent's deviations
+        for agent, chooser in self._choosers[0].items():
+            end = self.n_deviations + chooser.n_deviations
+            if self.n_deviations < end <= MOST_DEVIATIONS:
+                self._columns[agent] = slice(self.n_deviations, end)
+                self.n_deviations = end
+        self._drawn: list[tuple[int, Hashable]] = []  # by copy and agent, in the last step
 
     def use(self, memories: Memories) -> None:
         self._choose = {
@@ -101,12 +116,18 @@ class AgentCaller(Caller):
     def act(self, observed: Observed, time: int) -> Actions:
         assert observed.by_copy is not None
         actions: dict[int, dict[Hashable, Any]] = {}
+        self._drawn = []
         for copy, (observations, infos) in observed.by_copy.items():
             actions[copy] = {}
             for agent, observation in observations.items():
                 info = infos.get(agent)
                 actions[copy][agent] = self._action(agent, observation, info, copy, time)
         return actions
+
+    def write_deviations(self, out: NDArray[Any]) -> None:
+        for copy, agent in self._drawn:
+            if columns := self._columns.get(agent):
+                self._choosers[copy][agent].write_deviations(out[copy, columns])
 
     def _action(self, agent: Hashable, observation: Any, info: Any, copy: int, time: int) -> Any:
         chooser = self._choosers[copy][agent]
@@ -117,6 +138,7 @@ class AgentCaller(Caller):
         allowed = None if mask is None else self._allowed(agent, mask, copy, time)
         try:
             if chooser.is_trusted:
+                self._drawn.append((copy, agent))
                 return chooser.choose(observation, allowed)
             action = self._choose[copy, agent](observation, mask)
         except Exception as error:

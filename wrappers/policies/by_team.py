@@ -5,6 +5,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
+
 from marlpe._core.labels import role_of
 from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
 from marlpe.wrappers.policies.actor import CalledForm, CallingActor
@@ -117,6 +119,8 @@ class TeamsCaller(Caller):
         self.parts = {seat: part for caller in callers for seat, part in caller.parts.items()}
         self._callers = callers
         self._teams = [(set(caller.team.members), set(caller.team.served)) for caller in callers]
+        self.n_deviations = sum(caller.n_deviations for caller in callers)
+        self._asked: list[Caller] = []  # in the last step
 
     def use(self, memories: Memories) -> None:
         for caller in self._callers:
@@ -131,6 +135,7 @@ class TeamsCaller(Caller):
         assert observed.by_copy is not None
         # The environment gets the actions in the order of its agents, whoever chose them.
         actions = {copy: dict.fromkeys(seen) for copy, (seen, _) in observed.by_copy.items()}
+        self._asked = []
         for caller, (members, served) in zip(self._callers, self._teams, strict=True):
             by_copy = {
                 copy: ({agent: seen[agent] for agent in seen if agent in members}, infos)
@@ -138,8 +143,16 @@ class TeamsCaller(Caller):
                 if not served.isdisjoint(seen)
             }
             if by_copy:
+                self._asked.append(caller)
                 chosen = caller.act(observed.of_team(by_copy, caller.team.members), time)
                 assert isinstance(chosen, dict)
                 for copy, of_copy in chosen.items():
                     actions[copy].update(of_copy)
         return actions
+
+    def write_deviations(self, out: NDArray[Any]) -> None:
+        start = 0
+        for caller in self._callers:
+            if caller in self._asked:
+                caller.write_deviations(out[:, start : start + caller.n_deviations])
+            start += caller.n_deviations

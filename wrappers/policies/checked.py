@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marlpe._core.arrays import ByAgent
 from marlpe._core.errors import PolicyError
@@ -37,9 +38,11 @@ class Caller(ABC):
 
     Attributes:
         parts: the user's function or object for each seat.
+        n_deviations: how many numbers `write_deviations` has for each copy.
     """
 
     parts: dict[Seat, Any]
+    n_deviations = 0
 
     def __init__(self, team: Team, copies: Copies, masks_bind: bool) -> None:
         self.team = team
@@ -61,6 +64,9 @@ class Caller(ABC):
     @abstractmethod
     def act(self, observed: Observed, time: int) -> Actions:
         """Ask the policy, and check its actions."""
+
+    def write_deviations(self, out: NDArray[Any]) -> None:  # noqa: B027 - most know no chances
+        """Into zeros, (B, m), write those of the last `act`, as in `Actor.deviations`."""
 
     def failure(self, who: str, copy: int, time: int, error: Exception) -> PolicyError:
         """The error to raise when the user's code has raised one."""

@@ -13,13 +13,13 @@ from marlpe._core.policy import Copies
 from marlpe.wrappers.policies.by_agent import AgentForm, Chooser
 from marlpe.wrappers.policies.checked import parameters
 from marlpe.wrappers.policies.held.owners import owner_of
-from marlpe.wrappers.policies.masks import flat_mask
-from marlpe.wrappers.policies.stable_baselines import (
+from marlpe.wrappers.policies.libraries.stable_baselines import (
     TrainedInput,
     is_model,
     without_training,
 )
-from marlpe.wrappers.policies.training_wrappers import Transform
+from marlpe.wrappers.policies.libraries.training_wrappers import Transform
+from marlpe.wrappers.policies.masks import flat_mask
 
 
 class ModelForm(AgentForm):

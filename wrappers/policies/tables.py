@@ -7,12 +7,22 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from marlpe._core.policy import Copies
 from marlpe._core.policy_table import PolicyTable, as_table, find_table
 from marlpe.wrappers.policies.actions import as_range
 from marlpe.wrappers.policies.by_agent import AgentForm, Chooser
+from marlpe.wrappers.policies.deviations import (
+    choice_sizes,
+    continuous_deviations,
+    n_deviations,
+    samples_uniformly,
+    write_choice,
+)
 from marlpe.wrappers.policies.masks import choices, sample_allowed
+
+_UNIFORM_KURTOSIS = 1.8
 
 
 class TableForm(AgentForm):
@@ -31,34 +41,74 @@ class TableForm(AgentForm):
         return "random" if self.table.is_uniform else super().name
 
     def chooser(self, agent: Hashable, copies: Copies, rng: Random) -> Chooser:
-        if self.table.is_uniform:
-            return RandomChooser(copies.action_spaces[agent], rng)
-        return TableChooser(self.table, agent, copies, rng)
+        if not self.table.is_uniform:
+            return TableChooser(self.table, agent, copies, rng)
+        space = copies.action_spaces[agent]
+        return (RandomChooser if isinstance(space, spaces.Discrete) else SampleChooser)(space, rng)
 
 
 class RandomChooser(Chooser):
-    """Uniform over the actions that the mask allows, or the space's own `sample`."""
+    """Uniform over the actions of a `Discrete` space that the mask allows."""
 
     is_trusted = True
     asks_for_masks = True
 
     def __init__(self, space: spaces.Space[Any], rng: Random) -> None:
-        self._space = deepcopy(space)  # agents may share one space object, and it holds a generator
-        self._rng = rng
         self._actions = as_range(space)  # from which we draw far faster than `sample`
-
-    def reset(self) -> None:
-        if not self._actions:
-            self._space.seed(self._rng.getrandbits(31))
+        self._rng = rng
+        self.n_deviations = n_deviations(space)
 
     def choose(self, observation: Any, mask: Any) -> Any:
-        if not self._actions:
-            return sample_allowed(self._space, mask)
         level = self._rng.random()
-        if mask is not None:
-            allowed = choices(mask)
-            return self._actions[allowed[int(level * len(allowed))]]
-        return self._actions[int(level * len(self._actions))]
+        if mask is None:
+            self._allowed = None
+            self._drawn = int(level * len(self._actions))
+        else:
+            self._allowed = choices(mask)
+            self._drawn = self._allowed[int(level * len(self._allowed))]
+        return self._actions[self._drawn]
+
+    def write_deviations(self, out: NDArray[Any]) -> None:
+        write_choice(out, self._drawn, self._allowed)
+
+
+class SampleChooser(Chooser):
+    """Any other space's own `sample`, or a uniform draw among the actions that the mask allows."""
+
+    is_trusted = True
+    asks_for_masks = True
+
+    def __init__(self, space: spaces.Space[Any], rng: Random) -> None:
+        self._space: Any = deepcopy(space)  # agents may share one space, and it holds a generator
+        self._rng = rng
+        self._sizes = choice_sizes(space)
+        self.n_deviations = n_deviations(space) if samples_uniformly(space) else 0
+        if self.n_deviations and isinstance(space, spaces.Box):
+            low, high = space.low.astype(float), space.high.astype(float)
+            self._mean = (low + high) / 2
+            self._spread = (high - low) / 12**0.5
+
+    def reset(self) -> None:
+        self._space.seed(self._rng.getrandbits(31))
+
+    def choose(self, observation: Any, mask: Any) -> Any:
+        action = sample_allowed(self._space, mask)
+        if self.n_deviations:
+            self._drawn = np.array(action)  # a copy, since environments may write to it
+            self._allowed = mask
+        return action
+
+    def write_deviations(self, out: NDArray[Any]) -> None:
+        if not self._sizes:
+            scores = (self._drawn - self._mean) / self._spread
+            out[:] = continuous_deviations(scores.ravel(), _UNIFORM_KURTOSIS)
+            return
+        drawn = (self._drawn - getattr(self._space, "start", 0)).ravel().tolist()
+        start = 0
+        for i, size in enumerate(self._sizes):
+            allowed = None if self._allowed is None else choices(self._allowed[i])
+            write_choice(out[start : start + size], drawn[i], allowed)
+            start += size
 
 
 class TableChooser(Chooser):
@@ -83,17 +133,25 @@ class TableChooser(Chooser):
         self._first_state = int(observation_space.start)
         self._first_action = int(action_spaces[agent].start)
         self._rng = rng
+        self.n_deviations = n_deviations(action_spaces[agent])
 
     def choose(self, observation: Any, mask: Any) -> int:
         state = int(observation) - self._first_state
+        self._weights = self._probabilities[state]
         cumulative = self._cumulative[state]
         if mask is not None and mask.any():
-            cumulative = np.where(mask, self._probabilities[state], 0).cumsum()
+            self._weights = np.where(mask, self._weights, 0)
+            cumulative = self._weights.cumsum()
             if cumulative[-1] == 0:
                 allowed = (choices(mask) + self._first_action).tolist()
                 raise ValueError(
                     f"in state {observation} the TabularPolicy gives no probability to the actions "
                     f"that the mask allows, {allowed!r:.200}"
                 )
-        level = self._rng.random() * cumulative[-1]
-        return self._first_action + int(cumulative.searchsorted(level, "right"))
+        self._total = cumulative[-1]
+        self._drawn = int(cumulative.searchsorted(self._rng.random() * self._total, "right"))
+        return self._first_action + self._drawn
+
+    def write_deviations(self, out: NDArray[Any]) -> None:
+        out[:] = self._weights / -self._total
+        out[self._drawn] += 1

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from marlpe.wrappers.environments.dialects.stable_baselines import is_kind, vec_layers
-from marlpe.wrappers.policies.training_wrappers import (
+from marlpe.wrappers.policies.libraries.training_wrappers import (
     Transform,
     VecFilter,
     any_normalises,

@@ -1,0 +1,1 @@
+"""The policies of other libraries: torch, TorchRL and Stable-Baselines3."""
