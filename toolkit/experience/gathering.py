@@ -5,14 +5,17 @@ which one process runs, and no chunk reaches across two. So the number of worker
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
+from marlpe._core.arrays import Floats
 from marlpe._core.steps import ALL, Steps, join
 from marlpe.experience.budget import Budget, Count
 from marlpe.experience.setup import Setup
 from marlpe.experience.workers import Workers
 from marlpe.wrappers.rollout.featurising import Featuriser
+from marlpe.wrappers.rollout.task import Task
 
 _BLOCK_STEPS = 1000
 _MOST_BLOCKS_A_WORKER = 8
@@ -32,12 +35,34 @@ class Gatherer:
         self._featuriser = featuriser
         self._done = Count()
         self._chunks = self._all_chunks(warm_up, n_workers)
+        self._ahead: deque[Steps] = deque()  # taken, and yet to be given
+        self._n_warm_up_steps = len(warm_up.ends)
+        self._is_between_episodes = False
+        self._workers: Workers | None = None  # as long as they run the episodes
 
     def gather(self, budget: Budget) -> Steps:
         """The next chunk, for a budget that is not yet met. Only workers run past the budget."""
         self._budget = budget
+        return self._ahead.popleft() if self._ahead else self._next_chunk()
+
+    def finish_episode(self) -> None:
+        """Take steps until the task is between episodes, and may be reset. `gather` gives them."""
+        while not self._is_between_episodes:
+            self._ahead.append(self._next_chunk())
+
+    def starts(self, ranges: list[range]) -> Iterator[Floats]:
+        """The features of the first states of each range of episodes, which are not played."""
+        if self._workers:
+            return self._workers.starts(self._featuriser, ranges)
+        self.finish_episode()
+        task = self._setup.task
+        assert isinstance(task, Task)
+        return (self._featuriser.of_starts(task.starts(episodes)) for episodes in ranges)
+
+    def _next_chunk(self) -> Steps:
         chunk = next(self._chunks)
         self._done.add(chunk)
+        self._is_between_episodes = chunk.ends[-1] and self._done.steps >= self._n_warm_up_steps
         return chunk
 
     def _all_chunks(self, warm_up: Steps, n_workers: int) -> Iterator[Steps]:
@@ -47,7 +72,9 @@ class Gatherer:
 
         block_size = self._block_size()
         if n_workers > 1 and self._setup.open_task:
-            yield from self._run_in(Workers(n_workers, self._setup.open_task), warm_up, block_size)
+            self._workers = Workers(n_workers, self._setup.open_task)
+            yield from self._run_in(self._workers, warm_up, block_size)
+            self._workers = None
             self._setup.notes.append(_NOT_REPEATABLE)
         while True:
             yield from self._run_here(block_size)

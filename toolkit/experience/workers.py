@@ -1,10 +1,11 @@
 """Blocks of episodes, run in other processes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from itertools import accumulate, pairwise
 
+from marlpe._core.arrays import Floats
 from marlpe._core.steps import Steps
 from marlpe.experience.repeating import always_repeats, digest, replay
 from marlpe.parallel.pool import Pool
@@ -43,6 +44,16 @@ class Workers:
         # Leaving jobs unfinished would end the workers, which the next evaluation could have used.
         results = list(self._pool.map(_run_blocks, (self._open_task, featuriser), jobs))
         return [chunk for chunks in results for chunk in chunks] if all(results) else []
+
+    def starts(self, featuriser: Featuriser, ranges: list[range]) -> Iterator[Floats]:
+        """The features of the first states of each range of episodes."""
+        return self._pool.map(_featurised_starts, (self._open_task, featuriser), ranges)
+
+
+def _featurised_starts(shared: tuple[OpenTask, Featuriser], episodes: range) -> Floats:
+    open_task, featuriser = shared
+    with globals_restored(), open_task() as task:
+        return featuriser.of_starts(task.starts(episodes))
 
 
 def _run_blocks(shared: tuple[OpenTask, Featuriser], blocks: list[range]) -> list[Steps]:

@@ -150,6 +150,11 @@ class Featuriser:
             next_features[~steps.present & steps.terminated] = 0
         return steps._replace(states=features, next_states=next_features)
 
+    def of_starts(self, states: NDArray[Any]) -> Floats:
+        """The features of the first states of some episodes, (E, [N], d)."""
+        times = np.zeros(states.shape[: states.ndim - len(self.state_shape)], int)
+        return self.features.apply(states, times)
+
     def _apply(self, steps: Steps, rows: slice, next_rows: Integers) -> tuple[Floats, Floats]:
         """The features of the states in `rows` and the next states in `next_rows`, in one call."""
 

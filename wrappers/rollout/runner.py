@@ -61,6 +61,16 @@ class Runner(Source):
         with self.actor.acting():
             return self._steps_from(episode, time, count, episodes)
 
+    def starts(self, episodes: range) -> NDArray[Any]:
+        """The first states of these episodes, with no step and no call of the policy."""
+        size = self.batch_size or len(episodes)
+        skipped = episodes.start % size
+        states = []
+        for first in range(episodes.start - skipped, episodes.stop, size):
+            self._reset_copies(range(first, first + size))
+            states.append(np.array(self._states))
+        return np.concatenate(states)[skipped : skipped + len(episodes)]
+
     def _steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
         n_copies = self.batch_size
         if n_copies == 1:
@@ -98,6 +108,13 @@ class Runner(Source):
     def _reset(self, first_episode: int, n_copies: int) -> None:
         """Start a batch of episodes."""
         episodes = range(first_episode, first_episode + n_copies)
+        policy_seed = self._reset_copies(episodes)
+        if self.infos:
+            self.infos.start()
+        self.actor.reset(episodes, policy_seed)
+
+    def _reset_copies(self, episodes: range) -> int:
+        """Start them in the copies alone, and give the seed for the policy."""
         if self._identity is not None:
             _last_to_reset[self._identity] = self
         env_seeds, policy_seed = self.seed_batch(episodes)
@@ -105,9 +122,7 @@ class Runner(Source):
             self.lifts.was_met = False
         with self._limits_lifted():  # a reset may copy a limit, or build a new one
             self._states = self.copies.reset(env_seeds)
-        if self.infos:
-            self.infos.start()
-        self.actor.reset(episodes, policy_seed)
+        return policy_seed
 
     def _play(self, first_time: int, count: int) -> list[_Record]:
         """Take `count` steps of the batch's episodes, or fewer if all of them end."""

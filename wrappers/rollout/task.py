@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
 
 from marlpe._core import checks
 from marlpe._core.infos import SUCCESS, never_came
@@ -116,7 +118,8 @@ class Task:
             self._seeds = seeds.EvaluationSeeds(self._first_seed(self._batch_size), seed_others)
         else:
             self._seeds = seeds.StreamSeeds(self.seed, self._batch_size)
-        rollout = self._compiled_rollout(policy, cap, iid)
+        rollout = self._compiled_rollout(policy, self._limit(cap), iid)
+        self._one_step_rollout = cache(partial(self._compiled_rollout, policy, 1, iid))
         self._source = self._open_source(rollout, policy, cap)
         self.agents: tuple[Hashable, ...] = tuple(self._copies.agents)
         self.is_compiled = rollout is not None or self._copies.env is None
@@ -158,6 +161,15 @@ class Task:
             )
         return steps
 
+    def starts(self, episodes: range) -> NDArray[Any]:
+        """The first states of these episodes, which are not played. Call it between episodes."""
+        if isinstance(self._source, Runner):
+            return self._source.starts(episodes)
+        rollout = self._one_step_rollout()
+        assert rollout is not None
+        rollout.seek(episodes.start)
+        return rollout.take(len(episodes)).states
+
     def _patience(self, cap: int) -> int:
         """How many steps an episode may take to end."""
         if isinstance(self.env, VectorEnv):  # the steps of all copies are held together
@@ -175,14 +187,12 @@ class Task:
         """Only then may compiled code stand in: a wrapper would offer it, but be left out."""
         return self.env.unwrapped is self.env
 
-    def _compiled_rollout(
-        self, policy: Policy, cap: int | None, iid: bool
-    ) -> CompiledRollout | None:
+    def _compiled_rollout(self, policy: Policy, limit: int, iid: bool) -> CompiledRollout | None:
         rollout = None
         if policy.table and self._is_bare() and isinstance(self.env, HasCompiledRollout):
             settings = RolloutSettings(
                 self.view,
-                limit=self._limit(cap),
+                limit=limit,
                 iid=iid,
                 env_seeds=self._seeds.of_each,
                 policy_seed=self._seeds.of_compiled_policy,
