@@ -1,6 +1,6 @@
 """Who hears whom, and with what weight."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
@@ -13,8 +13,8 @@ from marlpe._core import checks
 from marlpe._core.labels import Agents, as_labels, columns, ranks, require_one_spelling
 from marlpe._core.storage import FilePath
 from marlpe.critics.graphs import generators, mixing
+from marlpe.critics.graphs.conditions import Conditions
 from marlpe.critics.graphs.files import read_graph
-from marlpe.critics.graphs.rounds import Conditions
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging.messages import Tally, Traffic
 from marlpe.critics.messaging.opening import place_agents
@@ -25,6 +25,7 @@ NAMES = ("ring", "path", "star", "grid", "complete", *_RANDOM)
 
 _MOST_COMPLETE = 3000
 _MOST_FAULTS = 0.99
+_MOST_DELAY = 1000
 _RELIABLE = Conditions()
 
 
@@ -110,24 +111,40 @@ class Network:
         return self._of([matrix], self.agents, conditions, self._placement.comm)
 
     def unreliable(
-        self, *, link_failure: float = 0.0, message_loss: float = 0.0, seed: int = 0
+        self,
+        *,
+        link_failure: float = 0.0,
+        message_loss: float = 0.0,
+        delay: int = 0,
+        asleep: float = 0.0,
+        crashes: Mapping[Any, int] | None = None,
+        seed: int = 0,
     ) -> Self:
         """This network with faults, drawn independently in each round.
 
         Args:
             link_failure: the chance that a link is down, both ways. Its ends know.
             message_loss: the chance that one message is lost. Its sender does not know.
+            delay: each message is late by 0 to this many rounds, all equally likely.
+            asleep: the chance that an agent misses a round, in which its links are down.
+            crashes: `{agent: round}`. From that round on, counted from 0, its links are down.
         """
         topology = self._topology
         if topology.conditions.faults:
-            raise ValueError("this network is already unreliable: give both chances in one call")
+            raise ValueError("this network is already unreliable: give all faults in one call")
         _require_shares(topology, "an unreliable network")
-        conditions = topology.conditions._replace(
+        return self._with(
             link_failure=checks.number("link_failure", link_failure, 0, _MOST_FAULTS),
             message_loss=checks.number("message_loss", message_loss, 0, _MOST_FAULTS),
+            delay=checks.integer("delay", delay, 0, _MOST_DELAY),
+            asleep=checks.number("asleep", asleep, 0, _MOST_FAULTS),
+            crashes=self._checked_crashes({} if crashes is None else crashes),
             fault_seed=_checked_seed(seed),
         )
-        return self._of(topology.matrices, self.agents, conditions, self._placement.comm)
+
+    def masked(self) -> Self:
+        """This network, with exact averages in which no message shows one agent's own value."""
+        return self._with(masked=True)
 
     def over(self, comm: Any) -> Self:
         """This network with its agents spread over the processes of a communicator."""
@@ -228,8 +245,38 @@ class Network:
             rounds = f"{len(self._topology.matrices)} graphs {order}"
         else:
             rounds = f"{self._topology.n_edges} messages a round"
-        faults = "".join(f", {name}={risk:g}" for name, risk in conditions.faults.items())
-        return f"Network({self.n_agents} agents, {rounds}{faults})"
+        settings = conditions.faults
+        if conditions.crashes:
+            settings["crashes"] = {self.agents[place]: when for place, when in conditions.crashes}
+        if conditions.masked:
+            settings["masked"] = True
+        listed = "".join(f", {name}={value!r}" for name, value in settings.items())
+        return f"Network({self.n_agents} agents, {rounds}{listed})"
+
+    def _with(self, **changes: Any) -> Self:
+        """A new network with these fields of its `Conditions` changed."""
+        conditions = self._topology.conditions._replace(**changes)
+        return self._of(self._topology.matrices, self.agents, conditions, self._placement.comm)
+
+    def _places(self, name: str, agents: Iterable[Hashable]) -> list[int]:
+        """Where the agents that an argument names are, who must not be all."""
+        place_of = {agent: place for place, agent in enumerate(self.agents)}
+        places = []
+        for agent in agents:
+            if not isinstance(agent, Hashable) or agent not in place_of:
+                raise ValueError(
+                    f"{name} has {agent!r:.80}, but the network's agents are {self.agents!r:.200}"
+                )
+            places.append(place_of[agent])
+        if len(set(places)) == self.n_agents:
+            raise ValueError(f"{name} has every agent of the network: leave at least one out")
+        return places
+
+    def _checked_crashes(self, crashes: Mapping[Any, int]) -> tuple[tuple[int, int], ...]:
+        if not isinstance(crashes, Mapping):
+            raise ValueError(f"crashes must be a dict {{agent: round}}, got {crashes!r:.80}")
+        rounds = [checks.integer(f"crashes[{key!r}]", when, 0) for key, when in crashes.items()]
+        return tuple(sorted(zip(self._places("crashes", crashes), rounds, strict=True)))
 
     @classmethod
     def _build(cls, agents: Agents, make: Callable[..., nx.Graph], *arguments: Any) -> Self:
@@ -290,7 +337,7 @@ def for_agents(network: Network, agents: tuple[Hashable, ...]) -> Network:
     if np.array_equal(order, np.arange(len(agents))):
         return network
     matrices = _matrices_for(network, [network.agents[place] for place in order])
-    return Network._of(matrices, agents, network._topology.conditions)
+    return Network._of(matrices, agents, network._topology.conditions.among(order.tolist()))
 
 
 def restricted(network: Network, places: Sequence[int], agents: tuple[Hashable, ...]) -> Network:
@@ -300,7 +347,8 @@ def restricted(network: Network, places: Sequence[int], agents: tuple[Hashable, 
     graphs = (nx.from_scipy_sparse_array(part, create_using=nx.DiGraph) for part in parts)
     matrices = [mixing.graph_weights(graph, range(len(agents))) for graph in graphs]
     has_links = any(mixing.links_of(matrix).nnz for matrix in matrices)
-    return Network._of(matrices, agents, topology.conditions if has_links else _RELIABLE)
+    conditions = topology.conditions.among(places) if has_links else _RELIABLE
+    return Network._of(matrices, agents, conditions)
 
 
 def network_to_tree(network: Network) -> dict[str, Any]:
@@ -317,7 +365,8 @@ def network_from_tree(tree: dict[str, Any], agents: list[Any], comm: Any) -> Net
         weights = sparse.csr_array(parts, shape=(len(agents), len(agents)))
         weights.check_format()
         matrices.append(mixing.checked_weights(weights))
-    return Network._of(matrices, as_labels(agents), Conditions(**tree.get("chance", {})), comm)
+    conditions = Conditions(**tree.get("chance", {}))
+    return Network._of(matrices, as_labels(agents), conditions, comm)
 
 
 def _matrices_for(network: Network, agents: Sequence[Hashable]) -> list[sparse.csr_array]:

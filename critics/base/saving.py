@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, astuple, dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from marlpe._core.arrays import Floats, as_array
 from marlpe._core.labels import columns
 from marlpe.critics.base.transaction import Transaction
 from marlpe.critics.messaging.channel import Channel
-from marlpe.critics.messaging.messages import MessageForm, Tally
+from marlpe.critics.messaging.messages import MessageForm, Tally, Traffic
 from marlpe.critics.messaging.opening import open_channel
 from marlpe.critics.messaging.placement import Placement
 from marlpe.critics.messaging.stages import PENDING
@@ -44,6 +44,8 @@ class Saved(ABC):
         """Go on from the `state_dict` of a critic of this kind. Its step size may differ."""
         arrays = self._all_arrays()
         _require_alike(state, self._identity(), self._labels)
+        if np.shape(state.get("traffic", ())) == (3,):  # from before bits were counted
+            state = {**state, "traffic": astuple(Traffic(*state["traffic"]))}
         loaded = {name: _checked_array(state, name, array.shape) for name, array in arrays.items()}
         if PENDING in state and PENDING not in arrays:
             raise ValueError("state has messages on their way: load it on the same lossy network")

@@ -13,30 +13,20 @@ from scipy import sparse
 
 from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe._core.compiling import kernel
+from marlpe.critics.graphs.conditions import Conditions
 from marlpe.critics.graphs.mixing import ROWS, laplacian_of, links_of, wrong_sum
 
 Weighting = Literal["mix", "push", "laplacian"]
 """How agents weigh what they hear: rows that sum to 1, columns that do, or rows that sum to 0."""
 
+DOWN, LOST = -2, -1
+"""The fates of a message that is not sent, and of one that is lost. Any other is how late it is."""
+
 _MOST_WEIGHTS = 2**17  # over all the rounds of one draw
 _NO_FAULTS = np.zeros((0, 0), bool)
-_SHUFFLING, _GOSSIP, _LINK_FAILURE, _MESSAGE_LOSS = range(4)  # the random streams of one seed
-
-
-class Conditions(NamedTuple):
-    """How a network's rounds depart from its matrices. Checkpoints store these fields by name."""
-
-    shuffle_seed: int | None = None  # each round takes one of the matrices at random
-    gossip_seed: int | None = None  # each round has one random pair
-    link_failure: float = 0.0
-    message_loss: float = 0.0
-    fault_seed: int = 0
-
-    @property
-    def faults(self) -> dict[str, float]:
-        """Every field that is set, but for the seeds."""
-        fields = self._asdict().items()
-        return {name: value for name, value in fields if value and not name.endswith("_seed")}
+_NO_FATES = np.zeros((0, 0), np.int16)
+# The random streams of one seed.
+_SHUFFLING, _GOSSIP, _LINK_FAILURE, _MESSAGE_LOSS, _DELAY, _SLEEP = range(6)
 
 
 class Links(NamedTuple):
@@ -69,7 +59,7 @@ class Drawn(NamedTuple):
     """R rounds in a row. R is 1 if all rounds are alike."""
 
     weights: Floats  # (R, L), and 0 on a link that is down
-    is_lost: Flags  # (R, L), but read only where losses are marked
+    fates: NDArray[np.int16]  # (R, L): `LOST`, or how late. Empty unless losses are marked.
     n_messages: Integers  # (R,), lost ones included
 
 
@@ -77,7 +67,7 @@ class Rounds:
     """The rounds of a network whose agents mix with each of `matrices` in turn.
 
     Args:
-        marks_losses: a lost message keeps its weight, and shows in `is_lost`. Otherwise its link
+        marks_losses: a lost message keeps its weight, and shows in `fates`. Otherwise its link
             has the weight 0, as if it were down.
 
     Attributes:
@@ -105,14 +95,15 @@ class Rounds:
         ends = np.sort([links.receivers, links.senders], axis=0)[:, self._edges]
         pairs, pair_of_edge = np.unique(ends[0] * len(links.starts) + ends[1], return_inverse=True)
         self._n_pairs = len(pairs)
+        self._pair_ends = np.divmod(pairs, len(links.starts))
         self._graphs = self._edge_weights(matrices, pair_of_edge)
         self._entries = self._entries_of_graphs(pair_of_edge)
 
         self._ahead: tuple[int, Drawn] | None = None  # some rounds, after the number of the first
         if self.are_alike:
             weights = links.weights_in(_weighted(matrices[0], weighting))[None]
-            is_lost = np.zeros(weights.shape, bool)
-            self._every_round = Drawn(weights, is_lost, np.array([len(self._edges)]))
+            fates = np.zeros(weights.shape, np.int16)
+            self._every_round = Drawn(weights, fates, np.array([len(self._edges)]))
 
     def draw(self, first: int, count: int) -> Drawn:
         """`count` rounds from the round `first`."""
@@ -126,7 +117,7 @@ class Rounds:
             ahead = self._ahead = first, self._draw(first, few)
         start, drawn = ahead
         rows = slice(first - start, first - start + count)
-        return Drawn(drawn.weights[rows], drawn.is_lost[rows], drawn.n_messages[rows])
+        return Drawn(drawn.weights[rows], drawn.fates[rows], drawn.n_messages[rows])
 
     def weights_from(self, first: int) -> Iterator[Floats]:
         """The weights, (L,), of every round from `first` on."""
@@ -145,7 +136,9 @@ class Rounds:
     @property
     def least_activity(self) -> float:
         """The fewest messages that any agent can expect to hear in a round, or 1 if more."""
-        arrival = (1 - self._conditions.link_failure) * (1 - self._conditions.message_loss)
+        conditions = self._conditions
+        is_up = (1 - conditions.link_failure) * (1 - conditions.asleep) ** 2
+        arrival = is_up * (1 - conditions.message_loss)
         expected = arrival * np.bincount(self._links.receivers[self._edges], self.presence)
         return float(expected[expected > 0].min(initial=1))
 
@@ -180,14 +173,16 @@ class Rounds:
             return _uniform(conditions.fault_seed, stream, first, count, width) >= risk
 
         is_up = spared(conditions.link_failure, _LINK_FAILURE, self._n_pairs)
+        if conditions.asleep or conditions.crashes:
+            is_there = self._who_is_there(first, count)
+            one_end, other_end = (is_there.take(ends, axis=1) for ends in self._pair_ends)
+            is_up = one_end & other_end & (is_up if is_up.size else True)
         arrives = spared(conditions.message_loss, _MESSAGE_LOSS, len(self._edges))
         weights = np.empty((count, len(self._links.senders)))
         weights[:] = 0 if self._weighting == "laplacian" else self._links.is_own
-        is_lost = _NO_FAULTS
+        fates = _NO_FATES
         if self._marks_losses:
-            is_lost = np.zeros(weights.shape, bool)
-            if arrives.size:
-                is_lost[:, self._edges] = ~arrives
+            fates = self._fates(first, count, arrives)
             arrives = _NO_FAULTS
         n_messages = _open_links(
             self._choose_graphs(first, count),
@@ -198,7 +193,31 @@ class Rounds:
             arrives.view(np.uint8),
             weights,
         )
-        return Drawn(weights, is_lost, n_messages)
+        return Drawn(weights, fates, n_messages)
+
+    def _who_is_there(self, first: int, count: int) -> Flags:
+        """(R, N): the agents that neither sleep nor have crashed."""
+        conditions = self._conditions
+        n_agents = len(self._links.starts) - 1
+        is_there = np.ones((count, n_agents), bool)
+        if conditions.asleep:
+            chances = _uniform(conditions.fault_seed, _SLEEP, first, count, n_agents)
+            is_there = chances >= conditions.asleep
+        for agent, when in conditions.crashes:
+            is_there[max(when - first, 0) :, agent] = False
+        return is_there
+
+    def _fates(self, first: int, count: int, arrives: Flags) -> NDArray[np.int16]:
+        conditions = self._conditions
+        of_edges = np.zeros((count, len(self._edges)), np.int16)
+        if conditions.delay:
+            chances = _uniform(conditions.fault_seed, _DELAY, first, count, len(self._edges))
+            of_edges[:] = chances * (conditions.delay + 1)
+        if arrives.size:
+            of_edges = np.where(arrives, of_edges, LOST)
+        fates = np.zeros((count, len(self._links.senders)), np.int16)
+        fates[:, self._edges] = of_edges
+        return fates
 
     def _choose_graphs(self, first: int, count: int) -> Integers:
         """The row of `_graphs` that each of these rounds has."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from marlpe._core.arrays import Floats, limited_zeros
+from marlpe.critics.graphs.rounds import LOST
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.kernels.weighted_sum import add_weighted_rows
 from marlpe.critics.messaging.channel import Channel
@@ -50,7 +51,7 @@ class EdgeChannel(Channel):
             senders=self._senders[up],
             receivers=self._receivers[up],
             payload=self.placement.with_neighbours(sent).take(self.links.senders[up], axis=0),
-            is_lost=drawn.is_lost[0, self.placement.links][up],
+            is_lost=drawn.fates[0, self.placement.links][up] == LOST,
             weights=weights[up],
             own_weights=weights[self.links.is_own],
             floats=self.form.floats if floats is None else floats,

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe.critics.graphs.rounds import Weighting
 
+FLOAT_BITS = 64
+
 
 @dataclass(frozen=True)
 class Traffic:
@@ -15,11 +17,17 @@ class Traffic:
         rounds: the times that all agents spoke to their neighbours.
         messages: one for each round and each direction of each link that was up, lost or not.
         floats: the numbers in those messages.
+        bits: their size. That is 64 for each number, unless the network is `compressed`.
     """
 
     rounds: int = 0
     messages: int = 0
     floats: int = 0
+    bits: int = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.bits is None:
+            object.__setattr__(self, "bits", FLOAT_BITS * self.floats)
 
 
 class Tally:
@@ -30,16 +38,18 @@ class Tally:
     """
 
     def __init__(self, parent: "Tally | None" = None) -> None:
-        self.counts = (0, 0, 0)
+        self.counts = (0, 0, 0, 0)
         self._parent = parent
 
-    def add(self, rounds: int, messages: int, floats: int) -> None:
-        old_rounds, old_messages, old_floats = self.counts
-        self.counts = old_rounds + rounds, old_messages + messages, old_floats + floats
+    def add(self, rounds: int, messages: int, floats: int, bits: int | None = None) -> None:
+        if bits is None:
+            bits = FLOAT_BITS * floats
+        old = self.counts
+        self.counts = old[0] + rounds, old[1] + messages, old[2] + floats, old[3] + bits
         if self._parent is not None:
-            self._parent.add(rounds, messages, floats)
+            self._parent.add(rounds, messages, floats, bits)
 
-    def move_to(self, counts: tuple[int, int, int]) -> None:
+    def move_to(self, counts: tuple[int, int, int, int]) -> None:
         """Add or take back whatever gives these counts."""
         self.add(*(new - old for new, old in zip(counts, self.counts, strict=True)))
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe.critics.graphs.rounds import Conditions, Weighting
+from marlpe.critics.graphs.conditions import Conditions
+from marlpe.critics.graphs.rounds import Weighting
 from marlpe.critics.messaging.messages import Messages, Stage
 
 PENDING = "pending"
