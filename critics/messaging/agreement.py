@@ -20,7 +20,7 @@ _WIDE = 512
 _COPYING = 64  # the multiplications that take as long as copying an entry to a kernel and back
 
 
-def average(channel: Channel, values: Floats, tol: float) -> Floats:
+def average(channel: Channel, values: Floats, tol: float, minimize: str = "rounds") -> Floats:
     """Talk until each row of the (N, k) `values` is within a relative `tol` of their mean.
 
     How many rounds that takes is found beforehand, from the network alone. So it never depends on
