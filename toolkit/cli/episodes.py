@@ -34,6 +34,10 @@ class EpisodeOptions:
             metavar="NAME=AGENT,...", help="Repeat it for each team. By default they are found."
         ),
     ] = None
+    copies: Annotated[
+        int | None,
+        Option(help="Environments stepped side by side. By default many, where that is safe."),
+    ] = None
 
     def episode_settings(self) -> dict[str, Any]:
         """As keyword arguments of `marlpe.evaluate` and `marlpe.record`."""
@@ -43,4 +47,5 @@ class EpisodeOptions:
             "horizon": self.horizon,
             "continuing": self.continuing,
             "teams": values.teams(self.team),
+            "copies": self.copies,
         }

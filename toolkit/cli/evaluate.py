@@ -40,7 +40,7 @@ class EvaluationOptions(EpisodeOptions):
             help="A name from `marlpe list`, a graph's file, or module:name. By default ring.",
         ),
     ] = None
-    critic: Annotated[str, Option(help="A name from `marlpe list`, or module:name.")] = "lstd"
+    critic: Annotated[str, Option(help="A name from `marlpe list`, module:name, or none.")] = "lstd"
     critic_arg: Annotated[
         list[str] | None,
         Option(metavar="KEY=VALUE", help="A setting of the critic, such as step_size=0.05."),

@@ -107,6 +107,10 @@ def critic(text: str, pairs: list[str] | None) -> Any:
 
     found = name_or_object(text)
     arguments = keyword_arguments("--critic-arg", pairs)
+    if text.lower() == "none":
+        if arguments:
+            raise ValueError("--critic none takes no --critic-arg")
+        return None
     if not arguments:
         return found
     if isinstance(found, str):

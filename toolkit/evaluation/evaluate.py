@@ -35,6 +35,7 @@ def evaluate(
     teams: Mapping[str, Iterable[Any]] | None = None,
     team_reward: str = "mean",
     info: Iterable[str] = (),
+    copies: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
     workers: int = 1,
@@ -62,6 +63,8 @@ def evaluate(
             names, or as the sides of a turn-based or zero-sum game.
         team_reward: the "mean" or the "sum" of its agents' rewards.
         info: keys of `info` to keep for each episode, at their last value.
+        copies: the environments that are stepped side by side, with one call of the policy. By
+            default up to 32, if the policy takes batches and a short trial shows that to be safe.
         env_kwargs: arguments for an id or a function.
         seed: decides the environment, the policy, the features and the network, independently.
         workers: the processes that run episodes. The report is the same for any number.
@@ -93,6 +96,8 @@ def evaluate(
     quantity: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
     settings: dict[str, Any] = {"teams": choices.teams, "info": as_keys(info), "view": view}
     settings["for_critic"] = critic is not None
+    settings["copies"] = copies
+    settings["planned"] = choices.budget if choices.workers == 1 else None
     opened = partial(open_setup, env, policy, env_kwargs, seed=seed, **settings, **quantity)
     with globals_restored():
         try:

@@ -52,6 +52,7 @@ def record(
     horizon: int | None = None,
     continuing: bool = False,
     teams: Mapping[str, Iterable[Any]] | None = None,
+    copies: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     fps: float | None = None,
 ) -> Episode:
@@ -66,7 +67,7 @@ def record(
         path: the file, whose name ends in `.gif`.
         seed: the episode's. One from `report.table["seed"]` gives the episode of that row, if the
             environment, the policy and the next settings are those of the report.
-        gamma, horizon, continuing, teams, env_kwargs: as in `evaluate`.
+        gamma, horizon, continuing, teams, copies, env_kwargs: as in `evaluate`.
         fps: frames a second, at most 50; by default the environment's `render_fps`, or 10.
     """
     if isinstance(env, Transitions):

@@ -80,6 +80,7 @@ def _settings(evaluation: Evaluation) -> dict[str, Any]:
         "step_cap": setup.step_cap,
         "view": setup.task.view,
         "score": setup.score,
+        "copies": setup.copies,
         "info": list(evaluation.estimators.infos.by_key()),
     }
 

@@ -14,6 +14,7 @@ from marlpe._core.policy import Policy
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import ALL
 from marlpe._core.transitions import Transitions
+from marlpe.experience.budget import Budget
 from marlpe.experience.exact import find_solver
 from marlpe.experience.workers import OpenTask
 from marlpe.text import name_of
@@ -44,6 +45,7 @@ class Setup:
         own_limit: the time limit that the environment states, whether or not it counts.
         score: whose rewards are scored, if wrappers make a difference to that.
         first_seed: that of the first episode, unless they are logged. The others count on from it.
+        copies: the episodes in a batch, unless they are logged.
         info: the keys of `info` that were asked for.
         exact: the true value, where tables tell it.
         open_task: makes the same task in another process, if that could save time.
@@ -57,6 +59,7 @@ class Setup:
     own_limit: int | None = None
     score: str | None = None
     first_seed: int | None = None
+    copies: int | None = None
     info: tuple[str, ...] = ()
     exact: float | None = None
     open_task: OpenTask | None = None
@@ -72,6 +75,8 @@ def open_setup(
     teams: Any = None,
     info: tuple[str, ...] = (),
     for_critic: bool = True,
+    copies: int | None = None,
+    planned: Budget | None = None,
     **settings: Any,
 ) -> Iterator[Setup]:
     """Open what `evaluate` was given, and close on leaving whatever was made for it.
@@ -98,6 +103,7 @@ def open_setup(
             own_limit=task.own_limit,
             score=task.score,
             first_seed=task.first_seed,
+            copies=task.batch_size,
             info=info,
             exact=_exact_value(task, policy),
             open_task=None if task.is_compiled else open_anew,

@@ -111,13 +111,13 @@ class Task:
         self.is_tabular = has_tables(self.env)
 
         self._copies = self._open_copies(policy)  # with a rollout they only describe the agents
-        self._batch_size = self._copies.n_copies
+        self.batch_size = self._copies.n_copies
         self._seeds: seeds.StreamSeeds | seeds.EvaluationSeeds
         if seed_others:
-            self._batch_size = self._batch_size or _fitting_batch(self._copies, self._limit(cap))
-            self._seeds = seeds.EvaluationSeeds(self._first_seed(self._batch_size), seed_others)
+            self.batch_size = self.batch_size or _fitting_batch(self._copies, self._limit(cap))
+            self._seeds = seeds.EvaluationSeeds(self._first_seed(self.batch_size), seed_others)
         else:
-            self._seeds = seeds.StreamSeeds(self.seed, self._batch_size)
+            self._seeds = seeds.StreamSeeds(self.seed, self.batch_size)
         rollout = self._compiled_rollout(policy, self._limit(cap), iid)
         self._one_step_rollout = cache(partial(self._compiled_rollout, policy, 1, iid))
         self._source = self._open_source(rollout, policy, cap)
@@ -241,7 +241,7 @@ class Task:
         return Runner(
             self._copies,
             actor,
-            self._batch_size,
+            self.batch_size,
             self._seeds.begin,
             limit=limit or ALL,
             lifts=self._limits if must_lift else None,
