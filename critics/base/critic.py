@@ -16,7 +16,8 @@ from marlpe.critics.graphs.guarantees import Guarantee, why_biased
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.inputs.adapter import Adapter
 from marlpe.critics.inputs.results import as_given, presence
-from marlpe.critics.messaging.agreement import TOLERANCE, average
+from marlpe.critics.messaging.agreement import COSTS, TOLERANCE, average
+from marlpe.critics.messaging.agreement.masks import require_two_neighbours
 from marlpe.critics.messaging.messages import Traffic
 from marlpe.critics.network import Network, topology_of
 from marlpe.critics.rules.samples import Samples
@@ -59,6 +60,8 @@ class Critic(Saved):
             checks.integer("n_copies", self.n_copies)
         if not checks.flag("allow_bias", self.allow_bias):
             self._require_unbiased()
+        if self._topology.conditions.masked:
+            require_two_neighbours(self._topology, self.network.agents)
 
     def update(
         self,
@@ -90,13 +93,21 @@ class Critic(Saved):
                 self._require_same_in_all_processes(samples)
             self._learn(samples, save)
 
-    def agree(self, tol: float = TOLERANCE) -> None:
-        """Talk, without learning, until every agent holds the average to a relative `tol`."""
-        with self._call(f"agree({tol})") as save:
+    def agree(self, tol: float = TOLERANCE, minimize: str = "rounds") -> None:
+        """Talk, without learning, until every agent holds the average to a relative `tol`.
+
+        Where agents have crashed, the rest hold their own average, and the crashed keep what they
+        have learned.
+
+        Args:
+            minimize: "rounds" or "messages". The protocol that needs the fewest is taken.
+        """
+        with self._call(f"agree({tol}, {minimize})") as save:
             tol = checks.number("tol", tol, 1e-15, 0.9)
+            checks.choice("minimize", minimize, COSTS)
             for array in self._changed_by_agreeing():
                 save(array)
-            self._agree(tol)
+            self._agree(tol, minimize)
 
     def value(self, features: Any) -> Floats:
         """Each agent's value, (..., N), for features (..., d), or (..., N, d) in the own view."""
@@ -121,8 +132,9 @@ class Critic(Saved):
 
         Args:
             share: True averages the agents' advantages over the network into the team's, which
-                lets neighbours work out each other's rewards. False sends no advantages, and is
-                right only if `rewards` are already the team's, or a model of them.
+                lets neighbours work out each other's rewards, unless the network is `masked`. False
+                sends no advantages, and is right only if `rewards` are already the team's, or a
+                model of them.
             gae_lambda: 0 gives TD errors, and 1 gives Monte Carlo returns less the values.
             active: like `rewards`, false where an agent is absent, and its results are then 0.
                 By default, an agent is absent only where a dict of rewards lacks it.
@@ -149,7 +161,11 @@ class Critic(Saved):
                 for array in self._changed_by_agreeing():
                     save(array)
                 self.agree()
+            first_round = self._channel.next_round
             results = self._advantages_and_returns(samples, active, share, lam)
+            rounds = range(first_round + 1, self._channel.next_round + 1)
+            if any(when in rounds for _, when in self._topology.conditions.crashes):
+                self._after_crash(save)
             return as_given(adapter, results, given, features)
 
     @property
@@ -167,7 +183,7 @@ class Critic(Saved):
         """Learn from the samples. Pass each array to `save` before changing it."""
 
     @abstractmethod
-    def _agree(self, tol: float) -> None:
+    def _agree(self, tol: float, minimize: str) -> None:
         """Bring the agents to their average, by changing `_arrays` in place."""
 
     @abstractmethod
@@ -180,6 +196,9 @@ class Critic(Saved):
     def _is_agreed(self) -> bool:
         """False if the critic cannot give values until the next `agree`."""
         return True
+
+    def _after_crash(self, save: Save) -> None:
+        """Bring up to date what counts an agent that crashed while advantages were shared."""
 
     def _centred(self, rewards: Floats) -> Floats:
         """The rewards whose sums the values predict."""
@@ -216,6 +235,15 @@ class Critic(Saved):
     def _require_unbiased(self) -> None:
         if cause := why_biased(self._topology, self.network.agents, self._needs):
             raise ValueError(f"{cause}, or build the critic with allow_bias=True to study this")
+
+    def _require_no_masks(self) -> None:
+        """For a learner that also talks outside of averaging, where there are no masks."""
+        if self._topology.conditions.masked:
+            raise ValueError(
+                f"masks hide values only in exact averages, but this {type(self).__name__} also "
+                "shows its weights to its neighbours as it learns: use ConsensusLSTD, or LocalTD "
+                "or NeuralTD with local_steps=None, or leave out masked()"
+            )
 
     def _require_same_in_all_processes(self, samples: Samples) -> None:
         # Name a NaN before it is found as a difference. Rewards are not compared.

@@ -49,6 +49,8 @@ class TDCritic(LinearCritic):
                 "from their features: try 0.1 over the largest squared length of the features"
             )
         check_step_size("step_size", self.step_size)
+        if self._period() != 0:
+            self._require_no_masks()
         if self.radius is not None:
             checks.positive("radius", self.radius)
         if self.average_from is not None:
@@ -154,9 +156,9 @@ class TDCritic(LinearCritic):
             f"To cure it, {remedy}"
         )
 
-    def _agree(self, tol: float) -> None:
+    def _agree(self, tol: float, minimize: str) -> None:
         iterates = self._iterates()
-        agreed = average(self._channel, np.hstack(iterates), tol)
+        agreed = average(self._channel, np.hstack(iterates), tol, minimize)
         for vector, values in zip(iterates, np.hsplit(agreed, len(iterates)), strict=True):
             vector[...] = values
 

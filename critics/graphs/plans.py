@@ -4,7 +4,8 @@ In round k each agent hears its neighbours once, and with two numbers that all k
 
     x <- x + pull_k (W x - x) + momentum_k (x - previous x)
 
-The numbers depend on the graph alone, so a plan serves any data and needs no stopping test.
+The numbers depend on the graph alone, so a plan serves any data and needs no stopping test. On
+rings and other very regular graphs it takes fewer rounds than a tree.
 """
 
 import math
@@ -15,16 +16,17 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import minres
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, Integers
 from marlpe._core.compiling import rule
 from marlpe.critics.graphs.spectrum import Spectrum
 
 Plan = list[tuple[float, float]]  # (pull, momentum) for each round
 Mix = Callable[[Floats], Floats]  # one round: W x, for (N, k) values x
 
-MOST_ROUNDS = 1_000_000
-MOST_GOSSIP_ROUNDS = 200_000
+_LEAST_GAP = 1e-10  # of a spectrum's width. With less, a plan has a million rounds.
+_MINRES_ROUNDING = 1e-8  # it may leave this much, however many steps it takes
 
 
 @rule
@@ -48,7 +50,9 @@ def outcome(plan: Plan | Floats, mix: Mix, values: Floats) -> Floats:
 
 
 def fast_plan(weights: sparse.csr_array, spectrum: Spectrum, tol: float) -> Plan:
-    """The shortest plan that we can find, for symmetric weights on a connected graph."""
+    """The shortest plan that we can find for symmetric weights. Empty if they hardly mix."""
+    if spectrum.smallest <= _LEAST_GAP * spectrum.largest:
+        return []
     plan = _chebyshev(spectrum.smallest, spectrum.largest, tol)
     if not spectrum.is_small:
         return plan
@@ -70,33 +74,32 @@ def fast_plan(weights: sparse.csr_array, spectrum: Spectrum, tol: float) -> Plan
     return plan
 
 
-def gossip_plan(weights: sparse.csr_array, tol: float) -> Plan:
-    """Plain gossip for any other weights, for as long as it took to settle in a dry run."""
-    pull = 1.0 if weights.diagonal().min() > 0 else 0.5  # those who keep nothing may oscillate
-    plan = [(pull, 0.0)] * MOST_GOSSIP_ROUNDS
-    settled = start = probes(weights.shape[0])
-    for held in follow(plan, weights.dot, start):
-        change = worst_size(held - settled)
-        settled = held
-        if change < 1e-15 * math.sqrt(len(held)):
-            break
-        if change > 1e6:
-            raise ValueError("gossip with these weights blows up: use Network(graph)")
-    else:
-        raise too_slow(MOST_GOSSIP_ROUNDS)
-    for n_rounds, held in enumerate(follow(plan, weights.dot, start), start=1):
-        if worst_size(held - settled) <= tol:
-            return plan[:n_rounds]
-    raise too_slow(MOST_GOSSIP_ROUNDS)
+def may_take(n_rounds: int, spectrum: Spectrum, tol: float, smooth: Integers) -> bool:
+    """False if `fast_plan` would take more rounds than these. It finds no eigenvalue.
+
+    `smooth` is any (N,) vector that is not constant. The less it differs between neighbours, the
+    sooner a large graph is ruled out.
+    """
+    laplacian = spectrum.laplacian
+    if not spectrum.is_small:
+        # Rayleigh quotients lie within the spectrum, and a narrower one has a shorter plan.
+        centred = smooth - smooth.mean()
+        low = centred @ (laplacian @ centred) / (centred @ centred)
+        high = laplacian.diagonal().max()
+        if 0 < low < high and _chebyshev_length(low, high, tol) > n_rounds:
+            return False
+    # No plan leaves less of a vector than MINRES, which fits its steps to that one vector.
+    probe = np.random.default_rng(0).standard_normal(len(smooth))
+    probe -= probe.mean()
+    solution, unfinished = minres(laplacian, probe, rtol=1e-14, maxiter=n_rounds)
+    left = np.linalg.norm(probe - laplacian @ solution) / np.linalg.norm(probe)
+    return not unfinished or bool(left <= max(tol, _MINRES_ROUNDING))
 
 
 def _chebyshev(smallest: float, largest: float, tol: float) -> Plan:
     """The best plan for a spectrum of which only the two ends are known."""
     centre = (largest + smallest) / 2
-    spread = max((largest - smallest) / (largest + smallest), 1e-16)
-    gain = math.acosh(1 / spread)
-    if gain * MOST_ROUNDS < math.acosh(1 / tol):
-        raise too_slow(MOST_ROUNDS)
+    spread = _spread(smallest, largest)
 
     def rounds() -> Iterator[tuple[float, float]]:
         yield 1 / centre, 0.0
@@ -105,7 +108,16 @@ def _chebyshev(smallest: float, largest: float, tol: float) -> Plan:
             weight = 1 / (1 - spread**2 * weight / 4)
             yield weight / centre, weight - 1
 
-    return list(islice(rounds(), math.ceil(math.acosh(1 / tol) / gain)))
+    return list(islice(rounds(), _chebyshev_length(smallest, largest, tol)))
+
+
+def _chebyshev_length(smallest: float, largest: float, tol: float) -> int:
+    return math.ceil(math.acosh(1 / tol) / math.acosh(1 / _spread(smallest, largest)))
+
+
+def _spread(smallest: float, largest: float) -> float:
+    """Half the width of a spectrum, over its centre."""
+    return max((largest - smallest) / (largest + smallest), 1e-16)
 
 
 def _conjugate_residual(eigenvalues: Floats, tol: float, most: int) -> Plan:
@@ -131,11 +143,3 @@ def probes(n_agents: int) -> Floats:
 def worst_size(left: Floats) -> float:
     """A generous estimate, from probes, of the most that is left of any vector of length 1."""
     return 1.5 * float(np.linalg.norm(left)) / math.sqrt(left.shape[1])
-
-
-def too_slow(rounds: int) -> ValueError:
-    """The error for an averaging that would take over so many rounds."""
-    return ValueError(
-        f"the agents would need over {rounds:,} rounds to agree: add links, or use weights that "
-        "mix faster, such as those of Network(graph)"
-    )

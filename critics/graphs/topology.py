@@ -13,6 +13,9 @@ from marlpe.critics.graphs import mixing, plans
 from marlpe.critics.graphs.conditions import Conditions
 from marlpe.critics.graphs.rounds import DOWN, Links, Rounds, Weighting
 from marlpe.critics.graphs.spectrum import Spectrum
+from marlpe.critics.graphs.trees import Tree, spanning_tree
+
+_MOST_PUSHES = 200_000  # rounds, in the search for the least mass
 
 
 class Topology:
@@ -30,7 +33,9 @@ class Topology:
         self.n_agents = self.weights.shape[0]
         self.n_edges = int(mixing.links_of(self.weights).nnz)
         self._rounds: dict[tuple[Weighting, bool], Rounds] = {}
+        self._trees: dict[int, Tree] = {}  # by the number of agents that have crashed
         self._plans: dict[float, Floats] = {}
+        self._too_few_steps: dict[float, int] = {}  # for a plan with each tolerance
         self._plan_matrix: dict[float, Floats] = {}  # for the latest tolerance only
 
     @cached_property
@@ -65,23 +70,33 @@ class Topology:
             is_alive[agent] = in_round < when
         return is_alive
 
-    def plan(self, tol: float) -> Floats:
-        """The rounds with the mean matrix that average to within `tol`: (pull, momentum) rows."""
+    def tree(self, in_round: int = 0) -> Tree:
+        """The spanning tree of the agents that have not crashed by this round."""
+        n_crashed = sum(when <= in_round for _, when in self.conditions.crashes)
+        if n_crashed not in self._trees:
+            self._trees[n_crashed] = spanning_tree(self.links, self.alive(in_round))
+        return self._trees[n_crashed]
+
+    def plan(self, tol: float, most_steps: int) -> Floats | None:
+        """The rounds with the mean matrix that average to within `tol`: (pull, momentum) rows.
+
+        The matrix must be symmetric and connected. Gives `None` if the plan has too many steps.
+        """
         if tol not in self._plans:
-            if self.n_edges == 0:
-                plan: plans.Plan = []
-            elif self.is_symmetric and self.is_connected and self.spectrum.smallest > 0:
-                plan = plans.fast_plan(self.weights, self.spectrum, tol)
-            else:
-                plan = plans.gossip_plan(self.weights, tol)
-            self._plans[tol] = np.array(plan, dtype=float).reshape(-1, 2)
-        return self._plans[tol]
+            if most_steps <= self._too_few_steps.get(tol, 0):
+                return None
+            if not plans.may_take(most_steps, self.spectrum, tol, self.tree().inward.depths):
+                self._too_few_steps[tol] = most_steps
+                return None
+            self._plans[tol] = np.array(plans.fast_plan(self.weights, self.spectrum, tol))
+        plan = self._plans[tol]
+        return plan if 0 < len(plan) <= most_steps else None
 
     def plan_matrix(self, tol: float) -> Floats:
-        """The dense (N, N) matrix that has the effect of the whole `plan`."""
+        """The dense (N, N) matrix that has the effect of the whole `plan`, once there is one."""
         matrix = self._plan_matrix.get(tol)
         if matrix is None:
-            matrix = plans.outcome(self.plan(tol), self.weights.dot, np.eye(self.n_agents))
+            matrix = plans.outcome(self._plans[tol], self.weights.dot, np.eye(self.n_agents))
             self._plan_matrix = {tol: matrix}
         return matrix
 
@@ -134,7 +149,7 @@ class Topology:
         if not self.can_push:
             return least
         mass = np.ones(self.n_agents)
-        for _ in range(plans.MOST_GOSSIP_ROUNDS):
+        for _ in range(_MOST_PUSHES):
             previous = mass
             mass = (mass + self.weights @ mass) / 2
             least = min(least, mass.min())

@@ -139,25 +139,31 @@ class ConsensusLSTD(LinearCritic):
         trace_shape = n_copies, n_viewers, int(n_features)
         return LeastSquaresSums(self._direction, self.forget, self._n_rows, trace_shape)
 
-    def _agree(self, tol: float) -> None:
+    def _agree(self, tol: float, minimize: str) -> None:
         state = self._arrays()
         if self._is_agreed() and state["agreed_within"] <= tol:
             return
         self._require_ends(state)
         if state["samples"] == 0:
-            weights = average(self._channel, state["weights"], tol)
+            weights = average(self._channel, state["weights"], tol, minimize)
         elif self.view == "shared":
             own_weights = self._solve(state["matrix"][0], state["targets"].T).T
-            weights = average(self._channel, own_weights, tol)
+            weights = average(self._channel, own_weights, tol, minimize)
         else:
             own_systems = np.concatenate([state["matrix"], state["targets"][..., None]], axis=2)
-            heard = average(self._channel, own_systems.reshape(self._n_rows, -1), tol)
+            heard = average(self._channel, own_systems.reshape(self._n_rows, -1), tol, minimize)
             systems = heard.reshape(own_systems.shape)
             weights = np.hstack([self._solve(each[:, :-1], each[:, -1:]) for each in systems]).T
         state["weights"][...] = weights
         state["agreed_samples"][...] = state["samples"]
         state["agreed_ridge"][...] = self.ridge
         state["agreed_within"][...] = tol
+
+    def _after_crash(self, save: Save) -> None:
+        for array in self._changed_by_agreeing():
+            save(array)
+        self._state["agreed"]["agreed_within"][...] = 1  # or `agree` would find nothing to do
+        self.agree()
 
     def _changed_by_agreeing(self) -> list[Floats]:
         return list(self._state["agreed"].values())

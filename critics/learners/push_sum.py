@@ -7,7 +7,8 @@ import numpy as np
 from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.graphs.guarantees import Guarantee
-from marlpe.critics.messaging import ratio_consensus
+from marlpe.critics.messaging.agreement import average
+from marlpe.critics.messaging.stages import PENDING
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 
 _TINY = 1e-100
@@ -82,12 +83,20 @@ class PushSumTD(TDCritic):
             f"{self._topology.least_mass:.2g}, by which its steps are divided: add links to it"
         )
 
-    def _agree(self, tol: float) -> None:
+    def _agree(self, tol: float, minimize: str) -> None:
         w, x, y = self._kept
         if self._topology.is_balanced:  # every mass is 1, so the usual averaging serves
-            super()._agree(tol)
+            super()._agree(tol, minimize)
             x[:] = w
             return
+        if PENDING in self._channel.held:  # the two ends of each link know what it owes
+            pending = self._channel.held_vectors()[PENDING]
+            for vector, owed in zip((x, y), pending, strict=True):
+                np.add.at(vector, self._channel.links.receivers, owed)
+            pending[...] = 0
         mean_w = w[:, :0] if self.average_from is None else self._entries()
-        ratio_consensus.settle(self._channel, x, y, mean_w, tol)
+        amounts = np.hstack([x, mean_w * y[:, :1], y[:, :1]])
+        agreed = average(self._channel, amounts, tol, minimize)
+        x[:], mean_sums, y[:] = np.hsplit(agreed, [x.shape[1], -1])
         w[:] = x / y
+        mean_w[:] = mean_sums / y[:, :1]

@@ -41,6 +41,15 @@ def all_gather(comm: Any, error: Exception | None, value: Any) -> Answers:
     return answers
 
 
+def all_to_all(comm: Any, parcels: list[bytes], sizes: list[int]) -> list[bytearray]:
+    """Give each rank its parcel, and get one of these sizes from each."""
+    arrived = list(map(bytearray, sizes))
+    requests = [comm.Irecv(parcel, rank, MESSAGE_TAG) for rank, parcel in enumerate(arrived)]
+    requests += [comm.Isend(parcel, rank, MESSAGE_TAG) for rank, parcel in enumerate(parcels)]
+    wait(requests)
+    return arrived
+
+
 def wait(requests: list[Any]) -> None:
     """MPI's own wait spins. With more ranks than cores, that starves the rank being waited for."""
     while not MPI.Request.Testall(requests):

@@ -113,6 +113,12 @@ class Ranks(Placement):
                 raise error
         return [value for _, value in answers]
 
+    def swap(self, parcels: list[Any]) -> list[Any]:
+        pickled = list(map(pickle.dumps, parcels))
+        sizes = self.share(list(map(len, pickled)))  # so a rank that has failed is found first
+        expected = [theirs[self.comm.rank] for theirs in sizes]
+        return list(map(pickle.loads, collectives.all_to_all(self._comm, pickled, expected)))
+
     def begin_call(self, **facts: Any) -> None:
         self._all_know = False
         self._require_same(**_comparable(facts))

@@ -44,6 +44,10 @@ class Placement:
         """The value that each process has."""
         return [value]
 
+    def swap(self, parcels: list[Any]) -> list[Any]:
+        """From a parcel for each process, the parcel that each has for this one."""
+        return parcels
+
     def gather(self, array: Floats, axis: int = 0) -> Floats:
         """An array over agents or links, with every process's part."""
         return np.concatenate(self.share(array), axis)

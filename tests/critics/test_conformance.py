@@ -36,13 +36,13 @@ class PeeksAtTheMean(ConsensusTD):
 
 
 class AgreesForFree(ConsensusLSTD):
-    def _agree(self, tol):
-        super()._agree(tol)
+    def _agree(self, tol, minimize):
+        super()._agree(tol, minimize)
         self._channel.tally.counts = (0, 0, 0)
 
 
 class AgreesThroughAServer(LocalTD):
-    def _agree(self, tol):
+    def _agree(self, tol, minimize):
         self._weights()[:] = self._weights().mean(0)
 
 
@@ -57,7 +57,7 @@ def test_a_critic_that_gathers_large_batches_passes():
 
 
 class NeverAgrees(LocalTD):
-    def _agree(self, tol):
+    def _agree(self, tol, minimize):
         pass
 
 

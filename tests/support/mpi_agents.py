@@ -73,6 +73,20 @@ def learners():
     print(f"largest difference {worst:.1e}")
 
 
+def agreements():
+    """Each protocol, and on a tree to the last bit."""
+    grid, one_way = Network.grid(12, 3), Network(nx.cycle_graph(9, nx.DiGraph))
+    faults = {"message_loss": 0.2, "delay": 2, "crashes": {5: 3}}
+    for network in (grid, one_way, one_way.masked(), grid.unreliable(**faults).masked()):
+        _, whole, spread, _, _ = matches("lstd", network, "own")
+        assert np.array_equal(spread.weights, whole.weights[list(spread.network.local_agents)])
+    matches("lstd", Network.ring(12).unreliable(message_loss=0.02))
+    matches("lstd", Network.complete(12).gossip().unreliable(message_loss=0.1))
+    cut = ConsensusLSTD(Network.path(8).unreliable(crashes={3: 1}).over(COMM), 1)
+    with pytest.raises(ValueError, match="2 parts"):
+        cut.agree(1e-9)
+
+
 def checkpoints():
     graph = nx.cycle_graph(10, nx.DiGraph)
     graph.add_edges_from([(3, 0), (6, 0)])
@@ -121,11 +135,12 @@ def stages_see_each_message_on_one_rank():
         "push-sum": reliable.unreliable(message_loss=0.3),
     }
     for name, network in networks.items():
-        _, whole, _, _, local = matches(name, network)
+        _, whole, _, given, local = matches(name, network)
+        whole = replace(whole)
+        whole.update(*given)
         with added_stage(recorder):
             spread = LINEAR[name](network.over(COMM), 3)
             spread.update(*local)
-            spread.agree()
         assert_same(spread, whole)
         assert set(recorder.receivers) == set(spread.network.local_agents)
         assert COMM.allreduce(len(recorder.receivers)) == whole.traffic.messages
@@ -218,6 +233,7 @@ elif len(sys.argv) > 2:
     one_rank_leaves(sys.argv[2])
 else:
     learners()
+    agreements()
     checkpoints()
     offsets()
     only_neighbours_hear()

@@ -82,6 +82,8 @@ class NeuralTD(Critic):
         for name, maker in {"module": self.module, "optimizer": self.optimizer}.items():
             if not (maker is None or callable(maker)):
                 raise ValueError(f"{name} must be a function that makes one, got {maker!r:.80}")
+        if self.local_steps is not None:
+            self._require_no_masks()
 
         n_copies, n_viewers, d = self._adapter.trace_shape
         grid = self.rollout_length, n_copies
@@ -231,10 +233,10 @@ class NeuralTD(Critic):
                 "that the rewards allow. To cure it, lower step_size, or standardise the features"
             )
 
-    def _agree(self, tol: float) -> None:
+    def _agree(self, tol: float, minimize: str) -> None:
         ensemble = self._ensemble
         ensemble.load(self._state)
-        ensemble.hear(average(self._channel, ensemble.message(), tol))
+        ensemble.hear(average(self._channel, ensemble.message(), tol, minimize))
         self._store(ensemble.arrays())
 
     def _value(self, features: Floats) -> Floats:

@@ -238,7 +238,6 @@ def test_traffic_counts_each_round_and_vector(learner, rounds, vectors):
 def test_weights_that_are_not_doubly_stochastic_favour_the_hub():
     links = nx.to_numpy_array(nx.star_graph(3)) + np.eye(4)
     network = Network.from_weights(links / links.sum(1, keepdims=True))
-    critic = ConsensusLSTD(network, 1, gamma=0, allow_bias=True)
-    critic.update([1], [1, 0, 0, 0], [1])
-    critic.agree()
+    critic = ConsensusTD(network, 1, initial_weights=[[1], [0], [0], [0]], allow_bias=True)
+    critic.update(np.zeros((99, 1)), np.zeros((99, 4)), np.zeros((99, 1)))
     assert_allclose(critic.weights, 4 / 10, rtol=1e-7)  # by degree, not 1 / 4

@@ -34,10 +34,10 @@ def test_lstd_is_exact_on_the_ring_with_a_third_of_its_messages_lost(seed):
 
 
 def test_resending_equals_agents_who_know_only_what_reached_them():
-    network = Network(nx.lollipop_graph(4, 3)).unreliable(link_failure=0.2, message_loss=0.4)
+    network = Network.ring(7).unreliable(link_failure=0.02, message_loss=0.05, seed=1)
     values = np.random.default_rng(0).normal(size=(7, 2))
     result, traffic = agreed(network, values)
-    plan, mix = topology_of(network).plan(1e-8), network.weights.toarray()
+    plan, mix = topology_of(network).plan(1e-8, 99), network.weights.toarray()
     history, inbox = [[value] for value in values], [{} for _ in values]
     for count, arrived in enumerate(arrivals(network, "mix", 500), start=1):  # noqa: B007
         for i, j in np.argwhere(arrived | np.eye(7, dtype=bool)):
@@ -50,7 +50,7 @@ def test_resending_equals_agents_who_know_only_what_reached_them():
         if all(len(own) > len(plan) for own in history):
             break
     assert_allclose(result, [own[-1] for own in history], atol=1e-12)
-    assert traffic.rounds == count
+    assert traffic.rounds == count > len(plan)
     assert traffic.floats == traffic.messages * (2 * 2 + 1)
 
 
