@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -50,6 +50,9 @@ def stacked(observations: ByAgent, agents: Sequence[Hashable]) -> Any:
             key: stacked({agent: each[key] for agent, each in observations.items()}, agents)
             for key in first
         }
+    if len(observations) == len(agents):  # the usual case, in a fraction of the time
+        with suppress(LookupError, ValueError):
+            return np.array([np.asarray(observations[agent]) for agent in agents])
     blank = np.zeros_like(first)
     rows = [np.asarray(observations.get(agent, blank)) for agent in agents]
     shapes = sorted({row.shape for row in rows})
@@ -102,7 +105,7 @@ class Copies(ABC):
     def reset(self, seeds: Sequence[int]) -> Any:
         """Start new episodes, and return their first states, (B, [N], *state).
 
-        A fixed number of copies share one seed. Otherwise there is a copy for each seed.
+        There is a seed for each copy, or one for all in a stream of a fixed number of copies.
         """
 
     @abstractmethod

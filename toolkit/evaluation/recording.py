@@ -19,7 +19,7 @@ from marlpe.evaluation.teams import checked_teams
 from marlpe.experience.repeating import digest
 from marlpe.experience.setup import open_task
 from marlpe.reports.gif import MOST_FPS, Gif
-from marlpe.wrappers.environments.opening import env_maker, opened
+from marlpe.wrappers.environments.opening import env_maker
 from marlpe.wrappers.environments.rendering import Picture, made_to_draw
 from marlpe.wrappers.policies.forms import as_policy
 from marlpe.wrappers.rollout.replay import Replay, Viewer
@@ -79,25 +79,26 @@ def record(
     settings: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
     policy = as_policy(policy, None if teams is None else checked_teams(teams))
     make = env_maker(env, env_kwargs)
-    with globals_restored(), opened(partial(made_to_draw, make) if make else env) as made:
-        replay = partial(
-            open_task, made, policy, view="shared", seed=seed, make_task=Replay, **settings
-        )
+    env_or_maker = partial(made_to_draw, make) if make else env
+    settings |= {"view": "shared", "seed": seed, "copies": copies, "make_task": Replay}
+    replay = partial(open_task, env_or_maker, policy, **settings)
+    with globals_restored():
         try:
-            episode, gif = _film(replay(is_endless=False))
+            episode, gif, own_fps = _film(replay(is_endless=False))
         except EndlessEpisodeError:  # as `evaluate` does
             if gamma == 1:
                 raise
-            episode, gif = _film(replay(is_endless=True))
+            episode, gif, own_fps = _film(replay(is_endless=True))
     with replacing(path) as file:
-        gif.write(file, fps or _own_fps(made))
+        gif.write(file, fps or own_fps)
     return episode
 
 
-def _film(replay: AbstractContextManager[Any]) -> tuple[Episode, Gif]:
+def _film(replay: AbstractContextManager[Any]) -> tuple[Episode, Gif, float]:
     """Play the episode once to learn its length, and then again for the frames.
 
     Nothing is put back in between, as in an evaluation. So whatever changes with use shows.
+    The last result is the environment's own frame rate.
     """
 
     def try_drawing(time: int, is_last: bool, draw: Callable[[], Picture]) -> None:
@@ -110,7 +111,7 @@ def _film(replay: AbstractContextManager[Any]) -> tuple[Episode, Gif]:
         episode, found = _play(task, gif.offer)
     if found != expected:
         warnings.warn(_NOT_REPEATABLE, stacklevel=3)
-    return episode, gif
+    return episode, gif, _own_fps(task.env)
 
 
 def _play(task: Replay, viewer: Viewer) -> tuple[Episode, bytes]:

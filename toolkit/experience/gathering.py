@@ -71,6 +71,11 @@ class Gatherer:
             yield from self._run_here(1)
 
         block_size = self._block_size()
+        task = self._setup.task
+        if isinstance(task, Task) and self._setup.open_task and task.least_batch > 1:
+            # Blocks are whole batches, or two workers would each play the one that they share.
+            block_size = math.ceil(block_size / task.least_batch) * task.least_batch
+            yield from self._run_here(task.episodes_to_next_batch(self._done.episodes))
         if n_workers > 1 and self._setup.open_task:
             self._workers = Workers(n_workers, self._setup.open_task)
             yield from self._run_in(self._workers, warm_up, block_size)

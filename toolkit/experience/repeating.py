@@ -1,6 +1,6 @@
 """Whether the seed alone decides a task's episodes, whatever was run before them.
 
-Workers rely on that. A curriculum breaks it, and so does a falling rate of exploration.
+Workers and copies rely on that. A curriculum breaks it, and so does a falling rate of exploration.
 """
 
 import gc
@@ -40,12 +40,17 @@ def replay(task: Task, episode: int, n_steps: int) -> bytes:
 
 
 def always_repeats(task: Task, expected: bytes, n_steps: int, n_replays: int) -> bool:
-    """Whether the first steps have this digest now, and still would after `n_replays` replays.
+    """Whether the first steps have this digest now, and `keeps_repeating`."""
+    return replay(task, 0, n_steps) == expected and keeps_repeating(
+        task, expected, n_steps, n_replays
+    )
+
+
+def keeps_repeating(task: Task, expected: bytes, n_steps: int, n_replays: int) -> bool:
+    """Whether the first steps, once taken, would still have this digest after `n_replays` replays.
 
     Those are not run. Whatever number one replay changes is a counter, and is moved on instead.
     """
-    if replay(task, 0, n_steps) != expected:
-        return False
     numbers = list(_numbers_in(task))
     if replay(task, 0, n_steps) != expected:  # a fresh process gets the first time right by chance
         return False

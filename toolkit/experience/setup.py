@@ -1,12 +1,11 @@
 """What an evaluation looks at: a policy in an environment, or a log."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from marlpe._core import registry
@@ -14,19 +13,18 @@ from marlpe._core.policy import Policy
 from marlpe._core.quantity import Quantity
 from marlpe._core.steps import ALL
 from marlpe._core.transitions import Transitions
+from marlpe.experience.batching import choose_batching
 from marlpe.experience.budget import Budget
+from marlpe.experience.environments import Environments
 from marlpe.experience.exact import find_solver
 from marlpe.experience.workers import OpenTask
 from marlpe.text import name_of
-from marlpe.wrappers.environments.dialects.smac import SmacEnv
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
-from marlpe.wrappers.environments.opening import env_maker, opened, steppable
+from marlpe.wrappers.environments.opening import env_maker
 from marlpe.wrappers.policies.forms import as_policy
-from marlpe.wrappers.rollout.borrowing import borrowed, preserved
 from marlpe.wrappers.rollout.featurising import Experience
 from marlpe.wrappers.rollout.log import Log
-from marlpe.wrappers.rollout.scoring import scored
-from marlpe.wrappers.rollout.task import VECTOR_CAP, Task, steps_to_fade
+from marlpe.wrappers.rollout.task import VECTOR_CAP, Batching, Task, steps_to_fade
 
 _PATIENCE = 200_000  # steps, after which an episode with no time limit is taken never to end
 _SHORTEST_RESTART = 100
@@ -83,18 +81,23 @@ def open_setup(
 
     `settings` are its gamma, horizon, continuing, view and seed. An episode that never ends raises
     an `EndlessEpisodeError`. With `is_endless` it is cut instead, once the discount has vanished.
+    `planned` is the budget, if this process is going to play all of it.
     """
     if isinstance(env, Transitions):
         is_default_policy = isinstance(policy, str) and policy == "random"
-        if env_kwargs or not is_default_policy:
-            raise ValueError("a log holds its own experience: leave out policy and env_kwargs")
+        if env_kwargs or copies is not None or not is_default_policy:
+            raise ValueError(
+                "a log holds its own experience: leave out policy, copies and env_kwargs"
+            )
         yield _logged(env, info, **settings)
         return
     policy = as_policy(policy, teams)
     env_or_maker = env_maker(env, env_kwargs) or env
     settings |= {"info": info, "for_critic": for_critic}
     open_anew = partial(open_task, env_or_maker, policy, is_endless, **settings)
-    with open_anew() as task:
+    with open_anew(copies=copies) as task:
+        if planned:
+            task.plan(planned.steps, planned.episodes)
         yield Setup(
             task,
             env_name=registry.full_id(env) if isinstance(env, str) else _env_name(task.env),
@@ -106,7 +109,7 @@ def open_setup(
             copies=task.batch_size,
             info=info,
             exact=_exact_value(task, policy),
-            open_task=None if task.is_compiled else open_anew,
+            open_task=None if task.is_compiled else partial(open_anew, batching=task.batching),
         )
 
 
@@ -158,29 +161,35 @@ def open_task(
     seed: int,
     info: tuple[str, ...] = (),
     for_critic: bool = True,
+    copies: int | None = None,
+    batching: Batching | None = None,
     make_task: Callable[..., Task] = Task,
 ) -> Iterator[Task]:
-    """The task of an evaluation, in an environment that is afterwards as it was found."""
-    with opened(env_or_maker) as made:
-        may_be_tried = isinstance(made, gymnasium.Env | SmacEnv)  # to tell what form it has
-        with preserved(made) if may_be_tried else nullcontext():
-            env = steppable(made)
+    """The task of an evaluation, in environments that are afterwards as they were found.
+
+    `batching` is what an earlier call has made of `copies`, which spares the trial.
+    """
+    with ExitStack() as stack:
+        environments = Environments(env_or_maker, stack)
+        env, seed_others = environments.first
         quantity = Quantity.of(env, gamma, horizon, continuing)
-        with borrowed(env) as seed_others, scored(env) as score:
-            task = make_task(
-                env,
-                policy,
-                quantity,
-                view,
-                seed,
-                cap=_step_cap(quantity, is_endless),
-                must_end=not (is_endless or quantity.continuing or quantity.horizon),
-                info=info,
-                seed_others=seed_others,
-                for_critic=for_critic,
-            )
-            task.score = score
-            yield task
+        batching = batching or choose_batching(environments, policy, quantity, copies)
+        task = make_task(
+            env,
+            policy,
+            quantity,
+            view,
+            seed,
+            cap=_step_cap(quantity, is_endless),
+            must_end=not (is_endless or quantity.continuing or quantity.horizon),
+            info=info,
+            seed_others=seed_others,
+            for_critic=for_critic,
+            batching=batching,
+            borrow=environments.exactly if batching.is_asked_for else environments.at_most,
+        )
+        task.score = environments.score
+        yield task
 
 
 def _step_cap(quantity: Quantity, is_endless: bool) -> int:

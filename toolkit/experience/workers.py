@@ -62,6 +62,7 @@ def _run_blocks(shared: tuple[OpenTask, Featuriser], blocks: list[range]) -> lis
     chunks: list[Steps] = []
     with globals_restored(), open_task() as task:
         task.seek(blocks[0].start)
+        task.plan(episodes=sum(map(len, blocks)))
         for block in blocks:
             episodes_left = len(block)
             while episodes_left:

@@ -65,9 +65,14 @@ def opened(env: Any) -> Iterator[Any]:
     try:
         yield made
     finally:
-        if hasattr(made, "close"):
-            with suppress(NotImplementedError):  # as the base class of SMAC's interface has it
-                made.close()
+        close(made)
+
+
+def close(env: Any) -> None:
+    """Close an environment, if it can be."""
+    if hasattr(env, "close"):
+        with suppress(NotImplementedError):  # as the base class of SMAC's interface has it
+            env.close()
 
 
 def steppable(env: Any) -> Any:

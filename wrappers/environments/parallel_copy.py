@@ -16,6 +16,7 @@ from marlpe.wrappers.environments.mask_methods import (
     with_mask,
 )
 from marlpe.wrappers.environments.older import older_api
+from marlpe.wrappers.environments.shortcuts import checked_actions_step
 from marlpe.wrappers.environments.states import Reader, as_reward, make_reader, read_next
 
 
@@ -24,16 +25,24 @@ class ParallelCopy(Copies):
 
     Args:
         restarts_timers: also reset what a known environment carries from one episode to the next.
+        for_critic: as in `make_reader`.
+
+    Attributes:
+        infos: those of the last reset or step, by agent.
     """
 
     n_copies = 1
 
-    def __init__(self, env: Any, view: str, restarts_timers: bool = False) -> None:
+    def __init__(
+        self, env: Any, view: str, restarts_timers: bool = False, for_critic: bool = True
+    ) -> None:
         self.env = env
         self.agents = list(env.possible_agents)
         ever_acting = getattr(env, "possible_agents_to_act", self.agents)
         self.action_spaces = {agent: env.action_space(agent) for agent in ever_acting}
         self._view = view
+        self._for_critic = for_critic
+        self._step = checked_actions_step(env)
         self._timer = zombies.spawn_timer(env) if restarts_timers else None
         self._takes_turns = hasattr(env, "agents_to_act")
         self._reader: Reader | None = None
@@ -52,14 +61,14 @@ class ParallelCopy(Copies):
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
             fault = "its reset() must return (observations, infos), two dicts by agent"
             raise older_api(self.env, f"{fault}, got {result!r:.100}")
-        self._observations, self._infos = result
+        self._observations, self.infos = result
         self._time = 0
         self._live = self._listed_agents()
         self._finished: set[Hashable] = set()
         if not self._live:
             raise ValueError("the environment has no agents after reset()")
         if self._reader is None:
-            self._reader = make_reader(self.env, self._view)
+            self._reader = make_reader(self.env, self._view, self._for_critic)
             self.state_space = self._reader.space
             self.state_error = self._reader.state_error
             self._mask_method = self._find_mask_method()
@@ -67,22 +76,30 @@ class ParallelCopy(Copies):
         return (self._state,)
 
     def observe(self) -> Observed:
+        seen = self.seen()
+        return Observed({0: seen}, lambda: stacked(seen[0], list(self.action_spaces)), ())
+
+    def step(self, actions: dict[int, ByAgent]) -> StepResult:
+        return StepResult._make(zip(self.advance(actions[0])))
+
+    def seen(self) -> tuple[ByAgent, ByAgent]:
+        """The observations of the agents that act now, and the infos by agent."""
         acting = self.env.agents_to_act if self._takes_turns else self._live
         observations = {agent: self._observations[agent] for agent in acting}
-        infos = self._infos or {}
+        infos = self.infos or {}
         if self._mask_method:
             masks = self._mask_method.masks(self.env, acting, list(self.action_spaces))
             infos = {**infos, **{a: with_mask(infos.get(a), mask) for a, mask in masks.items()}}
-        by_copy = {0: (observations, infos)}
-        return Observed(by_copy, lambda: stacked(observations, list(self.action_spaces)), ())
+        return observations, infos
 
-    def step(self, actions: dict[int, ByAgent]) -> StepResult:
-        result = self.env.step(actions[0])
+    def advance(self, actions: ByAgent) -> tuple[Any, ...]:
+        """Take a step, and give this copy's row of each field of a `StepResult`."""
+        result = self._step(actions)
         if not self._has_stepped:
             self._check_form(result)
             self._has_stepped = True
         self._time += 1
-        self._observations, paid, terminations, truncations, self._infos = result
+        self._observations, paid, terminations, truncations, self.infos = result
         was_live = self._live
         timed_out = self._update_live(terminations, truncations)
         has_ended = not self._live
@@ -99,16 +116,14 @@ class ParallelCopy(Copies):
             truncated = has_ended and bool(timed_out)
             present = True
         # Thousands of these are held at a time. Lists would keep the garbage collector busy.
-        return StepResult(
-            (self._state,), (tuple(rewards),), (terminated,), (truncated,), (present,), (has_ended,)
-        )
+        return self._state, tuple(rewards), terminated, truncated, present, has_ended
 
     def latest_infos(self) -> dict[int, ByAgent]:
         """Those of the last reset or step."""
-        return {0: self._infos}
+        return {0: self.infos}
 
     def _find_mask_method(self) -> MaskMethod | None:
-        observations, infos = self.observe().by_copy[0]  # type: ignore[index]
+        observations, infos = self.seen()
         has_masks = holds_mask(*observations.values(), *infos.values())
         return find_mask_method(self.env, list(observations), self.action_spaces, has_masks)
 

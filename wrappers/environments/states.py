@@ -1,6 +1,7 @@
 """What the critics see of an environment: its state, or each agent's observation, as arrays."""
 
 import math
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import as_array, as_floats
+from marlpe.wrappers.environments.shortcuts import state_joins_observations
 
 
 class Reader(ABC):
@@ -28,10 +30,14 @@ class Reader(ABC):
         """A new array: (*state) in the shared view, (N, *state) in the own view."""
 
 
-def make_reader(env: Any, view: str) -> Reader:
+def make_reader(env: Any, view: str, for_critic: bool = True) -> Reader:
     """The reader for a parallel environment that has just been reset."""
+    if not for_critic:
+        return Checksums(env, view)
     if view == "own":
         return OwnObservations(env)
+    if state_joins_observations(env):
+        return AllObservations(env)
     try:
         global_state = GlobalState(env)
         global_state({})
@@ -83,6 +89,22 @@ def to_array(space: spaces.Space[Any] | None, value: Any) -> NDArray[Any]:
     return np.array(spaces.flatten(space, value))
 
 
+def checksum(observation: Any, so_far: int = 0) -> int:
+    """Equal for equal observations, and seldom for others. Objects of unknown kinds count as 0."""
+    if type(observation) is np.ndarray and not observation.dtype.hasobject:
+        return zlib.crc32(observation.tobytes(), so_far)
+    if isinstance(observation, int | float | str | np.generic):
+        return zlib.crc32(str(observation).encode(errors="replace"), so_far)
+    if isinstance(observation, Mapping):
+        return checksum(list(observation.values()), so_far)
+    if isinstance(observation, list | tuple):
+        for part in observation:
+            so_far = checksum(part, so_far)
+    elif hasattr(observation, "tolist"):  # such as a tensor
+        return checksum(observation.tolist(), so_far)
+    return so_far
+
+
 def as_reward(reward: Any) -> float:
     """A plain number, since an environment may pay in an array that it writes to again."""
     if isinstance(reward, (float, int, np.floating, np.integer)):
@@ -95,6 +117,29 @@ def as_reward(reward: Any) -> float:
             "pass GymnasiumTeam(env, n_agents, split=lambda reward, *_: reward)"
         )
     return array.item()
+
+
+class Checksums(Reader):
+    """One number for all observations, where no critic reads states: it tells episodes apart."""
+
+    def __init__(self, env: Any, view: str) -> None:
+        self._n_viewers = len(env.possible_agents) if view == "own" else None
+
+    def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
+        total = 0
+        for observation in observations.values():
+            total = checksum(observation, total)
+        return np.array(total) if self._n_viewers is None else np.full(self._n_viewers, total)
+
+
+class AllObservations(Reader):
+    """The vectors that all agents observe, end to end, where `env.state()` is known to be that."""
+
+    def __init__(self, env: Any) -> None:
+        self._agents = list(env.possible_agents)
+
+    def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
+        return np.concatenate([observations[agent] for agent in self._agents])
 
 
 class GlobalState(Reader):

@@ -82,6 +82,14 @@ class TimeLimits:
                 self._spares_max_steps = _goes_on(self._env)
         return self._spares_max_steps
 
+    def of_twin(self, env: Any) -> "TimeLimits":
+        """Those of another environment that was made in the same way."""
+        return TimeLimits(env, self._spares_max_steps)
+
+    def begin_episode(self) -> None:
+        """No limit has been met in it."""
+        self.was_met = False
+
     @contextmanager
     def lifted(self) -> Iterator[None]:
         """Lift them all. They keep their values in arithmetic, as when one scales a reward."""

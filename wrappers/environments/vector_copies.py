@@ -12,7 +12,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from marlpe._core.arrays import ByAgent, Flags
 from marlpe._core.policy import Copies, Observed, StepResult
 from marlpe.wrappers.environments.mask_methods import VectorMasks, holds_mask, with_mask
-from marlpe.wrappers.environments.states import as_reward, to_array
+from marlpe.wrappers.environments.states import as_reward, checksum, to_array
 
 _AGENT = "agent_0"
 _MOST_ATTEMPTS = 100
@@ -31,14 +31,16 @@ class VectorCopies(Copies):
     n_copies: int
     agents = (_AGENT,)
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], view: str) -> None:
+    def __init__(self, env: VectorEnv[Any, Any, Any], view: str, for_critic: bool = True) -> None:
         self._space = env.single_observation_space
         if not self._space.is_np_flattenable:
             raise ValueError(f"the observations {self._space} have no fixed size")
         self.env = env
         self.n_copies = env.num_envs
         self.action_spaces = {_AGENT: env.single_action_space}
-        self.state_space = self._space if isinstance(self._space, spaces.Discrete) else None
+        if for_critic and isinstance(self._space, spaces.Discrete):
+            self.state_space = self._space
+        self._for_critic = for_critic
         self._view = view
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.lingers_at_ends = self._mode == AutoresetMode.NEXT_STEP
@@ -149,7 +151,11 @@ class VectorCopies(Copies):
         return list(iterate(self.env.observation_space, self._batch))
 
     def _state(self, observation: Any) -> Any:
-        state = to_array(self._space, observation)
+        state = (
+            to_array(self._space, observation)
+            if self._for_critic
+            else np.array(checksum(observation))
+        )
         return state[None] if self._view == "own" else state
 
     def _info(self, copy: int) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import copy, deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pettingzoo import ParallelEnv
@@ -16,6 +16,13 @@ from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.attributes import overridden
 from marlpe.wrappers.rollout.generators import generators_restored, spaces_sharing
 from marlpe.wrappers.rollout.roles import Role, give_up_game, is_bare, role
+
+
+class Borrowed(NamedTuple):
+    """An environment inside `borrowed`, and what that gave."""
+
+    env: Any
+    seed_others: Callable[[int], None]
 
 
 @contextmanager
@@ -43,7 +50,7 @@ def _remote_copy_borrowed(env: Any) -> Iterator[None]:
 
     def reset(*, seed: int | None = None, **options: Any) -> Any:
         if seed is not None:
-            seed_others(seeds.derive(seed, seeds.Purpose.GLOBALS))
+            seeds.seed_episode(seed_others, seed)
         return own_reset(seed=seed, **options)
 
     with seeds.globals_restored(), borrowed(env) as seed_others, overridden(env, reset=reset):

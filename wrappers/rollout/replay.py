@@ -11,6 +11,7 @@ from gymnasium.spaces import Space
 from marlpe._core.policy import Actions, Copies, Observed, Policy, StepResult
 from marlpe._core.quantity import layers
 from marlpe._core.steps import CompiledRollout, Source
+from marlpe.wrappers.environments.parallel_copies import ParallelCopies
 from marlpe.wrappers.environments.rendering import Picture, picture, renderer
 from marlpe.wrappers.environments.vector_copies import VectorCopies
 from marlpe.wrappers.rollout.generators import generators_restored
@@ -24,7 +25,7 @@ Viewer = Callable[[int, bool, Callable[[], Picture]], None]
 class Replay(Task):
     """An evaluation's task for one episode, whose own seed is given as `seed`.
 
-    Copies that were stepped side by side are so again, since a policy's draws may depend on that.
+    It is played by the same copy in a batch of the same size, on which a policy's draws may depend.
     """
 
     def restart(self, viewer: Viewer) -> None:
@@ -48,16 +49,21 @@ class Replay(Task):
 
     def _drawer(self) -> Callable[[], Picture]:
         copies: Any = self._copies
+        env = self.env
         render: Callable[[], Any]
         if copies.env is None:  # compiled copies draw themselves
             render = partial(copies.render, self._copy)
+        elif isinstance(copies, ParallelCopies):
+            copies.choose(range(self._copy, self._copy + 1), length=1)  # as the runner will
+            env = copies.env_of(self._copy)
+            render = renderer(env, 0)
         else:
-            render = renderer(self.env, self._copy)
+            render = renderer(env, self._copy)
 
         def draw() -> Picture:
             # Some environments draw with the random numbers that their next step should get.
-            with globals_restored(), generators_restored(partial(layers, self.env)):
-                return picture(self.env, render)
+            with globals_restored(), generators_restored(partial(layers, env)):
+                return picture(env, render)
 
         return draw
 

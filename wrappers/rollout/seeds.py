@@ -25,6 +25,7 @@ class Purpose(IntEnum):
     FEATURES = 2
     NETWORK = 3
     GLOBALS = 4
+    GLOBALS_OF_BATCH = 5
 
 
 def derive(seed: int, purpose: Purpose, episode: int = 0) -> int:
@@ -72,8 +73,8 @@ class StreamSeeds:
 class EvaluationSeeds:
     """Episode k has the seed `first + k`, and all that is random in it follows from that number.
 
-    `first` is a multiple of the number of copies. So a seed also tells which copy played the
-    episode, and which episodes were played beside it, on which a policy's draws may depend.
+    A batch of B episodes begins at a seed that is a multiple of B. So a seed also tells which copy
+    played the episode, and which were played beside it, on which a policy's draws may depend.
 
     Attributes:
         seed_others: seeds the generators that no `reset` does.
@@ -89,14 +90,24 @@ class EvaluationSeeds:
     def begin(self, episodes: range) -> tuple[Sequence[int], int]:
         """As for a stream. This also seeds the other generators."""
         seed = self.first + episodes.start
-        self.seed_others(derive(seed, Purpose.GLOBALS))
+        seed_episode(self.seed_others, seed)
         # Actors add each copy's number, so the random policy plays in a copy as it does alone.
         return self.of_each(episodes), (seed + 2**30) % 2**31
 
 
-def first_of_evaluation(seed: int, batch_size: int) -> int:
-    """The seed of the first episode. It is the same for all batch sizes that divide 256."""
-    unit = math.lcm(batch_size, MOST_SIDE_BY_SIDE)
+def seed_episode(seed_others: Callable[[int], None], seed: int) -> None:
+    """Seed the generators that no `reset` does, for the episode with this seed."""
+    seed_others(derive(seed, Purpose.GLOBALS))
+
+
+def seed_batch_globals(seed: int) -> None:
+    """Seed the global generators for a batch's policy, after the resets have drawn from them."""
+    seed_globals(derive(seed, Purpose.GLOBALS_OF_BATCH))
+
+
+def first_of_evaluation(seed: int, own_copies: int) -> int:
+    """The seed of the first episode. It begins a batch of the environment's own copies."""
+    unit = math.lcm(own_copies, MOST_SIDE_BY_SIDE)
     return derive(seed, Purpose.ENVIRONMENT) // 2 // unit * unit  # leaves room for 2^30 episodes
 
 
@@ -119,6 +130,14 @@ def seed_globals(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(seed)
+
+
+def global_draws() -> list[float]:
+    """The next number of each generator that `seed_globals` seeds on the CPU."""
+    draws = [random.random(), np.random.random()]  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        draws.append(torch.rand(1, device="cpu").item())
+    return draws
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """An environment, a policy and a quantity, joined into a source of steps."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -20,10 +20,12 @@ from marlpe._core.steps import ALL, CompiledRollout, RolloutSettings, Source, St
 from marlpe.wrappers.environments.dialects.vmas import VmasAdapter
 from marlpe.wrappers.environments.dialects.vmas_copies import VmasCopies
 from marlpe.wrappers.environments.opening import has_tables, steppable
+from marlpe.wrappers.environments.parallel_copies import Member, ParallelCopies
 from marlpe.wrappers.environments.parallel_copy import ParallelCopy
 from marlpe.wrappers.environments.time_limits import TimeLimits
 from marlpe.wrappers.environments.vector_copies import VectorCopies
 from marlpe.wrappers.rollout import seeds
+from marlpe.wrappers.rollout.borrowing import Borrowed
 from marlpe.wrappers.rollout.infos import HasInfos, InfoReader
 from marlpe.wrappers.rollout.runner import Runner
 
@@ -56,6 +58,20 @@ class HasCompiledCopies(Protocol):
         """Those copies, or `None` if the environment itself must be stepped."""
 
 
+class Batching(NamedTuple):
+    """How an evaluation steps an environment that has no copies of its own.
+
+    Attributes:
+        size: the copies. By default one, or as many compiled ones as fit.
+        plays_whole: as in `ParallelCopies`.
+        is_asked_for: each copy gets an environment of its own, however dear those are.
+    """
+
+    size: int | None = None
+    plays_whole: bool = False
+    is_asked_for: bool = False
+
+
 class Task:
     """Gives steps whose flags fit the quantity: a time limit that counts is `terminated`.
 
@@ -68,12 +84,15 @@ class Task:
         seed_others: gets a seed for each episode, for generators that no `reset` seeds. With it the
             task is an evaluation's, and each episode follows from a seed of its own.
         for_critic: whether anything will read the states, and in an evaluation the deviations.
+            If not, a state is only a checksum of the observations.
+        borrow: for `batching`, gives so many environments or fewer, the first of which is `env`.
 
     Attributes:
         own_limit: the environment's time limit, whether or not it counts.
         stated_limit: the time limit that counts, by the quantity or else the environment's word.
         is_tabular: tables lie underneath, so states are Markov.
         is_compiled: compiled code stands in for the environment, which is never stepped.
+        batch_size: the episodes in a batch, or `None` if that varies.
         score: what `scored` says of the rewards, if the task is run inside it.
     """
 
@@ -93,6 +112,8 @@ class Task:
         info: tuple[str, ...] = (),
         seed_others: Callable[[int], None] | None = None,
         for_critic: bool = True,
+        batching: Batching = Batching(),  # noqa: B008 - it is a tuple
+        borrow: Callable[[int], Sequence[Borrowed]] | None = None,
     ) -> None:
         self.env = steppable(env)
         self.quantity = quantity
@@ -105,6 +126,9 @@ class Task:
         self.stated_limit = None if quantity.continuing else quantity.horizon or self.own_limit
         self._must_end = must_end
         self._info = info
+        self.batching = batching
+        self._borrow = borrow
+        self._members: list[Member] = []
         self._for_critic = for_critic
         self._is_evaluation = seed_others is not None
         cap = self._patience(cap) if cap and must_end else cap
@@ -114,6 +138,7 @@ class Task:
         self.batch_size = self._copies.n_copies
         self._seeds: seeds.StreamSeeds | seeds.EvaluationSeeds
         if seed_others:
+            self.batch_size = self.batch_size or batching.size
             self.batch_size = self.batch_size or _fitting_batch(self._copies, self._limit(cap))
             self._seeds = seeds.EvaluationSeeds(self._first_seed(self.batch_size), seed_others)
         else:
@@ -148,6 +173,21 @@ class Task:
         """Go to the start of an episode."""
         self._source.seek(episode)
 
+    def plan(self, steps: int = 0, episodes: int = 0) -> None:
+        """Tell the least that will be taken before any `seek`, so that copies play it together."""
+        if isinstance(self._source, Runner):
+            self._source.plan(steps, episodes)
+
+    @property
+    def least_batch(self) -> int:
+        """The episodes that are played together however few of them are wanted."""
+        can_be_idle = isinstance(self._copies, ParallelCopies) and not self.batching.plays_whole
+        return 1 if can_be_idle else self.batch_size or 1
+
+    def episodes_to_next_batch(self, episode: int) -> int:
+        """From this one to the first that begins a batch, which may be itself."""
+        return -((self.first_seed or 0) + episode) % (self.batch_size or 1)
+
     def take(self, count: int, episodes: int = ALL) -> Steps:
         """The next `count` steps, or fewer if `episodes` episodes end before that."""
         steps = self._source.take(count, episodes)
@@ -181,7 +221,8 @@ class Task:
         return self.stated_limit or cap or ALL
 
     def _first_seed(self, batch_size: int) -> int:
-        return seeds.first_of_evaluation(self.seed, batch_size)
+        # Copies that are ours move no seed, so that an episode is the same for any number of them.
+        return seeds.first_of_evaluation(self.seed, 1 if self.batching.size else batch_size)
 
     def _is_bare(self) -> bool:
         """Only then may compiled code stand in: a wrapper would offer it, but be left out."""
@@ -210,13 +251,31 @@ class Task:
 
     def _open_copies(self, policy: Policy) -> Copies:
         if isinstance(self.env, VectorEnv):
-            return VectorCopies(self.env, self.view)
+            return VectorCopies(self.env, self.view, self._for_critic)
         if isinstance(self.env, VmasAdapter) and self.env.unwrapped.num_envs > 1:
-            return VmasCopies(self.env, self.view)
+            return VmasCopies(self.env, self.view, self._for_critic)
         compiled = None
         if policy.takes_batches and self._is_bare() and isinstance(self.env, HasCompiledCopies):
             compiled = self.env.compiled_copies(self.view)
-        return compiled or ParallelCopy(self.env, self.view, restarts_timers=self._is_evaluation)
+        if compiled or not self.batching.size:
+            return compiled or self._parallel_copy(self.env)
+        return ParallelCopies(
+            self._get_members(1)[0].copy,
+            self.batching.size,
+            self._get_members,
+            self.batching.plays_whole,
+            after_resets=seeds.seed_batch_globals,
+        )
+
+    def _parallel_copy(self, env: Any) -> ParallelCopy:
+        return ParallelCopy(env, self.view, self._is_evaluation, self._for_critic)
+
+    def _get_members(self, count: int) -> Sequence[Member]:
+        assert self._borrow is not None
+        for env, seed_others in self._borrow(count)[len(self._members) :]:
+            begin = partial(seeds.seed_episode, seed_others)
+            self._members.append(Member(self._parallel_copy(env), self._limits.of_twin(env), begin))
+        return self._members[:count]
 
     def _open_source(
         self, rollout: CompiledRollout | None, policy: Policy, cap: int | None
@@ -238,13 +297,17 @@ class Task:
         elif isinstance(self._copies, VectorCopies | VmasCopies) and limit is None:
             limit = max(VECTOR_CAP, self.stated_limit or 0)
             must_lift = False  # or every batch would run ahead to that cap
+        separate = self._copies if isinstance(self._copies, ParallelCopies) else None
         return Runner(
             self._copies,
             actor,
             self.batch_size,
-            self._seeds.begin,
+            first_copy=(self.first_seed or 0) % (self.batch_size or 1),
+            separate=separate,
+            seed_batch=self._seeds.begin,
             limit=limit or ALL,
-            lifts=self._limits if must_lift else None,
+            longest=min(limit or ALL, self.stated_limit or ALL),
+            lifts=(separate or self._limits) if must_lift else None,
             is_limit_horizon=bool(horizon),
             infos=self._info_reader(),
             keeps_deviations=self._is_evaluation and self._for_critic,

@@ -17,13 +17,13 @@ class VmasCopies(Copies):
 
     n_copies: int
 
-    def __init__(self, env: VmasAdapter, view: str) -> None:
+    def __init__(self, env: VmasAdapter, view: str, for_critic: bool = True) -> None:
         self.env = env
         self.n_copies = env.unwrapped.num_envs
         self.agents = env.possible_agents
         self.action_spaces = env.action_spaces
         self._view = view
-        self._reader = make_reader(env, view)
+        self._reader = make_reader(env, view, for_critic)
 
     def observation_space(self, agent: Hashable) -> Space[Any]:
         return self.env.observation_space(agent)
