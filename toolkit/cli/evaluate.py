@@ -27,6 +27,10 @@ class EvaluationOptions(EpisodeOptions):
     steps: Annotated[
         int | None, Option(help="The whole budget, in steps. By default about 20,000.")
     ] = None
+    precision: Annotated[
+        float | None,
+        Option(help="Run until the intervals have this half-width. The budget is then the cap."),
+    ] = None
     features: Annotated[
         str | None, Option(metavar="MODULE:NAME", help="A feature map, function or table.")
     ] = None
@@ -159,7 +163,7 @@ def _settings(options: EvaluationOptions) -> dict[str, Any]:
     workers = options.workers
     if workers is None:
         workers = min(Pool(None).count, MOST_WORKERS) if options.scheduler else 1
-    names = ("episodes", "steps", "view", "team_reward", "seed", "progress")
+    names = ("episodes", "steps", "precision", "view", "team_reward", "seed", "progress")
     as_given = {name: getattr(options, name) for name in names}
     return {
         **options.episode_settings(),

@@ -13,7 +13,7 @@ from marlpe._core.arrays import Floats
 from marlpe.comparisons.contrasts import Runs, contrast
 from marlpe.comparisons.standings import Standing, Standings
 from marlpe.comparisons.text import comparison_text
-from marlpe.estimators.base import Columns, info_column
+from marlpe.estimators.base import RETURN_COLUMNS, Columns, info_column
 from marlpe.estimators.intervals import ALPHA, Estimate, clipped
 from marlpe.reports.report import Report, column_mean, report_from_tree, report_to_tree
 from marlpe.reports.tables import stacked
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ROUNDING = 1e-6  # relatively, of a sum of rewards in float32
-_COLUMNS = {True: "discounted_return", False: "return"}  # by whether they are discounted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,11 +53,11 @@ class Comparison:
 
     def score(self, name: str, *, team: str | None = None, discounted: bool = True) -> Estimate:
         """A policy's mean return. That of a list has an interval over its training seeds."""
-        runs = self._column(name, team, _COLUMNS[discounted])
+        runs = self._column(name, team, RETURN_COLUMNS[discounted])
         if runs.vary:
             return contrast(runs, None, ALPHA)
         (report,) = self._runs(name, team)
-        return report.monte_carlo if discounted else report.episode_return
+        return report.estimate(discounted)
 
     def difference(
         self, a: str, b: str, *, team: str | None = None, discounted: bool = True
@@ -138,11 +137,15 @@ class Comparison:
         return [run for name in self.reports for run in self._runs(name)]
 
     def _column(self, name: str, team: str | None, column: str) -> Runs:
-        returns = [run.table[column].astype(float) for run in self._runs(name, team)]
-        return Runs(returns, vary=isinstance(self.reports[name], list))
+        runs = self._runs(name, team)
+        return Runs(
+            [run.table[column].astype(float) for run in runs],
+            vary=isinstance(self.reports[name], list),
+            luck=[run.luck.get(column, 0.0) for run in runs],
+        )
 
     def _difference(self, a: str, b: str, team: str | None, discounted: bool) -> Estimate:
-        plus, minus = (self._column(name, team, _COLUMNS[discounted]) for name in (a, b))
+        plus, minus = (self._column(name, team, RETURN_COLUMNS[discounted]) for name in (a, b))
         return contrast(plus, minus, ALPHA / math.comb(len(self.reports), 2))
 
     def _mean(self, name: str, team: str | None, column: str) -> Estimate | None:
@@ -178,7 +181,7 @@ class Comparison:
         # Either will do: discounting makes a constant sum vary, and the other may be unknown.
         return any(
             spread(None, column) < _ROUNDING * spread(team, column)
-            for column in _COLUMNS.values()
+            for column in RETURN_COLUMNS.values()
             for team in self.teams
         )
 
@@ -247,7 +250,7 @@ class Comparison:
 
     def _standing(self, name: str, team: str | None, discounted: bool) -> Standing:
         first = next(iter(self.reports))
-        returns = self._column(name, team, _COLUMNS[discounted])
+        returns = self._column(name, team, RETURN_COLUMNS[discounted])
         win_rate = self._mean(name, team, "win")
         return Standing(
             name,

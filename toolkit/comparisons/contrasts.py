@@ -1,7 +1,8 @@
 """The mean return of a policy, or the difference of two, over episodes and training seeds.
 
 All runs meet the same episode seeds. So the luck of an episode is shared, and cancels in a
-difference as far as the policies are alike. Training seeds are independent of each other.
+difference as far as the policies are alike. Training seeds are independent of each other. What
+the critics see of the remaining luck is taken off, where that narrows the interval.
 """
 
 import math
@@ -12,14 +13,24 @@ import numpy as np
 from scipy.special import stdtrit
 
 from marlpe._core.arrays import Floats
-from marlpe.estimators.intervals import Estimate, estimate
+from marlpe.estimators.intervals import Estimate, controlled, estimate
 
 
 class Runs(NamedTuple):
-    """The returns of one policy, (E,); or of one for each training seed, which then `vary`."""
+    """The returns of one policy, (E,); or of one for each training seed, which then `vary`.
+
+    Attributes:
+        luck: the control variates of those returns, if they have any.
+    """
 
     returns: Sequence[Floats]
     vary: bool = False
+    luck: Sequence[Floats | float] | None = None
+
+    def without_luck(self) -> "Runs":
+        if self.luck is None:
+            return self
+        return Runs([a - b for a, b in zip(self.returns, self.luck, strict=True)], self.vary)
 
     @property
     def means(self) -> Floats:
@@ -36,9 +47,13 @@ def contrast(plus: Runs, minus: Runs | None, alpha: float) -> Estimate:
     signed = [(1, plus)] if minus is None else [(1, plus), (-1, minus)]
     every_run = [returns for _, runs in signed for returns in runs.returns]
     n_episodes = min(map(len, every_run))  # a budget in steps gives unequal numbers
-    by_episode = np.sum([sign * runs.first(n_episodes).mean(0) for sign, runs in signed], axis=0)
+    by_episode = _by_episode(signed, n_episodes)
     largest_return = max(np.abs(returns).max() for returns in every_run)
     over_episodes = estimate(by_episode, alpha, scale=largest_return)
+    luckless = [(sign, runs.without_luck()) for sign, runs in signed]
+    luck = by_episode - _by_episode(luckless, n_episodes)
+    if narrower := controlled(by_episode, luck, alpha, scale=largest_return):
+        signed, by_episode, over_episodes = luckless, by_episode - luck, narrower
     trained = [runs for _, runs in signed if runs.vary]
     if not trained:
         return over_episodes
@@ -48,6 +63,10 @@ def contrast(plus: Runs, minus: Runs | None, alpha: float) -> Estimate:
     below = max(margin, over_episodes.mean - over_episodes.low)
     above = max(margin, over_episodes.high - over_episodes.mean)
     return Estimate(mean, mean - below, mean + above)
+
+
+def _by_episode(signed: list[tuple[int, Runs]], n_episodes: int) -> Floats:
+    return np.sum([sign * runs.first(n_episodes).mean(0) for sign, runs in signed], axis=0)
 
 
 def _margin_over_seeds(trained: list[Runs], by_episode: Floats, alpha: float) -> float:

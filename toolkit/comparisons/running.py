@@ -128,7 +128,7 @@ def _require_unchanged(env: Any, policy: Any, report: Report, settings: dict[str
 
     def again(episodes: int) -> list[Report]:
         changed: dict[str, Any] = {"episodes": episodes, "steps": None, "progress": False}
-        changed |= {"critic": "lstd", "info": ()}
+        changed |= {"precision": None, "critic": None, "info": ()}
         return _teams_of(evaluate(env, policy, **settings | changed))
 
     before = _teams_of(report)

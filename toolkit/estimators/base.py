@@ -10,6 +10,7 @@ from marlpe._core.steps import Steps
 from marlpe.critics import Critic
 
 Columns = dict[str, NDArray[Any]]  # by name, each (E,): a row for each episode, in their order
+RETURN_COLUMNS = {True: "discounted_return", False: "return"}  # by whether they are discounted
 
 
 class Estimator(ABC):

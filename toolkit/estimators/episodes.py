@@ -29,6 +29,19 @@ class EpisodeBuffer:
         return joined[: stops[-1]], np.diff(stops, prepend=0)
 
 
+def sums_by_episode(amounts: Floats, ends: Flags, unfinished: Floats) -> tuple[Floats, Floats]:
+    """The sums of a chunk's (T, k) amounts, where its first episode already has `unfinished`.
+
+    Returns:
+        Those of the E episodes that end, (E, k), and that of the one which goes on, (k,).
+    """
+    starts = np.append(0, np.flatnonzero(ends[:-1]) + 1)
+    sums = np.add.reduceat(amounts, starts)
+    sums[0] += unfinished
+    n_ended = np.count_nonzero(ends)
+    return sums[:n_ended], sums[n_ended:].sum(0)
+
+
 @kernel
 def returns_to_go(
     rewards: Floats, lengths: Integers, is_cut: Flags, gamma: float

@@ -18,6 +18,7 @@ from marlpe._core.arrays import Flags, Floats
 ALPHA = 0.05  # the chance that an interval misses the mean
 _FEW = 15  # fewer samples than this show too little of the extremes
 _ROUNDING = 1e-12
+_CLEARLY_NARROWER = 0.97
 _LEAST_SKEWNESS = 1e-4  # where Pearson's distribution is the normal one, to four digits
 
 
@@ -132,6 +133,33 @@ class Moments:
 def estimate(samples: Floats, alpha: float = ALPHA, scale: float | None = None) -> Estimate:
     """The mean of independent samples, (n,). The settings are those of `Moments.estimates`."""
     return Moments.of(samples[:, None]).estimates(alpha, scale)[0]
+
+
+def controlled(
+    samples: Floats, luck: Floats, alpha: float = ALPHA, scale: float | None = None
+) -> Estimate | None:
+    """The mean of the samples less their `luck`, whose own mean is 0; `None` if no narrower.
+
+    An outcome that never came is as far off as it would be without the luck. So the extremes of the
+    samples themselves still count.
+    """
+    plain = estimate(samples, alpha, scale)
+    moments = Moments.of((samples - luck)[:, None])
+    moments.least = np.minimum(moments.least, samples.min())
+    moments.most = np.maximum(moments.most, samples.max())
+    (result,) = moments.estimates(alpha, scale)
+    helps = half_width(result) < _CLEARLY_NARROWER * half_width(plain)
+    return result if helps and not all_tie(samples, scale or 0.0) else None
+
+
+def all_tie(samples: Floats, scale: float) -> bool:
+    """`Moments.ties`, for (n,) samples."""
+    return bool(Moments.of(samples[:, None]).ties(scale)[0])
+
+
+def half_width(result: Estimate) -> float:
+    """Half the length of the interval."""
+    return (result.high - result.low) / 2
 
 
 def clipped(result: Estimate, least: float, most: float) -> Estimate:

@@ -7,7 +7,7 @@ import numpy as np
 from marlpe._core.arrays import Floats
 from marlpe._core.steps import Steps
 from marlpe.estimators.base import Columns, Estimator, return_column
-from marlpe.estimators.episodes import EpisodeBuffer, returns_to_go
+from marlpe.estimators.episodes import EpisodeBuffer, returns_to_go, sums_by_episode
 from marlpe.estimators.intervals import Estimate, Moments
 
 MOST_CELLS = 40_000_000  # in the agents' columns together: 320 MB
@@ -55,16 +55,12 @@ class AgentReturns(Estimator):
 
     def add(self, steps: Steps) -> None:
         self.largest_reward = max(self.largest_reward, steps.rewards.max(), -steps.rewards.min())
-        starts = np.append(0, np.flatnonzero(steps.ends[:-1]) + 1)
-        sums = np.add.reduceat(steps.rewards, starts)
-        sums[0] += self._unfinished
-        n_ended = np.count_nonzero(steps.ends)
-        self.moments.add(sums[:n_ended])
-        self._unfinished = sums[n_ended:].sum(0)
+        sums, self._unfinished = sums_by_episode(steps.rewards, steps.ends, self._unfinished)
+        self.moments.add(sums)
         if not self.has_columns:
             self._rows.clear()
-        elif n_ended:
-            self._rows.append(sums[:n_ended])
+        elif len(sums):
+            self._rows.append(sums)
 
     @property
     def has_columns(self) -> bool:

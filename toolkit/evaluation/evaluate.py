@@ -35,6 +35,7 @@ def evaluate(
     teams: Mapping[str, Iterable[Any]] | None = None,
     team_reward: str = "mean",
     info: Iterable[str] = (),
+    precision: float | None = None,
     copies: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -44,6 +45,7 @@ def evaluate(
     """Estimate the return under a policy, discounted and not: of each team, and of all agents.
 
     Each team's critic learns from the first 80% of the run, and is judged on the rest.
+    `Report.estimate` gives the mean return with the narrowest interval that a critic allows.
 
     Args:
         env: an id, an environment, a function that makes one, or logged `Transitions`.
@@ -58,11 +60,14 @@ def evaluate(
         features: a feature map, a function of a batch of states, or an (S, d) table.
         view: "shared" for features of the global state, "own" for those of each observation.
         network: a name, a networkx graph, a `Network`, or a dict of those by team.
-        critic: a name, or a function `(network, n_features, *, gamma, view) -> critic`.
+        critic: a name, a function `(network, n_features, *, gamma, view) -> critic`, or `None`
+            for the returns alone.
         teams: lists of agents by name. By default they are found: by the roles in the agents'
             names, or as the sides of a turn-based or zero-sum game.
         team_reward: the "mean" or the "sum" of its agents' rewards.
         info: keys of `info` to keep for each episode, at their last value.
+        precision: run until both of each team's `estimate`s have at most this half-width. Then
+            `episodes` or `steps` is the cap.
         copies: the environments that are stepped side by side, with one call of the policy. By
             default up to 32, if the policy takes batches and a short trial shows that to be safe.
         env_kwargs: arguments for an id or a function.
@@ -72,9 +77,10 @@ def evaluate(
     """
     defaults.check_critic_choice(critic)
     choices = Choices(
-        budget=Budget.of(episodes, steps),
+        budget=Budget.of(episodes, steps, is_cap=precision is not None),
         episodes=episodes,
         steps=steps,
+        precision=None if precision is None else checks.positive("precision", precision),
         teams=None if teams is None else checked_teams(teams),
         sums_rewards=checks.choice("team_reward", team_reward, ("mean", "sum")) == "sum",
         features=features,
@@ -88,10 +94,11 @@ def evaluate(
         "env_kwargs": dict(env_kwargs) if isinstance(env_kwargs, Mapping) else {},
         "episodes": episodes,
         "steps": steps,
+        "precision": choices.precision,
         "team_reward": team_reward,
         "features": None if features is None else name_of(features),
         "network": "by team" if isinstance(network, Mapping) else name_of(network),
-        "critic": name_of(critic),
+        "critic": None if critic is None else name_of(critic),
     }
     quantity: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
     settings: dict[str, Any] = {"teams": choices.teams, "info": as_keys(info), "view": view}

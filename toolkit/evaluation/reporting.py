@@ -9,8 +9,7 @@ import numpy as np
 from marlpe.estimators.base import Columns, return_column
 from marlpe.estimators.intervals import Estimate
 from marlpe.estimators.outcomes import outcomes
-from marlpe.evaluation.assessment import Assessment
-from marlpe.evaluation.running import Evaluation
+from marlpe.evaluation.findings import Evaluation
 from marlpe.reports.report import Report
 from marlpe.reports.warnings import critic_warnings, run_warnings
 from marlpe.text import json_ready
@@ -32,9 +31,10 @@ def make_report(evaluation: Evaluation, as_given: dict[str, Any]) -> Report:
         **evaluation.whole.findings(by_agent.largest_reward),
         exact=None if exact is None else evaluation.whole.weight * exact,
         table=table,
+        luck=evaluation.luck.get(evaluation.whole, {}),
         agent_returns=dict(zip(task.agents, agent_returns, strict=True)),
         steps=int(table["length"].sum()),
-        features=evaluation.featuriser.features,
+        features=evaluation.featuriser.features if evaluation.whole.training else None,
         state_shape=evaluation.featuriser.state_shape,
         warnings=[*evaluation.setup.notes, *evaluation.estimators.infos.warnings()],
         settings=json_ready(_settings(evaluation) | as_given),
@@ -43,7 +43,7 @@ def make_report(evaluation: Evaluation, as_given: dict[str, Any]) -> Report:
         teams={},
     )
     teams = {
-        name: _team_report(report, name, team, team_tables[name], by_agent.largest_reward)
+        name: _team_report(evaluation, report, name, team_tables[name])
         for name, team in evaluation.teams.items()
         if team is not evaluation.whole
     }
@@ -51,14 +51,15 @@ def make_report(evaluation: Evaluation, as_given: dict[str, Any]) -> Report:
     return replace(report, teams=teams or dict.fromkeys(evaluation.teams, report))
 
 
-def _team_report(
-    whole: Report, name: str, team: Assessment, table: Columns, largest_reward: float
-) -> Report:
+def _team_report(evaluation: Evaluation, whole: Report, name: str, table: Columns) -> Report:
+    team = evaluation.teams[name]
+    largest_reward = evaluation.largest_reward
     report = replace(
         whole,
         **team.findings(largest_reward),
         exact=None,
         table=table,
+        luck=evaluation.luck.get(team, {}),
         agent_returns={agent: whole.agent_returns[agent] for agent in team.agents},
         warnings=[],
         settings=whole.settings | {"team": name},

@@ -1,6 +1,7 @@
 """The course of an evaluation: a warm-up, training, and the episodes that are held out."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from marlpe._core.steps import Steps
@@ -9,17 +10,20 @@ from marlpe.estimators.collection import RunEstimators, TeamEstimators
 from marlpe.estimators.endings import Endings
 from marlpe.evaluation import defaults
 from marlpe.evaluation.assessment import Assessment
+from marlpe.evaluation.findings import Evaluation
 from marlpe.evaluation.networks import is_connected, team_networks, whole_network
+from marlpe.evaluation.stopping import ForPrecision, first_budget, for_rare_outcomes
 from marlpe.evaluation.teams import Teams, found_teams, places_of, takes_turns, teams_of
 from marlpe.evaluation.training import Training
 from marlpe.experience.budget import Budget, Count
 from marlpe.experience.gathering import Gatherer
 from marlpe.experience.setup import Setup
-from marlpe.experience.split import TrainingSplit
+from marlpe.experience.split import Revise, TrainingSplit
+from marlpe.experience.starts import FurtherStarts
 from marlpe.progress import progress_bar
 from marlpe.reports.warnings import warm_up_warnings
 from marlpe.wrappers.features import Bias
-from marlpe.wrappers.rollout.featurising import Featuriser, warm_up
+from marlpe.wrappers.rollout.featurising import Experience, Featuriser, warm_up
 from marlpe.wrappers.rollout.log import Log
 
 
@@ -30,6 +34,7 @@ class Choices:
     budget: Budget
     episodes: int | None
     steps: int | None
+    precision: float | None
     teams: Teams | None
     sums_rewards: bool
     features: Any
@@ -37,33 +42,6 @@ class Choices:
     critic: Any
     workers: int
     progress: Any
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """All that takes in the steps of a run.
-
-    Attributes:
-        whole: the assessment of all agents together.
-        teams: each team's. Where there is just one, that is `whole`.
-    """
-
-    setup: Setup
-    featuriser: Featuriser
-    estimators: RunEstimators
-    whole: Assessment
-    teams: dict[str, Assessment]
-
-    @property
-    def assessments(self) -> list[Assessment]:
-        return list(dict.fromkeys([self.whole, *self.teams.values()]))
-
-    def needs_more(self) -> bool:
-        """Whether all agents' returns tie, or some team's are very skewed, as by a rare outcome."""
-        by_agent = self.estimators.agent_returns
-        scale = by_agent.largest_reward
-        is_skewed = any(each.has_skewed_returns(scale) for each in self.assessments)
-        return is_skewed or bool(by_agent.moments.ties(scale).all())
 
 
 def run(setup: Setup, choices: Choices) -> Evaluation:
@@ -74,45 +52,70 @@ def run(setup: Setup, choices: Choices) -> Evaluation:
         budget = Budget.of_log(task, choices.episodes, choices.steps)
     network = whole_network(choices.network, task.agents, task.seed)
     teams = choices.teams and teams_of(task.agents, choices.teams)
-    if teams:
+    if teams and choices.critic is not None:
         _require_connected(team_networks(choices.network, network, task, teams))
 
     with progress_bar(choices.progress, setup.env_name) as show_progress:
         first_steps = warm_up(task, *budget.allowance(Count()))
-        setup.notes.extend(warm_up_warnings(task, first_steps))
+        if choices.critic is not None:
+            setup.notes.extend(warm_up_warnings(task, first_steps))
         teams = teams or found_teams(task.agents, takes_turns(task), first_steps.rewards)
-        evaluation = _prepared(setup, choices, network, teams, first_steps)
-        gatherer = Gatherer(setup, evaluation.featuriser, first_steps, choices.workers)
-        split = TrainingSplit(gatherer.gather, budget, evaluation.needs_more, show_progress)
+        featuriser = _featuriser(task, choices, first_steps)
+        gatherer = Gatherer(setup, featuriser, first_steps, choices.workers)
+        evaluation = Evaluation(
+            setup,
+            featuriser,
+            RunEstimators(task.agents, setup.first_seed, setup.info),
+            *_assessments(task, choices, network, teams, featuriser, first_steps),
+            starts=_further_starts(setup, choices, gatherer, featuriser),
+        )
+        revise: Revise = partial(for_rare_outcomes, evaluation)
+        if choices.precision:
+            revise = ForPrecision(evaluation, choices.precision, cap=budget)
+            budget = first_budget(cap=budget)
+        split = TrainingSplit(gatherer.gather, budget, revise, show_progress)
 
         for chunk in split.training():
-            evaluation.estimators.add(chunk)
-            for assessment in evaluation.assessments:
-                assessment.train(chunk, task)
+            evaluation.train(chunk)
 
         _require_a_value(setup, evaluation.estimators.endings)
         for assessment in evaluation.assessments:
             assessment.finish_training(split.done.episodes)
 
         for chunk in split.held_out():
-            evaluation.estimators.add(chunk)
-            for assessment in evaluation.assessments:
-                assessment.test(chunk)
+            evaluation.test(chunk)
+        evaluation.find_luck(is_final=True)
     return evaluation
 
 
-def _prepared(
-    setup: Setup, choices: Choices, network: Network, teams: Teams, first_steps: Steps
-) -> Evaluation:
-    """With fitted features, and with critics that have yet to learn."""
-    task = setup.task
+def _featuriser(task: Experience, choices: Choices, first_steps: Steps) -> Featuriser:
     features = choices.features
     if choices.critic is None:
         features = Bias()  # nothing reads them
     elif features is None and isinstance(task, Log):
         features = task.features
     featuriser = Featuriser.fit(features, task, first_steps, is_stream=False)
-    featuriser = defaults.suit_features(choices.critic, featuriser, first_steps)
+    return defaults.suit_features(choices.critic, featuriser, first_steps)
+
+
+def _further_starts(
+    setup: Setup, choices: Choices, gatherer: Gatherer, featuriser: Featuriser
+) -> FurtherStarts | None:
+    if choices.critic is None or isinstance(setup.task, Log):
+        return None
+    is_last_use = not (choices.precision or setup.is_borrowed)
+    return FurtherStarts(setup, gatherer, featuriser.chunk_size, is_last_use)
+
+
+def _assessments(
+    task: Experience,
+    choices: Choices,
+    network: Network,
+    teams: Teams,
+    featuriser: Featuriser,
+    first_steps: Steps,
+) -> tuple[Assessment, dict[str, Assessment]]:
+    """That of all agents, and each team's, with critics that have yet to learn."""
 
     def weight(agents: tuple[Any, ...]) -> int:
         return len(agents) if choices.sums_rewards else 1
@@ -138,8 +141,7 @@ def _prepared(
             shared = defaults.share_training(choices.critic, of_all, of_team, places, share)
             training = shared or own_training(of_team)
         by_team[name] = assessment(members, places, training)
-    estimators = RunEstimators(task.agents, setup.first_seed, setup.info)
-    return Evaluation(setup, featuriser, estimators, whole, by_team)
+    return whole, by_team
 
 
 def _require_connected(networks: dict[str, Network]) -> None:

@@ -10,9 +10,9 @@ from marlpe._core import checks
 from marlpe._core.steps import ALL, Steps
 from marlpe.wrappers.rollout.log import Log
 
-_TRAINING_SHARE = 0.8
-_MOST_EPISODES = 10**8
-_MOST_STEPS = 10**11
+TRAINING_SHARE = 0.8
+MOST_EPISODES = 10**8
+MOST_STEPS = 10**11
 
 
 @dataclass
@@ -36,14 +36,16 @@ class Budget:
     most_steps: int = ALL
 
     @classmethod
-    def of(cls, episodes: int | None, steps: int | None) -> Self:
-        """The budget that `evaluate` was given, or its default."""
+    def of(cls, episodes: int | None, steps: int | None, is_cap: bool = False) -> Self:
+        """The budget that `evaluate` was given, or its default. That of a cap is the limit."""
         if episodes is not None and steps is not None:
             raise ValueError("episodes and steps are both the whole budget: give only one")
         if episodes is not None:
-            return cls(episodes=checks.integer("episodes", episodes, 1, _MOST_EPISODES))
+            return cls(episodes=checks.integer("episodes", episodes, 1, MOST_EPISODES))
         if steps is not None:
-            return cls(steps=checks.integer("steps", steps, 1, _MOST_STEPS))
+            return cls(steps=checks.integer("steps", steps, 1, MOST_STEPS))
+        if is_cap:
+            return cls(episodes=MOST_EPISODES)
         return cls(episodes=20, steps=20_000, most_steps=200_000)
 
     @classmethod
@@ -57,7 +59,7 @@ class Budget:
     def training(self) -> Self:
         """The part that the critic learns from. The rest is held out."""
         amounts = (self.episodes, self.steps, self.most_steps)
-        return type(self)(*(math.floor(_TRAINING_SHARE * amount) for amount in amounts))
+        return type(self)(*(math.floor(TRAINING_SHARE * amount) for amount in amounts))
 
     def extended(self, done: Count) -> Self | None:
         """Twice as much, or `None` if the budget is the user's own or has no room left."""

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marlpe._core.quantity import layers
 from marlpe._core.steps import Steps
+from marlpe.wrappers.rollout.roles import Role, role
 from marlpe.wrappers.rollout.task import Task
 
 _MOST_OBJECTS = 50_000  # that are searched for counters, the nearest first
@@ -64,6 +66,17 @@ def keeps_repeating(task: Task, expected: bytes, n_steps: int, n_replays: int) -
     finally:
         for holder, key, value in counters:  # the holder may outlive the task
             holder[key] = value
+
+
+def counts_resets(task: Task) -> bool:
+    """Whether a number in the environment differs between two resets with the same seed."""
+    task.starts(range(1))
+    # Their clocks do, but nothing depends on those.
+    recorders = [vars(layer) for layer in layers(task.env) if role(layer) is Role.RECORDER]
+    numbers = list(_numbers_in(task.env))
+    task.starts(range(1))
+    changed = (number for number in numbers if _change(number))
+    return any(all(number.holder is not each for each in recorders) for number in changed)
 
 
 def _change(number: _Number) -> Any:

@@ -46,6 +46,7 @@ class Setup:
         copies: the episodes in a batch, unless they are logged.
         info: the keys of `info` that were asked for.
         exact: the true value, where tables tell it.
+        is_borrowed: the environment is the user's own object, and outlives the evaluation.
         open_task: makes the same task in another process, if that could save time.
         notes: warnings for the report. Later stages add to them.
     """
@@ -60,6 +61,7 @@ class Setup:
     copies: int | None = None
     info: tuple[str, ...] = ()
     exact: float | None = None
+    is_borrowed: bool = False
     open_task: OpenTask | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -109,6 +111,7 @@ def open_setup(
             copies=task.batch_size,
             info=info,
             exact=_exact_value(task, policy),
+            is_borrowed=env_or_maker is env,
             open_task=None if task.is_compiled else partial(open_anew, batching=task.batching),
         )
 

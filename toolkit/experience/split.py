@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterator
 from marlpe._core.steps import Steps
 from marlpe.experience.budget import Budget, Count
 
+# Gets the budget, what is done, and whether that is still training. Gives a new budget, if any.
+Revise = Callable[[Budget, Count, bool], Budget | None]
+
 
 class TrainingSplit:
     """Gives a run's chunks in two parts, cut where an episode ends. Take the training part first.
 
     Args:
         gather: gives the next chunk of a run with this budget. It may reach past the budget.
-        needs_more: whether the episodes given so far call for more, if the budget can be extended.
+        revise: asked whenever a part has met its budget.
         show_progress: gets the share of the budget that is done.
 
     Attributes:
@@ -22,28 +25,33 @@ class TrainingSplit:
         self,
         gather: Callable[[Budget], Steps],
         budget: Budget,
-        needs_more: Callable[[], bool],
+        revise: Revise,
         show_progress: Callable[[float], None],
     ) -> None:
         self.done = Count()
         self._gather = gather
         self._budget = budget
-        self._needs_more = needs_more
+        self._revise = revise
         self._show_progress = show_progress
         self._rest: list[Steps] = []  # of the chunk in which a budget was met
 
     def training(self) -> Iterator[Steps]:
-        yield from self._until(self._budget.training())
-        while self._extend():
+        while not self._has_met(self._budget.training()):
             yield from self._until(self._budget.training())
+            self._budget = self._revise(self._budget, self.done, True) or self._budget
 
     def held_out(self) -> Iterator[Steps]:
-        yield from self._until(self._budget)
-        while self._extend():
+        while True:
             yield from self._until(self._budget)
+            self._budget = self._revise(self._budget, self.done, False) or self._budget
+            if self._has_met(self._budget):
+                return
+
+    def _has_met(self, budget: Budget) -> bool:
+        return self.done.episodes > 0 and budget.is_met(self.done.steps, self.done.episodes)
 
     def _until(self, budget: Budget) -> Iterator[Steps]:
-        is_met = self.done.episodes > 0 and budget.is_met(self.done.steps, self.done.episodes)
+        is_met = self._has_met(budget)
         while not is_met:
             steps = self._rest.pop() if self._rest else self._gather(self._budget)
             n_rows = budget.rows_until_met(self.done, steps)
@@ -54,11 +62,3 @@ class TrainingSplit:
             self.done.add(steps)
             self._show_progress(self._budget.share(self.done))
             yield steps
-
-    def _extend(self) -> bool:
-        """Extend the budget if that is allowed and needed, and tell whether it was."""
-        extended = self._budget.extended(self.done)
-        if extended is None or not self._needs_more():
-            return False
-        self._budget = extended
-        return True

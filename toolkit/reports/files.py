@@ -29,7 +29,7 @@ _STORED_APART = {"discounted_return": "returns", "return": "episode_returns"}
 def to_tree(whole: Attributes, teams: Mapping[str, Attributes]) -> dict[str, Any]:
     """What a team shares with the report over all agents is stored once."""
     tree = _own_to_tree(whole, {}) | {name: whole[name] for name in _OF_THE_RUN}
-    tree["features"] = feature_files.to_tree(whole["features"])
+    tree["features"] = whole["features"] and feature_files.to_tree(whole["features"])
     tree["columns"] = list(whole["table"])
     is_one_team = len(teams) == 1
     tree["teams"] = [
@@ -44,7 +44,7 @@ def from_tree(
 ) -> tuple[Attributes, dict[str, Attributes]]:
     """The attributes of the report over all agents, and those in which each team's differs."""
     whole = _own_from_tree(tree, callables) | {name: tree[name] for name in _OF_THE_RUN}
-    whole["features"] = feature_files.from_tree(tree["features"], features)
+    whole["features"] = tree["features"] and feature_files.from_tree(tree["features"], features)
     table = whole["table"]
     whole["table"] = {name: table[name] for name in tree.get("columns") or table}
     teams: dict[str, Attributes] = {}
@@ -67,6 +67,7 @@ def _own_to_tree(report: Attributes, stored_columns: dict[str, Any]) -> dict[str
     tree["agent_returns"] = [
         (storage.storable_label(agent), each) for agent, each in report["agent_returns"].items()
     ]
+    tree["luck"] = report["luck"]
     tree["traffic"] = asdict(report["traffic"])
     tree["critic"] = None if report["critic"] is None else saving.to_tree(report["critic"])
     return tree
@@ -76,6 +77,7 @@ def _own_from_tree(tree: dict[str, Any], callables: dict[str, Callable[..., Any]
     report = {name: tree[name] for name in _PLAIN}
     returns = {column: tree[entry] for column, entry in _STORED_APART.items()}
     report["table"] = returns | tree.get("table", {})
+    report["luck"] = tree.get("luck", {})
     report["agent_returns"] = {agent: Estimate(*each) for agent, each in tree["agent_returns"]}
     report["traffic"] = Traffic(**tree["traffic"])
     critic = tree["critic"]

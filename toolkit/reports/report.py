@@ -11,8 +11,8 @@ from marlpe._core import storage
 from marlpe._core.arrays import Floats, as_array, as_finite
 from marlpe.critics import Critic, Traffic
 from marlpe.critics.base.saving import settings_of
-from marlpe.estimators.base import Columns, info_column
-from marlpe.estimators.intervals import Estimate, clipped, estimate
+from marlpe.estimators.base import RETURN_COLUMNS, Columns, info_column
+from marlpe.estimators.intervals import Estimate, clipped, controlled, estimate, half_width
 from marlpe.reports import files
 from marlpe.reports.scalars import as_scalars
 from marlpe.reports.summary import Summary
@@ -30,13 +30,15 @@ _OF_THE_WHOLE_RUN = ("episode_length", "info", "episodes", "steps", "settings", 
 class Report:
     """What `evaluate` found, over all agents or for one team.
 
-    `episode_return` and `monte_carlo` are the numbers to publish, and `critic` values any state.
+    `estimate` gives the numbers to publish, and `critic` values any state.
 
     Attributes:
         values: (N,), each agent's estimate of the team's start value. In the own view each is of
             the agent's own return, and only their mean is the team's.
         exact: the true start value, where the environment can give it.
         table: columns by name, with a row for each episode.
+        luck: for the columns `return` and `discounted_return`, the control variate of each episode,
+            whose mean is 0. It is empty where no critic could be fitted for that.
         agent_returns: each agent's undiscounted return.
         explained_variance: the share of the variance of held-out returns, at every step, that the
             critic explains. `None` if no episode was held out, or returns do not vary.
@@ -44,8 +46,8 @@ class Report:
         held_out: (n, 2), the first held-out steps' values and returns.
         steps: all that were taken, held-out ones included.
         traffic: what the agents sent to reach this result.
-        critic: `None` for a team that the user's network does not connect.
-        features: the fitted feature map.
+        critic: `None` with `critic=None`, and for a team that the user's network does not connect.
+        features: the fitted feature map, if there is any critic.
         state_shape: the shape of one state, as `predict` takes it.
         warnings: plain sentences on anything that limits the result.
         teams: each team's report, by name. Those have no teams of their own.
@@ -54,6 +56,7 @@ class Report:
     values: Floats
     exact: float | None
     table: Columns
+    luck: Columns
     agent_returns: dict[Hashable, Estimate]
     explained_variance: float | None
     baseline_explained_variance: float | None
@@ -61,7 +64,7 @@ class Report:
     steps: int
     traffic: Traffic
     critic: Critic | None
-    features: FeatureMap
+    features: FeatureMap | None
     state_shape: tuple[int, ...]
     warnings: list[str]
     settings: dict[str, Any]
@@ -92,12 +95,12 @@ class Report:
     @property
     def monte_carlo(self) -> Estimate:
         """The team's start value, from the returns themselves."""
-        return self._estimate(self.returns)
+        return estimate(self.returns, scale=self._scale)
 
     @property
     def episode_return(self) -> Estimate:
         """The team's undiscounted return. NaN if some episodes never end."""
-        return self._estimate(self.episode_returns)
+        return estimate(self.episode_returns, scale=self._scale)
 
     @property
     def episode_length(self) -> Estimate:
@@ -137,11 +140,27 @@ class Report:
     def episodes(self) -> int:
         return len(self.returns)
 
+    def estimate(self, discounted: bool = True) -> Estimate:
+        """`monte_carlo`, or else `episode_return`, less the `luck` if that is narrower."""
+        name = RETURN_COLUMNS[bool(discounted)]
+        narrower = None
+        if name in self.luck:
+            narrower = controlled(self.table[name], self.luck[name], scale=self._scale)
+        return narrower or self._plain(discounted)
+
+    def episodes_saved(self, discounted: bool = True) -> int:
+        """How many more episodes the returns alone would need for the width of `estimate`."""
+        plain = half_width(self._plain(discounted))
+        narrowest = half_width(self.estimate(discounted))
+        return round(self.episodes * ((plain / narrowest) ** 2 - 1)) if narrowest < plain else 0
+
     def predict(self, states: Any, step: Any = 0) -> Floats:
         """Each agent's value, (..., N), of states (..., *state_shape) at that step of an episode.
 
         In the own view, `states` are the agents' observations, (..., N, *state_shape).
         """
+        if self.features is None:
+            raise ValueError("this report has no critic, since it was made with critic=None")
         if self.critic is None:
             raise ValueError("this team has no critic, since the network does not connect it")
         is_own = self.critic.view == "own"
@@ -184,10 +203,14 @@ class Report:
         with storage.read(path, "report") as tree:
             return report_from_tree(tree, features, callables)
 
-    def _estimate(self, returns: Floats) -> Estimate:
-        # Where the agents' returns cancel, they still tell what a rare episode might pay.
+    def _plain(self, discounted: bool) -> Estimate:
+        return self.monte_carlo if discounted else self.episode_return
+
+    @property
+    def _scale(self) -> float:
+        """Where the agents' returns cancel, they still tell what a rare episode might pay."""
         scale = np.ptp(list(self.agent_returns.values())) if self.episodes > 1 else 0.0
-        return estimate(returns, scale=float(np.nan_to_num(scale, posinf=np.inf)))
+        return float(np.nan_to_num(scale, posinf=np.inf))
 
     def __repr__(self) -> str:
         critic = "no critic"
@@ -212,6 +235,9 @@ def report_from_tree(tree: dict[str, Any], features: Any, callables: dict[str, A
 def summarise(report: Report) -> Summary:
     """Its figures, as plain values."""
     figures = {name: getattr(report, name) for name in Summary._fields}
+    for name in ("estimate", "episodes_saved"):
+        method = figures[name]
+        figures[name] = {"episode_return": method(False), "monte_carlo": method(True)}
     teams = {name: summarise(team) for name, team in report.teams.items()}
     return Summary(**figures)._replace(traffic=asdict(report.traffic), teams=teams)
 

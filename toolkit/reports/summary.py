@@ -12,6 +12,8 @@ class Summary(NamedTuple):
 
     episode_return: Estimate
     monte_carlo: Estimate
+    estimate: dict[str, Estimate]  # by the name of the plain one, as are the episodes saved
+    episodes_saved: dict[str, int]
     agent_returns: dict[Hashable, Estimate]
     win_rate: Estimate | None
     draw_rate: Estimate | None

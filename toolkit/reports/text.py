@@ -21,8 +21,10 @@ def report_text(summary: Summary, critic: str) -> str:
     )
     run = (
         f"{counted(summary.episodes, 'episode')}, {counted(summary.steps, 'step')}, "
-        f"seed {summary.seed}; {critic}, network {settings['network']}"
+        f"seed {summary.seed}; {critic}"
     )
+    if settings["critic"] is not None:
+        run += f", network {settings['network']}"
     heading = [task, run]
     if settings.get("score"):
         heading.append(f"Scored by {settings['score']}")
@@ -87,13 +89,22 @@ def _rows_by_team(summary: Summary) -> _Rows:
     means = [abs(team.monte_carlo.mean) for team in summary.teams.values()]
     if abs(summary.monte_carlo.mean) > 1e-6 * max(means):  # or else they cancel
         yield "all agents together", ""
-        yield f"  {describe_return(summary.settings)}", describe_interval(summary.episode_return)
-        yield "  Monte Carlo value", describe_interval(summary.monte_carlo)
+        for name in ("episode_return", "monte_carlo"):
+            yield from ((f"  {label}", text) for label, text in _mean_rows(summary, name))
     yield from _episode_rows(summary)
 
 
+def _mean_rows(summary: Summary, name: str) -> _Rows:
+    """Those of `episode_return` or `monte_carlo`."""
+    label = "Monte Carlo value" if name == "monte_carlo" else describe_return(summary.settings)
+    yield label, describe_interval(getattr(summary, name))
+    if saved := summary.episodes_saved[name]:
+        narrower = describe_interval(summary.estimate[name])
+        yield "  with the critic", f"{narrower}, which saves {counted(saved, 'episode')}"
+
+
 def _return_rows(summary: Summary) -> _Rows:
-    yield describe_return(summary.settings), describe_interval(summary.episode_return)
+    yield from _mean_rows(summary, "episode_return")
     is_known = not math.isnan(summary.episode_return.mean)
     if is_known and 1 < len(summary.agents) <= _MOST_AGENTS_LISTED:
         for agent, agent_return in summary.agent_returns.items():
@@ -116,7 +127,7 @@ def _episode_rows(summary: Summary) -> _Rows:
 
 
 def _value_rows(summary: Summary) -> _Rows:
-    yield "Monte Carlo value", describe_interval(summary.monte_carlo)
+    yield from _mean_rows(summary, "monte_carlo")
     if summary.exact is not None:
         yield "exact value", number(summary.exact)
     if summary.value is None:

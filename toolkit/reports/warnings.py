@@ -13,7 +13,13 @@ from marlpe.wrappers.rollout.featurising import Experience
 
 _TOLERANCE = 0.05  # how far the critic may be from Monte Carlo, relatively
 _FEW_EPISODES = 10
-_OF_A_CRITIC = ("critic has not converged", "critic explains less", "has no critic", "critic saw")
+_OF_A_CRITIC = (
+    "critic has not converged",
+    "critic explains less",
+    "has no critic",
+    "critic saw",
+    "critic could not",
+)
 
 
 def concerns_only_a_critic(warning: str) -> bool:
@@ -65,11 +71,13 @@ def _is_zero_sum(report: Report, rounding: float) -> bool:
     largest = max(abs(bound) for each in report.agent_returns.values() for bound in each)
     agents_earn = largest > rounding > 0
     team_earns = np.abs(report.episode_returns).max() > 1e-3 * rounding
-    return len(report.values) > 1 and agents_earn and not team_earns
+    return len(report.agents) > 1 and agents_earn and not team_earns
 
 
 def critic_warnings(report: Report, largest_reward: float) -> Iterator[str]:
     """What is amiss with the critic of a team, or of all agents."""
+    if report.features is None:  # none was wanted
+        return
     if report.critic is None:
         yield (
             "The network does not connect its agents, so it has no critic: add links, or pass "

@@ -1,6 +1,7 @@
 """An environment, a policy and a quantity, joined into a source of steps."""
 
 import math
+import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -97,6 +98,8 @@ class Task:
     """
 
     score: str | None = None
+    _seconds = 0.0  # that `take` has taken
+    _n_episodes = 0
 
     def __init__(
         self,
@@ -169,6 +172,11 @@ class Task:
         """In an evaluation, that of the first episode. Each further one has the next number."""
         return self._seeds.first
 
+    @property
+    def episode_seconds(self) -> float:
+        """The mean time of the episodes so far."""
+        return self._seconds / max(self._n_episodes, 1)
+
     def seek(self, episode: int) -> None:
         """Go to the start of an episode."""
         self._source.seek(episode)
@@ -190,7 +198,10 @@ class Task:
 
     def take(self, count: int, episodes: int = ALL) -> Steps:
         """The next `count` steps, or fewer if `episodes` episodes end before that."""
+        began = time.perf_counter()
         steps = self._source.take(count, episodes)
+        self._seconds += time.perf_counter() - began
+        self._n_episodes += int(np.count_nonzero(steps.ends))
         require_finite(steps.rewards, "reward", steps, self.agents)
         steps = settle_flags(steps, self.quantity)
         if self._must_end and steps.cut_short().any():

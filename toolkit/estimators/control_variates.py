@@ -1,0 +1,219 @@
+"""The luck in each episode's return, as a critic sees it. Its mean is 0, so it may be taken off."""
+
+import math
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marlpe._core.arrays import Floats, Integers
+from marlpe._core.steps import Steps
+from marlpe.estimators.base import Estimator
+from marlpe.estimators.cross_fitting import Rows, Weights, action_luck, cross_fit
+from marlpe.estimators.episodes import sums_by_episode
+
+_N_FOLDS = 5  # episode e is in fold e % 5
+_FEWEST_EPISODES = 50
+_MOST_FEATURES = 2560
+_MOST_HELD = 2**25  # features, of the steps that are fitted: 128 MiB
+_MOST_PRODUCTS = 2**31  # of those features with a deviation and a return, which bounds the time
+_LARGEST_FEATURE = 1e15  # so that float32 holds their products
+_ROUNDING = 1e-5  # of float32, relative to the largest reward
+
+_LEAST_START_SHARE = 0.08  # of the variance, for further starts to be worth their resets
+_RESET_STEPS = 0.4  # what a reset is taken to cost. A measured cost would differ from run to run.
+# The j-th further start of episode e is that of the episode 2^29 + 2^23 j + e, which is not played.
+_FIRST_FURTHER = 2**29
+_MOST_WITH_FURTHER = 2**23
+_MOST_FURTHER = 63
+
+
+class Starts(Protocol):
+    """The first states of any episodes, which need no steps."""
+
+    def can_give(self, n_episodes: int, n_each: int, gain: float) -> bool:
+        """Whether so many for each episode are safe, and worth a variance `gain` times less."""
+
+    def features(self, episodes: list[range]) -> Iterator[tuple[range, Floats]]:
+        """Those of all these episodes, piece by piece, each (n, [N], d)."""
+
+    def give_up(self) -> None:
+        """Be told that an episode did not start as it had when it was played."""
+
+
+class ControlVariates(Estimator):
+    """The luck of the start and of the actions, in k returns. `cross_fitting` has the equation.
+
+    It holds the first steps, and fits critics to those. For the mean value of a start, each episode
+    has further starts of its own, so the error of that mean is part of the episodes' spread.
+
+    Args:
+        reward_weights: (N, k), of each agent's reward in each return.
+        gammas: (k,).
+    """
+
+    def __init__(self, reward_weights: Floats, gammas: Floats) -> None:
+        self._reward_weights = reward_weights
+        self._gammas = gammas
+        self._held: list[Rows] | None = []  # `None` once the critics are final
+        self._weights: list[Weights] = []  # by fold, or none if there is too little to fit
+        self._reward_size = 1.0  # the unit of the critics, so that float32 holds them
+        self._n_each: int | None = None  # further starts for each episode, once that is decided
+        self._start_luck = np.zeros((0, len(gammas)))
+        self._forget_episodes()
+
+    def add(self, steps: Steps) -> None:
+        if self._held is None:
+            if self._weights:
+                self._apply(self._as_rows(steps))
+            return
+        rows = self._as_rows(steps)
+        self._held.append(rows)
+        n_held = sum(each.features.size for each in self._held)
+        n_products = n_held * rows.deviations.shape[1] * len(self._gammas)
+        is_too_wide = rows.features.shape[1] > _MOST_FEATURES
+        if is_too_wide:
+            self._held = None
+        elif n_held > _MOST_HELD or n_products > _MOST_PRODUCTS:
+            self._settle()
+
+    def luck(self, returns: Floats, starts: Starts) -> Floats | None:
+        """That in these returns of all episodes so far, (E, k), or `None` without critics.
+
+        From now on the critics stay as they are.
+        """
+        self._settle()
+        if not self._weights:
+            return None
+        if self._n_each is None:
+            self._n_each = self._further_starts_wanted(returns, starts)
+        of_start = self._luck_of_starts(starts) if self._n_each else 0.0
+        return self._reward_size * (of_start + np.concatenate(self._action_luck))
+
+    def likely_luck(self, returns: Floats, starts: Starts) -> Floats | None:
+        """What leaves about the same variance as `luck` would. It takes no further starts."""
+        self._fit()
+        if not self._weights:
+            return None
+        removed = 1 - 1 / math.sqrt(1 + self._further_starts_wanted(returns, starts))
+        of_start = removed * self._centred_start_values()
+        return self._reward_size * (of_start + np.concatenate(self._action_luck))
+
+    def _as_rows(self, steps: Steps) -> Rows:
+        deviations = steps.deviations
+        return Rows(
+            _with_constant(steps.states),
+            np.zeros((len(steps.ends), 0), np.float32) if deviations is None else deviations,
+            steps.rewards @ self._reward_weights,
+            steps.times,
+            steps.ends,
+            steps.cut_short(),
+        )
+
+    def _settle(self) -> None:
+        self._fit()
+        self._held = None
+
+    def _fit(self) -> None:
+        """Fit the critics to the episodes that are held, and value all held steps anew."""
+        if not self._held or sum(each.ends.sum() for each in self._held) < _FEWEST_EPISODES:
+            return
+        rows = Rows._make(map(np.concatenate, zip(*self._held, strict=True)))
+        self._held = [rows]
+        self._reward_size = float(np.abs(rows.rewards).max()) or 1.0
+        whole = rows.select(slice(np.flatnonzero(rows.ends)[-1] + 1))
+        whole = whole._replace(rewards=whole.rewards / self._reward_size)
+        folds = (whole.ends.cumsum() - whole.ends) % _N_FOLDS
+        by_fold = [whole.select(folds == fold) for fold in range(_N_FOLDS)]
+        self._weights = cross_fit(by_fold, self._gammas)
+        self._forget_episodes()
+        self._apply(rows)
+
+    def _forget_episodes(self) -> None:
+        self._n_episodes = 0
+        self._n_steps = 0
+        self._start_values: list[Floats] = []
+        self._action_luck: list[Floats] = []
+        self._unfinished = np.zeros(len(self._gammas))  # the luck of an episode that goes on
+
+    def _apply(self, rows: Rows) -> None:
+        """Value the next steps, each with the critic of its episode's fold."""
+        episodes = self._n_episodes + rows.ends.cumsum() - rows.ends
+        is_start = rows.times == 0
+        self._start_values.append(self._values(rows.features[is_start], episodes[is_start]))
+
+        by_step = np.zeros(rows.rewards.shape)
+        if rows.deviations.size:
+            for fold, weights in enumerate(self._weights):
+                is_in = episodes % _N_FOLDS == fold
+                by_step[is_in] = action_luck(rows.select(is_in), weights.advantage, self._gammas)
+        ended, self._unfinished = sums_by_episode(by_step, rows.ends, self._unfinished)
+        self._action_luck.append(ended)
+        self._n_episodes += len(ended)
+        self._n_steps += len(by_step)
+
+    def _values(self, features: NDArray[np.float32], episodes: Integers) -> Floats:
+        """Those of one start for each of these episodes, (n, k)."""
+        by_fold = np.array([features @ weights.value for weights in self._weights])
+        return by_fold[episodes % _N_FOLDS, np.arange(len(episodes))]
+
+    def _centred_start_values(self) -> Floats:
+        values = np.concatenate(self._start_values)
+        for fold in range(_N_FOLDS):
+            values[fold::_N_FOLDS] -= values[fold::_N_FOLDS].mean(0)
+        return values
+
+    def _further_starts_wanted(self, returns: Floats, starts: Starts) -> int:
+        """The number for each episode that gives a precision soonest, or 0."""
+        of_start = self._centred_start_values()
+        rest = returns / self._reward_size - np.concatenate(self._action_luck)
+        total = rest.var(0)
+        left = (rest - of_start).var(0)
+        varies = total > _ROUNDING**2
+        share = 1 - np.min(left[varies] / total[varies], initial=1.0)
+        if share < _LEAST_START_SHARE:
+            return 0
+        reset_cost = _RESET_STEPS * self._n_episodes / self._n_steps  # in episodes
+        best = math.sqrt(share / max(1 - share, _ROUNDING) / reset_cost)
+        n_each = min(round(best) - 1, _MOST_FURTHER)
+        if n_each < 1:
+            return 0
+        gain = 1 / (1 - share + share / (n_each + 1))
+        return n_each if starts.can_give(self._n_episodes, n_each, gain) else 0
+
+    def _luck_of_starts(self, starts: Starts) -> Floats:
+        """Each start's value, less the mean over it and its episode's further starts."""
+        assert self._n_each
+        first = len(self._start_luck)
+        played = np.concatenate(self._start_values)[first:]
+        new = range(first, min(self._n_episodes, _MOST_WITH_FURTHER))
+        offsets = [_FIRST_FURTHER + j * _MOST_WITH_FURTHER for j in range(self._n_each)]
+        further = self._summed_values(starts, new, offsets)
+        # The episodes' own come last, to show that all those resets have changed nothing.
+        again = self._summed_values(starts, new, [0])
+        if not np.allclose(again, played[: len(new)], rtol=_ROUNDING, atol=_ROUNDING):
+            starts.give_up()
+            self._n_each = 0
+            return np.zeros(())
+        luck = np.zeros_like(played)
+        luck[: len(new)] = again - (again + further) / (self._n_each + 1)
+        self._start_luck = np.concatenate([self._start_luck, luck])
+        return self._start_luck
+
+    def _summed_values(self, starts: Starts, episodes: range, offsets: list[int]) -> Floats:
+        """For each episode, the sum over the starts whose numbers are so far from its own."""
+        sums = np.zeros((len(episodes), len(self._gammas)))
+        wanted = [range(episodes.start + offset, episodes.stop + offset) for offset in offsets]
+        for piece, features in starts.features(wanted):
+            owners = np.arange(piece.start, piece.stop) % _MOST_WITH_FURTHER
+            sums[owners - episodes.start] += self._values(_with_constant(features), owners)
+        return sums
+
+
+def _with_constant(features: Floats) -> NDArray[np.float32]:
+    """(n, [N], d) -> (n, d + 1). In the own view it takes the mean over agents."""
+    rows = np.ones((len(features), features.shape[-1] + 1), np.float32)
+    shared = features.mean(1) if features.ndim == 3 else features
+    np.clip(shared, -_LARGEST_FEATURE, _LARGEST_FEATURE, out=rows[:, :-1])
+    return rows
