@@ -130,3 +130,25 @@ def scripted_navigator(i):
 
 
 SCRIPTED = {f"agent_{i}": scripted_navigator(i) for i in range(3)}
+
+
+class Drift(gymnasium.Env):
+    """Three steps from a normal start x. Each pays x, the action (0 or 1), and a little noise."""
+
+    observation_space, action_space = BOX, spaces.Discrete(2)
+
+    def __init__(self, noise=0.1):
+        self.noise = noise
+
+    def draw_start(self):
+        return self.np_random.normal(1.0)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.time = self.draw_start(), 0
+        return np.array([self.x]), {}
+
+    def step(self, action):
+        self.time += 1
+        reward = self.x + 2 * action + self.noise * self.np_random.normal()
+        return np.array([self.x]), reward, False, self.time == 3, {}

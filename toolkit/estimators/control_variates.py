@@ -16,7 +16,8 @@ from marlpe.estimators.episodes import sums_by_episode
 _N_FOLDS = 5  # episode e is in fold e % 5
 _FEWEST_EPISODES = 50
 _MOST_FEATURES = 2560
-_MOST_HELD = 2**25  # features, of the steps that are fitted: 128 MiB
+_MOST_STEPS = 2**18  # that are held, and fitted to
+_MOST_NUMBERS = 2**25  # in their features: 128 MiB
 _MOST_PRODUCTS = 2**31  # of those features with a deviation and a return, which bounds the time
 _LARGEST_FEATURE = 1e15  # so that float32 holds their products
 _ROUNDING = 1e-5  # of float32, relative to the largest reward
@@ -69,13 +70,14 @@ class ControlVariates(Estimator):
                 self._apply(self._as_rows(steps))
             return
         rows = self._as_rows(steps)
-        self._held.append(rows)
-        n_held = sum(each.features.size for each in self._held)
-        n_products = n_held * rows.deviations.shape[1] * len(self._gammas)
-        is_too_wide = rows.features.shape[1] > _MOST_FEATURES
-        if is_too_wide:
+        n_features = rows.features.shape[1]
+        if n_features > _MOST_FEATURES:
             self._held = None
-        elif n_held > _MOST_HELD or n_products > _MOST_PRODUCTS:
+            return
+        self._held.append(rows)
+        n_products = n_features * max(rows.deviations.shape[1], 1) * len(self._gammas)
+        most = min(_MOST_STEPS, _MOST_NUMBERS / n_features, _MOST_PRODUCTS / n_products)
+        if sum(len(each.ends) for each in self._held) > most:
             self._settle()
 
     def luck(self, returns: Floats, starts: Starts) -> Floats | None:

@@ -170,7 +170,9 @@ def test_features_and_network_do_not_disturb_the_episodes():
     assert_array_equal(plain.returns, other.returns)
 
 
-def test_memory_grows_only_by_a_few_numbers_an_episode():
+def test_memory_grows_only_by_a_few_numbers_an_episode(monkeypatch):
+    monkeypatch.setattr("marlpe.estimators.control_variates._MOST_STEPS", 10_000)
+
     def peak(episodes):
         tracemalloc.start()
         evaluate("marlpe/synthetic", horizon=100, episodes=episodes)

@@ -38,7 +38,7 @@ def test_the_first_four_episodes_of_five_train_however_they_are_chunked(chunk):
     steps = Steps(rows, rows[:, None], rows, flags, flags, ~flags, rows % 3, rows % 3 == 2)
     shares = []
     chunks = (steps.rows(slice(k, k + chunk)) for k in range(0, 15, chunk))
-    run = TrainingSplit(lambda budget: next(chunks), Budget(episodes=5), bool, shares.append)
+    run = TrainingSplit(lambda _: next(chunks), Budget(episodes=5), lambda *_: None, shares.append)
     training, held_out = list(run.training()), list(run.held_out())
     assert join(training).states.tolist() == list(range(12))
     assert join(held_out).states.tolist() == [12, 13, 14]

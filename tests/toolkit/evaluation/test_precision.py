@@ -1,0 +1,79 @@
+"""`precision=`."""
+
+import math
+
+import numpy as np
+import pytest
+from toys import Drift, Payer
+
+from marlpe import FeatureStream, evaluate
+from marlpe.estimators.intervals import half_width
+
+
+def widest(report):
+    teams = (report, *report.teams.values())
+    return max(half_width(team.estimate(each)) for team in teams for each in (True, False))
+
+
+def test_without_a_critic_it_takes_about_the_episodes_that_the_variance_calls_for():
+    report = evaluate(Drift, precision=0.25, critic=None)
+    assert widest(report) <= 0.25
+    variance = 9 + 3 + 0.03  # of the start, the actions and the noise
+    assert report.episodes == pytest.approx(variance * (1.96 * 1.06 / 0.25) ** 2, rel=0.15)
+    np.testing.assert_array_equal(
+        report.returns, evaluate(Drift, episodes=report.episodes, critic=None).returns
+    )
+
+
+def test_with_a_critic_it_takes_far_fewer_and_holds_some_out():
+    report = evaluate(Drift, precision=0.2)
+    assert 0.17 < widest(report) <= 0.2
+    assert report.episodes < 12 * (1.96 / 0.2) ** 2 / 3
+    assert report.explained_variance > 0.7
+    assert (report.settings["precision"], report.warnings) == (0.2, [])
+
+
+def test_the_noisiest_team_decides():
+    class Uneven(Payer):
+        def reward(self, agent, action):
+            return self.rng.normal() * self.pay[agent]
+
+    report = evaluate(lambda: Uneven((1.0, 0.0), 1, labels=["red", "blue"]), precision=0.15)
+    assert 0.13 < half_width(report.teams["red"].estimate()) <= 0.15
+
+
+def test_returns_that_tie_run_until_an_unseen_outcome_is_rare_enough():
+    report = evaluate(lambda: Payer((0.1, 0.1), 1), precision=0.01, critic=None)
+    assert report.episodes == pytest.approx(-math.log(0.025) / 0.01, rel=0.1)
+
+
+@pytest.mark.parametrize(("cap", "episodes"), [({"episodes": 90}, 90), ({"steps": 200}, 67)])
+def test_the_budget_is_a_cap(cap, episodes):
+    report = evaluate(Drift, precision=1e-3, **cap)
+    assert report.episodes == episodes
+    assert report.explained_variance is not None
+    assert sum("short of the precision 0.001 at its cap" in each for each in report.warnings) == 1
+    assert evaluate(Drift, precision=100, **cap).episodes == 30
+
+
+@pytest.mark.parametrize("episodes", [1, 2, 10])
+def test_a_cap_may_be_tiny(episodes):
+    assert evaluate(Drift, precision=1, episodes=episodes).episodes == episodes
+
+
+def test_a_hopeless_precision_ends_at_once():
+    report = evaluate(Drift, precision=1e-300)
+    assert report.episodes < 50
+    assert any("more than the limit" in warning for warning in report.warnings)
+
+
+def test_a_log_is_read_only_as_far_as_needed():
+    log = FeatureStream(Drift(), "random").take(3000)
+    assert 100 < evaluate(log, precision=0.5).episodes < 400
+    assert evaluate(log, precision=0.01).episodes == 1000
+
+
+@pytest.mark.parametrize("precision", [0, -1, math.nan, "0.1", True])
+def test_a_bad_precision_is_refused(precision):
+    with pytest.raises(ValueError, match="precision must be"):
+        evaluate(Drift, precision=precision)
