@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from marlpe.critics import LocalTD
+from marlpe.critics import ConsensusLSTD, LocalTD
 from marlpe.critics.network import topology_of
 
 
@@ -21,6 +21,13 @@ def agree(network, tol=1e-8, **options):
     critic.agree(tol)
     errors = np.linalg.norm(critic.weights - start.mean(0), axis=0) / np.linalg.norm(start, axis=0)
     return critic.traffic.rounds, errors.max()
+
+
+def agreed(network, values, tol=1e-8, minimize="rounds"):
+    """What agents who start from these (N, k) values end with, and their traffic."""
+    critic = ConsensusLSTD(network, values.shape[1], initial_weights=values)
+    critic.agree(tol, minimize)
+    return critic.weights, critic.traffic
 
 
 def arrivals(network, weighting, count):

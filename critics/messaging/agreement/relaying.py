@@ -6,21 +6,21 @@ works both ways the receiver acknowledges each copy, with one number. All that t
 round is one message.
 """
 
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags, Integers
-from marlpe.critics.graphs.rounds import DOWN
-from marlpe.critics.graphs.topology import Topology
+from marlpe._core.compiling import kernel, rule
+from marlpe.critics.graphs.rounds import DOWN, LOST
 from marlpe.critics.graphs.trees import NOBODY, Tree, links_between
 from marlpe.critics.messaging.agreement import masks
 from marlpe.critics.messaging.agreement.offers import Request
-from marlpe.critics.messaging.messages import Traffic
+from marlpe.critics.messaging.messages import Tally, Traffic
 
 _KEY, _SUM, _SWAP, _MEAN = range(4)  # the kinds of hop. Twin roots swap their sums.
-_NEVER = np.iinfo(np.int64).max
+_NEVER = 2**62
 
 
 class Hops(NamedTuple):
@@ -30,30 +30,19 @@ class Hops(NamedTuple):
     senders: Integers
     receivers: Integers
     sizes: Integers  # in numbers
+    links: Integers
+    links_back: Integers  # for acknowledgements, or `NOBODY` where there are none
 
 
-class _Way:
-    """A link for each hop, or `NOBODY` where there is none, and what is in flight there."""
+class Progress(NamedTuple):
+    """How far the hops have got. A message can take up to D rounds."""
 
-    def __init__(self, topology: Topology, senders: Integers, receivers: Integers) -> None:
-        self.links = links_between(topology.links, senders, receivers)
-        self._topology = topology
-        self._in_flight: dict[int, list[int]] = defaultdict(list)  # by the first round to have them
-
-    def send(self, is_chosen: Flags, now: int) -> Integers:
-        """Send for the chosen hops whose links are up, and return those."""
-        chosen = np.flatnonzero(is_chosen)
-        if not len(chosen):
-            return chosen
-        fates = self._topology.fates(now, self.links[chosen])
-        arrives = fates >= 0
-        for hop, lateness in zip(chosen[arrives].tolist(), fates[arrives].tolist(), strict=True):
-            self._in_flight[now + 1 + lateness].append(hop)
-        return chosen[fates != DOWN]
-
-    def arriving(self, now: int) -> list[int]:
-        """The hops for which something has come in time for this round."""
-        return self._in_flight.pop(now, [])
+    has_arrived: Flags  # (H,)
+    is_owed: Flags  # (H,): an acknowledgement, by the receiver
+    next_copy: Integers  # (H,): the first round in which the sender may send one
+    copies: Flags  # (D, H): those in flight, by the round that they reach, modulo D
+    acknowledgements: Flags  # (D, H): the same
+    n_missing: Integers  # (4, N): the hops of each kind for which each agent waits
 
 
 def without_faults(request: Request, tree: Tree) -> Traffic:
@@ -68,52 +57,106 @@ def without_faults(request: Request, tree: Tree) -> Traffic:
 def relay(request: Request, tree: Tree, most_rounds: int) -> Traffic:
     """All that is sent until every agent has the mean, or until `most_rounds` have passed."""
     topology = request.topology
+    conditions = topology.conditions
     hops = _hops_of(request, tree)
-    copies = _Way(topology, hops.senders, hops.receivers)
-    acknowledgements = _Way(topology, hops.receivers, hops.senders)
-    can_be_lost = topology.conditions.message_loss > 0
-    is_acknowledged = can_be_lost & (acknowledgements.links != NOBODY)
-    round_trip = 2 + 2 * topology.conditions.delay
-    patience = round_trip if request.minimize == "messages" else 1  # the rounds between copies
+    progress = _at_the_start(hops, topology.n_agents, 1 + conditions.delay)
+    patience = _NEVER  # the rounds between two copies
+    if conditions.message_loss:
+        round_trip = 2 + 2 * conditions.delay
+        patience = round_trip if request.minimize == "messages" else 1
 
-    has_arrived = np.zeros(len(hops.kinds), bool)
-    is_wanted = _is_wanted(hops, has_arrived, topology.n_agents)
-    is_owed = np.zeros_like(has_arrived)  # an acknowledgement, by the receiver
-    next_copy = np.zeros(len(hops.kinds), np.int64)  # the first round in which it may be sent
+    rounds = topology.rounds(marks_losses=True)
+    spent = Tally()
+    n_rounds = 0
+    while n_rounds < most_rounds:
+        count = min(2 * (tree.n_rounds + n_rounds + 1), rounds.most, most_rounds - n_rounds)
+        drawn = rounds.draw(request.first_round + n_rounds, count)
+        fates = np.where(drawn.weights == 0, DOWN, drawn.fates)
+        n_held, n_messages, n_floats = _hold_rounds(hops, progress, fates, n_rounds, patience)
+        spent.add(n_held, n_messages, n_floats)
+        n_rounds += n_held
+        if n_held < count:
+            break
+    return Traffic(*spent.counts)
+
+
+def _at_the_start(hops: Hops, n_agents: int, longest_trip: int) -> Progress:
+    n_hops = len(hops.kinds)
+    is_key = hops.kinds == _KEY
+    n_missing = np.zeros((4, n_agents), np.int64)
+    np.add.at(n_missing, (hops.kinds, hops.receivers), 1)
+    return Progress(
+        has_arrived=np.zeros(n_hops, bool),
+        is_owed=np.zeros(n_hops, bool),
+        next_copy=np.where(is_key, 0, is_key.any()),  # keys have the first round to themselves
+        copies=np.zeros((longest_trip, n_hops), bool),
+        acknowledgements=np.zeros((longest_trip, n_hops), bool),
+        n_missing=n_missing,
+    )
+
+
+@rule
+def _receive(hops: Hops, progress: Progress, now: int) -> None:
+    """Take in what has come in time for this round."""
+    slot = now % len(progress.copies)
+    for hop in range(len(hops.kinds)):
+        if progress.acknowledgements[slot, hop]:
+            progress.acknowledgements[slot, hop] = False
+            progress.next_copy[hop] = _NEVER
+        if progress.copies[slot, hop]:
+            progress.copies[slot, hop] = False
+            progress.is_owed[hop] = hops.links_back[hop] != NOBODY
+            if not progress.has_arrived[hop]:
+                progress.has_arrived[hop] = True
+                progress.n_missing[hops.kinds[hop], hops.receivers[hop]] -= 1
+
+
+@rule
+def _wants_to_send(kind: int, agent: int, n_missing: Integers) -> bool:
+    """Whether an agent has such a hop ready, and cannot tell that it is needless."""
+    has_sum = n_missing[_KEY, agent] == 0 and n_missing[_SUM, agent] == 0
+    has_mean = has_sum and n_missing[_SWAP, agent] == 0 and n_missing[_MEAN, agent] == 0
+    if kind == _MEAN:
+        return has_mean
+    if kind == _SWAP:
+        return has_sum
+    # The mean shows an agent that its keys and its sum have arrived.
+    return not has_mean and (kind == _KEY or has_sum)
+
+
+@rule
+def _launch(in_flight: Flags, hop: int, now: int, fate: int) -> None:
+    if fate != LOST:
+        in_flight[(now + 1 + fate) % len(in_flight), hop] = True
+
+
+@kernel
+def _hold_rounds(
+    hops: Hops, progress: Progress, fates: NDArray[np.int16], first: int, patience: int
+) -> tuple[int, int, int]:
+    """Go through rounds with these (R, L) fates. Count them, their messages and their numbers."""
     n_messages = n_floats = 0
-    for n_rounds in range(most_rounds):
-        now = request.first_round + n_rounds
-        next_copy[acknowledgements.arriving(now)] = _NEVER
-        if arriving := copies.arriving(now):
-            has_arrived[arriving] = True
-            is_owed[arriving] = is_acknowledged[arriving]
-            is_wanted = _is_wanted(hops, has_arrived, topology.n_agents)
-        if has_arrived.all():
-            return Traffic(n_rounds, n_messages, n_floats)
-
-        answered = acknowledgements.send(is_owed, now)
-        is_owed[answered] = False
-        sent = copies.send(is_wanted & (next_copy <= now), now)
-        next_copy[sent] = now + patience if can_be_lost else _NEVER
-        n_messages += len(
-            {*copies.links[sent].tolist(), *acknowledgements.links[answered].tolist()}
-        )
-        n_floats += int(hops.sizes[sent].sum()) + len(answered)
-    return Traffic(most_rounds, n_messages, n_floats)
-
-
-def _is_wanted(hops: Hops, has_arrived: Flags, n_agents: int) -> Flags:
-    """Which hops their senders have ready, and cannot tell to be needless."""
-    is_missing = np.zeros((4, n_agents), bool)  # whether an agent waits for a hop of each kind
-    is_missing[hops.kinds[~has_arrived], hops.receivers[~has_arrived]] = True
-    has_sum = ~(is_missing[_KEY] | is_missing[_SUM])
-    has_mean = ~is_missing.any(axis=0)
-    by_kind = np.empty_like(is_missing)
-    by_kind[_KEY] = ~has_mean  # the mean shows that an agent's keys and sum have arrived
-    by_kind[_SUM] = has_sum & ~has_mean
-    by_kind[_SWAP] = has_sum
-    by_kind[_MEAN] = has_mean
-    return by_kind[hops.kinds, hops.senders]
+    for r in range(len(fates)):
+        now = first + r
+        _receive(hops, progress, now)
+        if progress.has_arrived.all():
+            return r, n_messages, n_floats
+        is_used = np.zeros(fates.shape[1], np.bool_)
+        for hop in range(len(hops.kinds)):
+            link, link_back = hops.links[hop], hops.links_back[hop]
+            if progress.is_owed[hop] and fates[r, link_back] != DOWN:
+                _launch(progress.acknowledgements, hop, now, fates[r, link_back])
+                progress.is_owed[hop] = False
+                is_used[link_back] = True
+                n_floats += 1
+            may_send = progress.next_copy[hop] <= now and fates[r, link] != DOWN
+            if may_send and _wants_to_send(hops.kinds[hop], hops.senders[hop], progress.n_missing):
+                _launch(progress.copies, hop, now, fates[r, link])
+                progress.next_copy[hop] = now + patience
+                is_used[link] = True
+                n_floats += hops.sizes[hop]
+        n_messages += is_used.sum()
+    return len(fates), n_messages, n_floats
 
 
 def _hops_of(request: Request, tree: Tree) -> Hops:
@@ -131,7 +174,11 @@ def _hops_of(request: Request, tree: Tree) -> Hops:
     sizes = np.full(len(kinds), _size_of_sum(request))
     sizes[kinds == _KEY] = masks.KEY_WORDS
     sizes[kinds == _MEAN] = request.width
-    return Hops(kinds, senders, receivers, sizes)
+    links_back = np.full(len(kinds), NOBODY)
+    if request.topology.conditions.message_loss:
+        links_back = links_between(links, receivers, senders)
+    links_ahead = links_between(links, senders, receivers)
+    return Hops(kinds, senders, receivers, sizes, links_ahead, links_back)
 
 
 def _keyed_links(request: Request, tree: Tree) -> Integers:

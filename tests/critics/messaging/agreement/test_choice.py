@@ -1,26 +1,22 @@
 """Averaging on reliable and unreliable networks: its result, and its rounds."""
 
+from unittest.mock import patch
+
 import networkx as nx
 import numpy as np
 import pytest
 import transcriptions
-from driving import agree, arrivals
+from driving import agree, agreed, arrivals
 from numpy.testing import assert_allclose
 from transcriptions import random_samples
 
-from marlpe.critics import ConsensusLSTD, Network
+from marlpe.critics import ConsensusLSTD, Network, Traffic
 from marlpe.critics.graphs import plans
 from marlpe.critics.network import topology_of
 
 GRAPH = nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0), (3, 0), (2, 1)])
 
 RING = Network.ring(20)
-
-
-def agreed(network, values, tol=1e-8):
-    critic = ConsensusLSTD(network, values.shape[1], initial_weights=values)
-    critic.agree(tol)
-    return critic.weights, critic.traffic
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -63,7 +59,7 @@ def test_resending_equals_agents_who_know_only_what_reached_them():
         Network.changing([nx.DiGraph([(0, 1)]), nx.DiGraph([(1, 2), (2, 0)])]),
         Network.complete(25).gossip(),
         Network.complete(25).gossip().unreliable(message_loss=0.2),
-        Network.ring(60).gossip(),
+        Network.ring(30).gossip(),
     ],
     ids=repr,
 )
@@ -81,15 +77,20 @@ def test_agreement_meets_its_tolerance_in_rounds_that_ignore_the_data(network, t
         (Network.ring(20), 10),
         (Network.ring(100), 50),
         (Network.star(32), 2),
-        (Network.grid(100), 45),
+        (Network.grid(100), 19),
+        (Network(nx.hypercube_graph(6)), 6),
+        (Network.ring(100).unreliable(message_loss=0.05), 72),
+        (Network.complete(40).gossip(), 1498),
+        (Network(nx.cycle_graph(200, nx.DiGraph)), 398),
+        (Network.path(3000), 2999),
         (Network.complete(9), 1),
         (Network.ring(1), 0),
-        (Network.k_regular(2500), 40),
+        (Network.k_regular(2500), 16),
     ],
     ids=repr,
 )
 def test_agreement_takes_few_rounds(network, most):
-    rounds, error = agree(network)
+    rounds, error = agree(network, allow_bias=True)
     assert rounds <= most
     assert error <= 1e-8
 
@@ -105,3 +106,61 @@ def test_agreement_keeps_its_tolerance_where_rounding_is_amplified(seed):
     ):
         for tol in (1e-2, 1e-8):
             assert agree(network, tol)[1] <= tol
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_graphs_take_twice_the_radius_or_the_fewest_messages(seed):
+    n = 6 + 6 * seed
+    directed = nx.gnm_random_graph(n, seed * n // 3, seed=seed, directed=True)
+    nx.add_cycle(directed, np.random.default_rng(seed).permutation(n).tolist())
+    graphs = (
+        nx.connected_watts_strogatz_graph(n, 4, 0.1, seed=seed),
+        nx.random_regular_graph(3, n, seed=seed),
+        directed,
+    )
+    values = np.random.default_rng(seed).normal(size=(n, 2))
+    for graph in graphs:
+        most = 2 * (nx.diameter(graph) if graph.is_directed() else nx.radius(graph))
+        for minimize in ("rounds", "messages"):
+            result, traffic = agreed(Network(graph), values, minimize=minimize)
+            assert_allclose(result, [values.mean(0)] * n, atol=1e-7)
+            assert traffic.rounds <= most
+        assert traffic == Traffic(traffic.rounds, 2 * (n - 1), 4 * (n - 1))
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        Network.grid(100),
+        Network.geometric(300),
+        Network(nx.barabasi_albert_graph(1000, 2, seed=0)),
+    ],
+    ids=repr,
+)
+def test_losing_three_messages_in_ten_takes_at_most_45_rounds(network):
+    for seed in range(5):
+        rounds, error = agree(network.unreliable(message_loss=0.3, seed=seed), allow_bias=True)
+        assert rounds <= 45
+        assert error < 1e-14
+
+
+@pytest.mark.parametrize("n_agents", [400, 2500])
+def test_no_eigenvalue_is_found_where_a_plan_cannot_win(n_agents):
+    with patch.object(plans, "fast_plan", side_effect=AssertionError):
+        assert agree(Network.grid(n_agents))[0] == 2 * n_agents**0.5 - 1
+
+
+def test_a_rough_tolerance_lets_a_plan_win_on_a_large_graph():
+    network = Network.k_regular(2500)
+    assert agree(network, 0.5)[0] < agree(network)[0] / 3
+
+
+def test_minimize_is_checked():
+    with pytest.raises(ValueError, match="minimize.*messages"):
+        ConsensusLSTD(RING, 1).agree(minimize="bits")
+
+
+def test_an_agreement_that_would_never_end_is_refused(monkeypatch):
+    monkeypatch.setattr("marlpe.critics.messaging.agreement.choice._LIMITS", (10, 40))
+    with pytest.raises(ValueError, match="over 40 rounds"):
+        agreed(RING.gossip(), np.ones((20, 1)))
