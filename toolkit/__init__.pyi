@@ -26,3 +26,4 @@ from .wrappers import FeatureStream as FeatureStream
 from .wrappers import FeatureWrapper as FeatureWrapper
 from .wrappers import GymnasiumTeam as GymnasiumTeam
 from .wrappers import JointPolicy as JointPolicy
+from .wrappers import TorchPolicy as TorchPolicy

@@ -8,6 +8,7 @@ from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.feature_wrapper import FeatureWrapper
 from marlpe.wrappers.policies.batch import BatchPolicy
 from marlpe.wrappers.policies.joint import JointPolicy
+from marlpe.wrappers.policies.libraries.torch_policy import TorchPolicy
 from marlpe.wrappers.stream import FeatureStream
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "JointPolicy",
     "PolicyError",
     "TabularPolicy",
+    "TorchPolicy",
     "Transitions",
     "features",
 ]

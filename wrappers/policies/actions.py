@@ -58,6 +58,17 @@ def checked_action(
     return action
 
 
+def is_inside(actions: NDArray[Any], space: Any) -> Any:
+    """For each number in many actions of a `Discrete` or `Box` space, whether it is valid."""
+    if isinstance(space, spaces.Discrete):
+        inside = (actions >= space.start) & (actions < space.start + space.n)
+    else:
+        inside = (actions >= space.low) & (actions <= space.high)
+    if actions.dtype.kind == "f" and space.dtype.kind != "f":
+        inside &= actions == actions.round()
+    return inside
+
+
 def _checked_parts(action: Any, space: Any, allowed: dict[Any, Any]) -> dict[Any, Any]:
     parts = parts_of(space).items()
     return {key: checked_action(action[key], part, allowed.get(key)) for key, part in parts}

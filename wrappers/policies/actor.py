@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 
 from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
 from marlpe._core.quantity import layers
-from marlpe.wrappers.policies.checked import Caller, Team, parameters
+from marlpe.wrappers.policies.arguments import parameters
+from marlpe.wrappers.policies.checked import Caller, Team
 from marlpe.wrappers.policies.deviations import MOST_DEVIATIONS
 from marlpe.wrappers.policies.held.generators import Generators
 from marlpe.wrappers.policies.held.memory import Memories
 from marlpe.wrappers.policies.held.modes import EvalMode
 from marlpe.wrappers.policies.held.owners import has_reset, owner_of
 from marlpe.wrappers.policies.libraries.called_models import CalledModels
-from marlpe.wrappers.policies.libraries.stable_baselines import is_model
+from marlpe.wrappers.policies.libraries.trained_input import is_model
 
 _SEED_STRIDE = 0x9E3779B1  # keeps the seeds of several objects far apart
 
@@ -44,7 +45,9 @@ class CallingActor:
 
     def __init__(self, caller: Caller, env: Any, restores: bool) -> None:
         parts = caller.parts
-        roots = list({id(part): part for part in parts.values()}.values())
+        roots = list(
+            {id(part): part for part in [*parts.values(), *caller.stateless_parts]}.values()
+        )
         self._caller = caller
         self._memories = Memories(parts, env, restores)
         caller.use(self._memories)

@@ -1,18 +1,16 @@
 """A dict of policies, by agent or by team."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 from marlpe._core.labels import role_of
-from marlpe._core.policy import Actions, Actor, Copies, Observed, Policy
+from marlpe._core.policy import Actor, Copies, Policy
 from marlpe.wrappers.policies.actor import CalledForm, CallingActor
 from marlpe.wrappers.policies.by_agent import AgentCaller, AgentForm
-from marlpe.wrappers.policies.checked import Caller, Team
-from marlpe.wrappers.policies.held.memory import Memories
+from marlpe.wrappers.policies.checked import Caller, Team, joined
+from marlpe.wrappers.policies.libraries.rows import RowsForm
 
 Teams = Mapping[str, Sequence[Hashable]]
 
@@ -43,29 +41,41 @@ class DictForm(Policy):
     def __init__(self, given: dict[Hashable, Policy], teams: Teams | None) -> None:
         super().__init__(given)
         self._teams = teams or {}
+        called = [form for _, form in self._leaves() if not form.table]
+        self.takes_batches = bool(called) and all(form.takes_batches for form in called)
+        self.remembers = any(form.remembers for form in called)
 
     @staticmethod
     def accepts(given: Any) -> bool:
         return isinstance(given, Mapping)
+
+    @property
+    def name(self) -> str:
+        manners = {key: form.manner for key, form in self._leaves() if isinstance(form, RowsForm)}
+        told = list(dict.fromkeys(manners.values()))
+        if len(told) > 1:
+            told = [f"{key}: {manner}" for key, manner in manners.items()]
+        return f"dict ({', '.join(told)})" if told else "dict"
 
     def actor(self, copies: Copies, masks_bind: bool, restores: bool) -> Actor:
         entries = self.entries(copies.agents)
         if lacking := [agent for agent in copies.action_spaces if agent not in entries]:
             raise self._mismatch(f"has nothing for {lacking!r:.200}", copies.agents)
         by_agent: dict[Hashable, AgentForm] = {}
-        by_team = defaultdict(list)
+        # A network serves all its agents in one call, under however many keys it stands.
+        by_team: dict[Any, list[Hashable]] = defaultdict(list)
         for agent, entry in entries.items():
             if isinstance(entry.form, AgentForm):
                 by_agent[agent] = entry.form
             else:
-                by_team[entry].append(agent)
-        caller: Caller = AgentCaller(by_agent, copies, masks_bind)
-        if by_team:
-            callers = [caller]
-            for (form, members), served in by_team.items():
-                shown = [agent for agent in members if agent in copies.action_spaces]
-                callers.append(form.caller(Team(shown, served), copies, masks_bind))
-            caller = TeamsCaller(callers, copies, masks_bind)
+                by_team[entry.form if isinstance(entry.form, RowsForm) else entry].append(agent)
+        agents = list(copies.action_spaces)
+        callers: list[Caller] = [AgentCaller(by_agent, copies, masks_bind)] if by_agent else []
+        for served in by_team.values():
+            members = set().union(*{entries[agent].members for agent in served})
+            team = Team([agent for agent in agents if agent in members], served)
+            callers.append(entries[served[0]].form.caller(team, copies, masks_bind))
+        caller = joined(callers, Team(agents, agents), copies, masks_bind)
         return CallingActor(caller, copies.env, restores)
 
     def entries(self, agents: Sequence[Hashable]) -> dict[Hashable, _Entry]:
@@ -85,6 +95,11 @@ class DictForm(Policy):
         for rank, agent, _ in claims:
             lowest[agent] = min(rank, lowest.get(agent, rank))
         return {agent: entry for rank, agent, entry in claims if rank == lowest[agent]}
+
+    def _leaves(self) -> Iterator[tuple[Hashable, Policy]]:
+        """The policies in it and in its dicts, each with its key."""
+        for key, form in self.given.items():
+            yield from form.given.items() if isinstance(form, DictForm) else [(key, form)]
 
     def _named(
         self, agents: Sequence[Hashable]
@@ -109,50 +124,3 @@ class DictForm(Policy):
         if teams:
             expected += f", or for their teams {teams!r:.200}"
         return ValueError(f"the dict of policies {problem}: expected {expected}")
-
-
-class TeamsCaller(Caller):
-    """Shows each of several callers its own team, in the copies where it has an agent to serve."""
-
-    def __init__(self, callers: list[Caller], copies: Copies, masks_bind: bool) -> None:
-        super().__init__(Team([], []), copies, masks_bind)
-        self.parts = {seat: part for caller in callers for seat, part in caller.parts.items()}
-        self._callers = callers
-        self._teams = [(set(caller.team.members), set(caller.team.served)) for caller in callers]
-        self.n_deviations = sum(caller.n_deviations for caller in callers)
-        self._asked: list[Caller] = []  # in the last step
-
-    def use(self, memories: Memories) -> None:
-        for caller in self._callers:
-            caller.use(memories)
-
-    def reset(self, episodes: range, seed: int) -> None:
-        super().reset(episodes, seed)
-        for caller in self._callers:
-            caller.reset(episodes, seed)
-
-    def act(self, observed: Observed, time: int) -> Actions:
-        assert observed.by_copy is not None
-        # The environment gets the actions in the order of its agents, whoever chose them.
-        actions = {copy: dict.fromkeys(seen) for copy, (seen, _) in observed.by_copy.items()}
-        self._asked = []
-        for caller, (members, served) in zip(self._callers, self._teams, strict=True):
-            by_copy = {
-                copy: ({agent: seen[agent] for agent in seen if agent in members}, infos)
-                for copy, (seen, infos) in observed.by_copy.items()
-                if not served.isdisjoint(seen)
-            }
-            if by_copy:
-                self._asked.append(caller)
-                chosen = caller.act(observed.of_team(by_copy, caller.team.members), time)
-                assert isinstance(chosen, dict)
-                for copy, of_copy in chosen.items():
-                    actions[copy].update(of_copy)
-        return actions
-
-    def write_deviations(self, out: NDArray[Any]) -> None:
-        start = 0
-        for caller in self._callers:
-            if caller in self._asked:
-                caller.write_deviations(out[:, start : start + caller.n_deviations])
-            start += caller.n_deviations

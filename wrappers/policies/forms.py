@@ -1,17 +1,31 @@
 """`as_policy`: the one place that asks which form a user's policy has."""
 
+from pathlib import PurePath
 from typing import Any
 
 from marlpe._core.policy import Policy
 from marlpe.wrappers.policies.batch import BatchForm
 from marlpe.wrappers.policies.by_agent import FunctionForm
 from marlpe.wrappers.policies.by_team import DictForm, Teams
+from marlpe.wrappers.policies.held.search import is_torch
 from marlpe.wrappers.policies.joint import JointForm
+from marlpe.wrappers.policies.libraries.stable_baselines import StableBaselinesForm
+from marlpe.wrappers.policies.libraries.torch_policy import TorchForm
+from marlpe.wrappers.policies.libraries.torchrl import TorchRLForm
 from marlpe.wrappers.policies.model import ModelForm
 from marlpe.wrappers.policies.tables import TableForm
 
 # A policy has the first form that accepts it. Much is callable, so functions come last.
-_FORMS: tuple[type[Policy], ...] = (JointForm, BatchForm, TableForm, ModelForm, FunctionForm)
+_FORMS: tuple[type[Policy], ...] = (
+    JointForm,
+    BatchForm,
+    TableForm,
+    TorchRLForm,
+    TorchForm,
+    StableBaselinesForm,
+    ModelForm,
+    FunctionForm,
+)
 
 
 def as_policy(given: Any, teams: Teams | None = None) -> Policy:
@@ -21,14 +35,20 @@ def as_policy(given: Any, teams: Teams | None = None) -> Policy:
     """
     if not DictForm.accepts(given):
         return _in_first_form(given)
-    return DictForm({key: _as_entry(part, teams) for key, part in given.items()}, teams)
+    forms: dict[int, Policy] = {}  # by id, so that an object under several keys has one form
 
+    def as_entry(part: Any) -> Policy:
+        if id(part) not in forms:
+            forms[id(part)] = _in_first_form(part)
+        return forms[id(part)]
 
-def _as_entry(given: Any, teams: Teams | None) -> Policy:
-    """A value of a dict. A team's may be a dict by agent."""
-    if not DictForm.accepts(given):
-        return _in_first_form(given)
-    return DictForm({agent: _in_first_form(part) for agent, part in given.items()}, teams)
+    def as_team(part: Any) -> Policy:
+        """A team's value may be a dict by agent."""
+        if not DictForm.accepts(part):
+            return as_entry(part)
+        return DictForm({agent: as_entry(each) for agent, each in part.items()}, teams)
+
+    return DictForm({key: as_team(part) for key, part in given.items()}, teams)
 
 
 def _in_first_form(given: Any) -> Policy:
@@ -37,8 +57,12 @@ def _in_first_form(given: Any) -> Policy:
     for form in _FORMS:
         if form.accepts(given):
             return form(given)
-    raise ValueError(
+    problem = (
         "policy must be 'random', a function of one observation, an object with predict, a "
-        "JointPolicy, a BatchPolicy, a TabularPolicy, or a dict of those by agent or by team; "
-        f"got {given!r:.80}"
+        "TorchRL actor, a TorchPolicy, a JointPolicy, a BatchPolicy, a TabularPolicy, or a dict of "
+        f"those by agent or by team; got {given!r:.80}"
     )
+    is_file = isinstance(given, str | PurePath) and PurePath(given).suffix
+    if is_file or is_torch(given, "Tensor"):
+        problem += ". Load a saved policy with its own library, and saved weights into their module"
+    raise ValueError(problem)

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import as_array
+from marlpe.wrappers.environments.mask_methods import OFFERED_MASK
 
 _KEYS = (
     "action_mask",
@@ -50,6 +51,13 @@ def find_mask(observation: Any, info: Any, space: spaces.Space[Any] | None = Non
             if key in holder and (mask := _vague_mask(key, holder[key], space)) is not None:
                 return mask
     return None
+
+
+def mask_for(observation: Any, info: Any, space: spaces.Space[Any], asks: bool) -> Any:
+    """As `find_mask`. A policy that `asks` also gets one that is only offered through a method."""
+    if asks and type(info) is dict and OFFERED_MASK in info:
+        return info[OFFERED_MASK]
+    return find_mask(observation, info, space)
 
 
 def read_mask(mask: Any, space: spaces.Space[Any]) -> Any:

@@ -1,7 +1,7 @@
-"""An object with a method `predict`, such as a model of Stable-Baselines3, or that method."""
+"""An object with a method `predict` in the manner of Stable-Baselines3, or that method."""
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import partial
 from random import Random
 from typing import Any
@@ -10,57 +10,33 @@ import numpy as np
 from gymnasium import spaces
 
 from marlpe._core.policy import Copies
+from marlpe.wrappers.policies.arguments import parameters
 from marlpe.wrappers.policies.by_agent import AgentForm, Chooser
-from marlpe.wrappers.policies.checked import parameters
-from marlpe.wrappers.policies.held.owners import owner_of
-from marlpe.wrappers.policies.libraries.stable_baselines import (
-    TrainedInput,
-    is_model,
-    without_training,
-)
-from marlpe.wrappers.policies.libraries.training_wrappers import Transform
 from marlpe.wrappers.policies.masks import flat_mask
 
 
 class ModelForm(AgentForm):
-    def __init__(self, given: Any) -> None:
-        super().__init__(given)
-        model = owner_of(given)
-        self._training = TrainedInput(model) if is_model(model) else None
-
-    def __getstate__(self) -> dict[str, Any]:
-        if self._training is None:
-            return vars(self)
-        light = without_training(owner_of(self.given))
-        return vars(self) | {"given": partial(light.predict, **_settings(self.given))}
-
     @staticmethod
     def accepts(given: Any) -> bool:
-        return _find_predict(given) is not None
+        return find_predict(given) is not None
 
     @property
     def name(self) -> str:
-        takes_it = "deterministic" in parameters(_find_predict(self.given))
-        if takes_it and _settings(self.given)["deterministic"]:
+        takes_it = "deterministic" in parameters(find_predict(self.given))
+        if takes_it and settings_of(self.given)["deterministic"]:
             return f"{super().name} (deterministic)"
         return super().name
 
     def chooser(self, agent: Hashable, copies: Copies, rng: Random) -> Chooser:
-        transforms = []
-        if self._training is not None:
-            transforms = self._training.transforms(copies.env, copies.observation_space(agent))
-        return ModelChooser(_find_predict(self.given), copies.action_spaces[agent], transforms)
+        return ModelChooser(find_predict(self.given), copies.action_spaces[agent])
 
 
 class ModelChooser(Chooser):
     """Calls `predict` with those arguments of Stable-Baselines3's that it names."""
 
-    def __init__(
-        self, predict: Callable[..., Any], space: spaces.Space[Any], transforms: list[Transform]
-    ) -> None:
+    def __init__(self, predict: Callable[..., Any], space: spaces.Space[Any]) -> None:
         self._predict = predict
         self._space = space
-        self._transforms = transforms
         self._parameters = parameters(predict) - set(getattr(predict, "keywords", ()))
         self.asks_for_masks = "action_masks" in self._parameters
         # A pair is (action, recurrent state), unless it could be an action.
@@ -71,10 +47,7 @@ class ModelChooser(Chooser):
         self._state = None
         self._is_start = True
 
-    def choose(self, observation: Any, mask: Any) -> Any:
-        for transform in self._transforms:
-            observation = dict(observation) if isinstance(observation, Mapping) else observation
-            observation = transform(observation, self._is_start)
+    def choose(self, observation: Any, mask: Any, info: Any) -> Any:
         offered = {
             "state": self._state,
             "episode_start": np.array([self._is_start]),
@@ -90,7 +63,7 @@ class ModelChooser(Chooser):
         return result
 
 
-def _find_predict(given: Any) -> Any:
+def find_predict(given: Any) -> Any:
     """The `predict` of a model, whether the model or that method was passed; or else `None`.
 
     The method may come in a partial that sets `deterministic`.
@@ -101,6 +74,6 @@ def _find_predict(given: Any) -> Any:
     return given if is_the_method else getattr(given, "predict", None)
 
 
-def _settings(given: Any) -> dict[str, Any]:
+def settings_of(given: Any) -> dict[str, Any]:
     """The arguments of `predict` that are the same in every call."""
     return given.keywords if isinstance(given, partial) else {"deterministic": True}

@@ -58,7 +58,7 @@ class RandomChooser(Chooser):
         self._rng = rng
         self.n_deviations = n_deviations(space)
 
-    def choose(self, observation: Any, mask: Any) -> Any:
+    def choose(self, observation: Any, mask: Any, info: Any) -> Any:
         level = self._rng.random()
         if mask is None:
             self._allowed = None
@@ -91,7 +91,7 @@ class SampleChooser(Chooser):
     def reset(self) -> None:
         self._space.seed(self._rng.getrandbits(31))
 
-    def choose(self, observation: Any, mask: Any) -> Any:
+    def choose(self, observation: Any, mask: Any, info: Any) -> Any:
         action = sample_allowed(self._space, mask)
         if self.n_deviations:
             self._drawn = np.array(action)  # a copy, since environments may write to it
@@ -135,7 +135,7 @@ class TableChooser(Chooser):
         self._rng = rng
         self.n_deviations = n_deviations(action_spaces[agent])
 
-    def choose(self, observation: Any, mask: Any) -> int:
+    def choose(self, observation: Any, mask: Any, info: Any) -> int:
         state = int(observation) - self._first_state
         self._weights = self._probabilities[state]
         cumulative = self._cumulative[state]

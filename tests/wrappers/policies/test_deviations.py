@@ -1,28 +1,13 @@
 """The deviations of drawn actions, against their chances as worked out by hand."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
+from acting import actor_of, assert_mean_is_zero
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 from marlpe import BatchPolicy, TabularPolicy
 from marlpe._core.policy import Observed
-from marlpe.wrappers.policies.forms import as_policy
-
-
-def actor_of(policy, action_spaces, n_copies=1):
-    copies = SimpleNamespace(
-        n_copies=n_copies,
-        agents=list(action_spaces),
-        action_spaces=action_spaces,
-        env=None,
-        observation_space=lambda agent: spaces.Discrete(2),
-    )
-    actor = as_policy(policy).actor(copies, masks_bind=True, restores=True)
-    actor.reset(range(n_copies), seed=0)
-    return actor
 
 
 def drawn(policy, space, mask=None, count=2000):
@@ -31,10 +16,6 @@ def drawn(policy, space, mask=None, count=2000):
     observed = Observed({0: ({"a": 1}, {"a": {"action_mask": mask}})}, None, ())
     steps = [(actor.act(observed, 0)[0]["a"], actor.deviations()[0]) for _ in range(count)]
     return map(np.array, zip(*steps, strict=True))
-
-
-def assert_mean_is_zero(deviations):
-    assert np.all(abs(deviations.mean(0)) <= 4 * deviations.std(0) / len(deviations) ** 0.5)
 
 
 TABLE = TabularPolicy([[1, 0, 0], [0.1, 0.3, 0.6]])

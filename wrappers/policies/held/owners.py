@@ -43,13 +43,18 @@ def remembering(part: Any) -> list[Any]:
     owner = owner_of(part)
     if type(owner) is not FunctionType or has_reset(owner):
         return [owner] if _may_remember(owner) else []
+    objects = reached_by(part)
+    return [each for each in objects if hasattr(type(each), "reset") or is_torch(each, "Module")]
+
+
+def reached_by(part: Any) -> list[Any]:
+    """The functions and objects that a part of a policy is or calls, if they could remember."""
     reached = [part]
     for thing in reached:  # the list grows
         for new in _reached_from(thing):
             if all(new is not old for old in reached):
                 reached.append(new)
-    objects = filter(_may_remember, reached)
-    return [each for each in objects if hasattr(type(each), "reset") or is_torch(each, "Module")]
+    return list(filter(_may_remember, reached))
 
 
 def _may_remember(thing: Any) -> bool:

@@ -6,13 +6,20 @@ calls, is a record for its user.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from marlpe.wrappers.policies.held.owners import has_reset
-from marlpe.wrappers.policies.held.search import attributes, functions_in
-from marlpe.wrappers.policies.held.stores import Inventory
-from marlpe.wrappers.policies.held.usage import functions_named, usage_of
+from marlpe.wrappers.policies.held.owners import entry_functions, has_reset, reached_by
+from marlpe.wrappers.policies.held.search import (
+    attributes,
+    functions_in,
+    is_library,
+    is_torch,
+    package_of,
+    variables_of,
+)
+from marlpe.wrappers.policies.held.stores import Inventory, store_of_contents
+from marlpe.wrappers.policies.held.usage import functions_named, usage_of, usage_of_function
 
 # Python or torch calls these, though the code need not name them.
 _IMPLICIT = {"__call__", "__getattr__", "__getitem__", "__iter__", "__len__", "__next__", "forward"}
@@ -53,6 +60,15 @@ class Code:
             records -= self._of_reset.cleared | self._of_reset.tables
         return records
 
+    def has_memory(self) -> bool:
+        """Whether it writes an attribute that it also reads."""
+        usage = self._usage
+        arrays = {
+            name for name, value in self._members if value is None or store_of_contents(value)
+        }
+        written = usage.assigned | (usage.changed & arrays)
+        return not written.isdisjoint(usage.read | usage.measured)
+
     def _learnt(self) -> set[str]:
         """What a learner's agents build up together, although its code reads it.
 
@@ -66,3 +82,31 @@ class Code:
 
     def _holding(self, kind: type) -> set[str]:
         return {name for name, value in self._members if isinstance(value, kind)}
+
+
+def keeps_memory(part: Any) -> bool:
+    """Whether a part of a policy has a `reset`, or the user's code in it reads what it writes."""
+    reached = reached_by(part)
+    functions = [each for each in reached if type(each) is FunctionType]
+    if any(map(has_reset, reached)) or any(map(_remembers_in_variables, functions)):
+        return True
+    entries = [*entry_functions(part), *functions]
+    objects = [each for each in reached if type(each) is not FunctionType]
+    return any(Code(each, entries).has_memory() for each in objects if _holds_users_code(each))
+
+
+def _remembers_in_variables(function: FunctionType) -> bool:
+    if is_library(package_of(function)):
+        return False
+    usage = usage_of_function(function)
+    variables = variables_of(function)
+    arrays = {name for name, value in variables.items() if store_of_contents(value)}
+    written = (usage.rebound & set(variables)) | (usage.altered & arrays)
+    return not written.isdisjoint(usage.variables)
+
+
+def _holds_users_code(thing: Any) -> bool:
+    """A library's objects write much for their own use, such as caches."""
+    parts = thing.modules() if is_torch(thing, "Module") else [thing]
+    kinds = map(type, parts)
+    return any(kind is SimpleNamespace or not is_library(package_of(kind)) for kind in kinds)

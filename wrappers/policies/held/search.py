@@ -217,7 +217,8 @@ def _is_users_namespace(thing: Any) -> bool:
 @cache
 def _torch_class(name: str) -> Any:
     torch = sys.modules["torch"]
-    return next(vars(each)[name] for each in (torch.jit, torch.nn, torch) if name in vars(each))
+    modules = (torch.jit, torch.nn, torch, torch.distributions)
+    return next(vars(each)[name] for each in modules if name in vars(each))
 
 
 @cache

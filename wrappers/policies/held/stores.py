@@ -20,6 +20,7 @@ from marlpe.wrappers.policies.held.search import (
     package_of,
     slots_of,
 )
+from marlpe.wrappers.policies.held.usage import usage_of_function
 
 _MISSING = object()
 _MOST_ITEMS = 256  # in a container that is quick to copy
@@ -266,7 +267,9 @@ class Inventory:
             if name not in self._records:
                 yield part, homes.get(name)
         if type(holder) is FunctionType:
-            yield from ((cell, None) for cell in holder.__closure__ or ())
+            used = usage_of_function(holder).variables  # what it only adds to is a record
+            cells = zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True)
+            yield from ((cell, None) for name, cell in cells if name in used)
 
     def _add_script(self, module: Any) -> Iterator[tuple[Any, Any]]:
         buffers = dict(module.named_buffers(recurse=False))
@@ -297,6 +300,8 @@ def store_of_contents(thing: Any) -> Store | None:
     if isinstance(thing, np.ndarray) and thing.flags.writeable:
         return Numbers(thing) if thing.nbytes <= _WEIGHTS_BYTES else None
     if is_torch(thing, "Tensor") and not is_torch(thing, "Parameter"):
+        if sys.modules["torch"].func.debug_unwrap(thing) is not thing:
+            return None  # a `vmap` has left it behind, as in TorchRL's networks for several agents
         is_plain = str(thing.layout) == "torch.strided" and not thing.requires_grad
         return TensorNumbers(thing) if is_plain and thing.nbytes <= _WEIGHTS_BYTES else None
     return None

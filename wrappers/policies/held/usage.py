@@ -16,6 +16,8 @@ from marlpe.wrappers.policies.held.search import code_within, functions_in, name
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
+_VARIABLE_STORES = ("STORE_GLOBAL", "STORE_DEREF")
+_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 # Instructions that end a statement, and how deep in the stack is what they change or drop.
 _SINKS = {"POP_TOP": 1, "STORE_ATTR": 1, "STORE_SUBSCR": 2, "STORE_SLICE": 3}
 # Instructions after which the value may live on elsewhere, or decide what runs next.
@@ -38,6 +40,7 @@ class Usage:
         tables: it writes them under a varying key or index.
         cursors: pairs of such a table, and an attribute that the same function advances.
         variables: not attributes, but the globals and closure's variables whose values it may use.
+        rebound, altered: such variables that it gives new values, or may change in place.
         may_write: whether it may change any object.
     """
 
@@ -49,6 +52,8 @@ class Usage:
     tables: set[str] = field(default_factory=set)
     cursors: set[tuple[str, str]] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)
+    rebound: set[str] = field(default_factory=set)
+    altered: set[str] = field(default_factory=set)
     may_write: bool = False
 
     def add(self, other: "Usage") -> None:
@@ -107,12 +112,16 @@ def _usage_of_block(code: CodeType, modules: tuple[str, ...]) -> Usage:
         usage.read |= {constant for constant in code.co_consts if isinstance(constant, str)}
     counted = set()  # as in `self.calls += 1`
     for number, step in enumerate(steps):
+        if step.opname in _VARIABLE_STORES:
+            usage.rebound.add(step.argval)
         if step.opcode not in dis.hasname and step.opname not in _VARIABLE_LOADS:
             continue
         name = step.argval
         previous = steps[number - 1]
         if step.opname in _VARIABLE_LOADS:
-            if _sink(steps[number + 1 :]) is None:
+            if _sink(steps[number + 1 :]) is not None:
+                usage.altered.add(name)
+            elif not _is_count(name, steps[number + 1 : number + 4]):
                 usage.variables.add(name)
         elif previous.opname == "LOAD_GLOBAL" and previous.argval in modules:
             continue  # `np.log` says nothing of `self.log`
@@ -133,11 +142,18 @@ def _usage_of_block(code: CodeType, modules: tuple[str, ...]) -> Usage:
     return usage
 
 
+def _is_count(name: str, steps: Sequence[dis.Instruction]) -> bool:
+    """Whether these, after the load of a variable, only count with it, as in `calls += 1`."""
+    if len(steps) < 3 or steps[0].opname not in _CONSTANT_LOADS:
+        return False
+    return steps[1].argrepr == "+=" and steps[2].argval == name
+
+
 def _note_load(usage: Usage, name: str, steps: Sequence[dis.Instruction]) -> None:
     """Note what these instructions do with the attribute that has just been loaded."""
     sink = _sink(steps)
     method = steps[0].argval if steps[0].opname in _ATTRIBUTE_LOADS else ""
-    is_key_constant = steps[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+    is_key_constant = steps[0].opname in _CONSTANT_LOADS
     (usage.changed if sink else usage.read).add(name)
     if method == "setdefault" or (sink in ("STORE_SUBSCR", "COPY") and not is_key_constant):
         usage.tables.add(name)

@@ -1,168 +1,124 @@
-"""A model of Stable-Baselines3 gets its observations as the wrappers of its training gave them."""
+"""A model of Stable-Baselines3 or sb3-contrib, its `policy`, or the method `predict` of either."""
 
 import sys
+from collections.abc import Hashable
 from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import NDArray
 
-from marlpe.wrappers.environments.dialects.stable_baselines import is_kind, vec_layers
-from marlpe.wrappers.policies.libraries.training_wrappers import (
-    Transform,
-    VecFilter,
-    any_normalises,
-    filters_of,
-    has_statistics,
-    normaliser_among,
-    observation_wrappers,
-    vec_env_of,
-)
-
-_CLIP = 10  # the default bound of normalised observations, in standard deviations
-_AS_THEY_ARE = "If it takes the environment's observations as they are, pass model.policy"
+from marlpe._core.policy import Copies
+from marlpe.wrappers.policies.arguments import parameters
+from marlpe.wrappers.policies.array_caller import Rows
+from marlpe.wrappers.policies.held.owners import owner_of
+from marlpe.wrappers.policies.held.records import keeps_memory
+from marlpe.wrappers.policies.held.search import SB3_PACKAGES, package_of
+from marlpe.wrappers.policies.libraries.draws import Draws
+from marlpe.wrappers.policies.libraries.rows import RowModel, RowsForm
+from marlpe.wrappers.policies.libraries.torch_policy import fitted
+from marlpe.wrappers.policies.libraries.trained_input import TrainedInput, is_model
+from marlpe.wrappers.policies.libraries.training_wrappers import MakeTransform
+from marlpe.wrappers.policies.model import find_predict, settings_of
 
 
-def is_model(thing: Any) -> bool:
-    """Whether it is an algorithm of Stable-Baselines3 or sb3-contrib, such as a `PPO`."""
-    module = sys.modules.get("stable_baselines3.common.base_class")
-    return module is not None and isinstance(thing, module.BaseAlgorithm)
+class StableBaselinesForm(RowsForm):
+    def __init__(self, given: Any) -> None:
+        super().__init__(given)
+        owner = owner_of(given)
+        self.part = given
+        self.samples = not settings_of(given)["deterministic"]
+        self._training = TrainedInput(owner) if is_model(owner) else None
+        # These explore by one draw for a whole batch, which would tie the episodes together.
+        is_tied = hasattr(owner, "exploration_rate") or getattr(owner, "use_sde", False)
+        self.takes_batches = not ((self.samples and is_tied) or keeps_memory(given))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For another process. A model's environments and buffers may not pickle, or be huge."""
+        if self._training is None:
+            return vars(self)
+        light = copy(owner_of(self.given))
+        vars(light).update(dict.fromkeys(["env", "replay_buffer", "rollout_buffer", "_logger"]))
+        predict = partial(light.predict, **settings_of(self.given))
+        return vars(self) | {"given": predict, "part": predict}
+
+    @staticmethod
+    def accepts(given: Any) -> bool:
+        module = sys.modules.get("stable_baselines3.common.policies")
+        if module is None or find_predict(given) is None:
+            return False
+        return is_model(owner_of(given)) or isinstance(owner_of(given), module.BasePolicy)
+
+    def model(self, agents: list[Hashable], copies: Copies, masks_bind: bool) -> RowModel:
+        makers = []
+        if self._training is not None:
+            makers = self._training.transforms(copies.env, copies.observation_space(agents[0]))
+        model = StableBaselinesModel(self.given, makers)
+        if self.samples and _has_plain_distribution(owner_of(self.given)):
+            model.draws = Draws(agents, copies, samples=True)
+        return model
 
 
-def without_training(model: Any) -> Any:
-    """The model for another process: its environments and buffers may not pickle, or be huge."""
-    light = copy(model)
-    vars(light).update(dict.fromkeys(["env", "replay_buffer", "rollout_buffer", "_logger"]))
-    return light
+class StableBaselinesModel(RowModel):
+    """Repeats the wrappers of the model's training, and keeps each seat's recurrent state."""
+
+    def __init__(self, given: Any, makers: list[MakeTransform]) -> None:
+        self._predict = find_predict(given)
+        self._settings = settings_of(given)
+        self._network = _network_of(owner_of(given))
+        self._makers = makers
+        self._parameters = parameters(self._predict)
+        if "kwargs" in self._parameters:  # a subclass passes them on
+            self._parameters |= parameters(type(self._network).predict)
+        self.asks_for_masks = "action_masks" in self._parameters
+
+    def reset(self, n_seats: int) -> None:
+        self._transforms = [make(n_seats) for make in self._makers]
+        self._is_new = np.ones(n_seats, dtype=bool)
+        self._states: list[NDArray[Any]] = []  # each (layers, seats, units)
+
+    def actions(self, rows: Rows) -> NDArray[Any]:
+        observations = rows.observations
+        for transform in self._transforms:
+            observations = transform(observations, rows)
+        if self.draws:
+            return self._drawn(self.draws, observations, rows)
+        offered = {
+            "state": tuple(state[:, rows.seats] for state in self._states) or None,
+            "episode_start": self._is_new[rows.seats],
+            "action_masks": rows.flags,
+            **self._settings,
+        }
+        arguments = {name: value for name, value in offered.items() if name in self._parameters}
+        actions, states = self._predict(observations, **arguments)
+        acting = rows.seats[rows.acts]
+        self._is_new[acting] = False
+        for number, state in enumerate(states or ()):
+            if number == len(self._states):
+                shape = (len(state), len(self._is_new), *state.shape[2:])
+                self._states.append(np.zeros(shape, state.dtype))
+            self._states[number][:, acting] = state[:, rows.acts]
+        return np.asarray(actions)
+
+    def _drawn(self, draws: Draws, observations: Any, rows: Rows) -> NDArray[Any]:
+        """As `predict` draws them, but by each episode's seed."""
+        tensors, _ = self._network.obs_to_tensor(observations)
+        with sys.modules["torch"].no_grad():
+            theirs = self._network.get_distribution(tensors)
+        given = getattr(theirs, "distributions", None) or theirs.distribution
+        actions = draws.of_distribution(given, rows)
+        space = self._network.action_space
+        return fitted(actions, space, len(rows.seats), clip=True)
 
 
-class TrainedInput:
-    """What a model's observations went through when it was trained, as far as it tells."""
-
-    def __init__(self, model: Any) -> None:
-        self._name = type(model).__name__
-        self._filters = filters_of(model.get_env())
-        self._normaliser = normaliser_among(vec_layers(model.get_env()))
-        self._inner_wrappers = observation_wrappers(model.get_env())
-        self._has_lost_normaliser = _has_lost_normaliser(model)
-
-    def transforms(self, env: Any, space: spaces.Space[Any]) -> list[Transform]:
-        """What is still to be done to one agent's observations, which are in this space."""
-        venv = vec_env_of(env)
-        wrappers = observation_wrappers(env if venv is None else venv)
-        is_normalised = self._is_normalised(vec_layers(venv), wrappers or [])
-        self._require_inner_normaliser(wrappers, is_normalised)
-        done = [each.kind for each in filters_of(venv)]
-        filters = self._filters[len(done) :]
-        if done != [each.kind for each in self._filters[: len(done)]]:
-            filters = []  # the user has wrapped it in another way, and `predict` checks the shapes
-        if is_normalised:
-            filters = [each for each in filters if each.kind != "VecNormalize"]
-        # The environment may stack or transpose by wrappers of its own.
-        while filters and _shapes(filters[0].takes) != _shapes(space):
-            filters = filters[1:]
-        if self._normaliser is not None and not is_normalised:
-            self._require_normalisable(filters, wrappers or [])
-        return [self._made(each) for each in filters]
-
-    def _is_normalised(self, layers: list[Any], wrappers: list[Any]) -> bool:
-        """Whether the environment normalises. If the model needs that, it must, or let us."""
-        normaliser = normaliser_among(layers)
-        needs_statistics = self._has_lost_normaliser or has_statistics(self._normaliser)
-        if normaliser is not None and needs_statistics and not has_statistics(normaliser):
-            raise self._refusal(
-                "VecNormalize, but the environment's own has no statistics yet: use "
-                "VecNormalize.load, or sync_envs_normalization(model.get_env(), env)"
-            )
-        if normaliser is not None or any_normalises(self._added(wrappers)):
-            return True
-        # One that normalises only rewards leaves the same signs in the model's file.
-        if self._has_lost_normaliser and not any(is_kind(each, "VecNormalize") for each in layers):
-            raise self._refusal(
-                "VecNormalize, whose statistics are not in the model's file: pass "
-                "VecNormalize.load(path, venv) as the environment, or as env to the model's load. "
-                "The file does not tell whether that had norm_obs=False"
-            )
-        return False
-
-    def _require_inner_normaliser(self, wrappers: list[Any] | None, is_normalised: bool) -> None:
-        """Only its own object has the statistics of a Gymnasium wrapper that normalises."""
-        learnt = [each for each in self._inner_wrappers or [] if each.has_learnt]
-        if wrappers is None or is_normalised or not learnt:
-            return
-        if not any(wrapper.has_learnt for wrapper in wrappers):
-            raise self._refusal(
-                f"{learnt[0].name}, whose statistics the environment lacks: pass model.get_env() "
-                "as the environment"
-            )
-
-    def _require_normalisable(self, filters: list[VecFilter], wrappers: list[Any]) -> None:
-        added = [wrapper.name for wrapper in self._added(wrappers)]
-        is_doubtful = added and self._inner_wrappers is not None
-        if is_doubtful or not any(each.kind == "VecNormalize" for each in filters):
-            cause = f"has passed {added[0]}" if added else "is not of the kind that it took"
-            raise self._refusal(
-                f"VecNormalize, but what the environment shows {cause}: pass a VecEnv that is "
-                "wrapped as the model's was"
-            )
-
-    def _added(self, wrappers: list[Any]) -> list[Any]:
-        known = {wrapper.name for wrapper in self._inner_wrappers or []}
-        return [wrapper for wrapper in wrappers if wrapper.name not in known]
-
-    def _made(self, wrapper: VecFilter) -> Transform:
-        if wrapper.make is None:
-            raise self._refusal(
-                f"{wrapper.kind}, which may change observations or actions: pass a VecEnv that is "
-                "wrapped as the model's was"
-            )
-        return wrapper.make()
-
-    def _refusal(self, problem: str) -> ValueError:
-        return ValueError(f"this {self._name} was trained behind a {problem}. {_AS_THEY_ARE}")
+def _network_of(owner: Any) -> Any:
+    return owner.policy if is_model(owner) else owner
 
 
-def _has_lost_normaliser(model: Any) -> bool:
-    """Whether a loaded model shows signs of a `VecNormalize` that was not loaded with it.
-
-    Its file keeps an observation from before the `VecNormalize` and one from after. Off-policy
-    algorithms keep both even without one, so there they must differ in kind.
-    """
-    original, normalised = (vars(model).get(name) for name in ("_last_original_obs", "_last_obs"))
-    if model.get_vec_normalize_env() is not None or original is None:
-        return False
-    return _seems_normalised(
-        model.observation_space, original, normalised, hasattr(model, "replay_buffer")
-    )
-
-
-def _seems_normalised(space: Any, original: Any, last: Any, is_off_policy: bool) -> bool:
-    """Of the model's two observations. Loading it with an environment drops the `last`."""
-    if last is None:
-        return not is_off_policy and isinstance(space, spaces.Box | spaces.Dict)
-    if isinstance(original, dict) != isinstance(last, dict):  # as behind a VecExtractDictObs
-        return not is_off_policy
-    if isinstance(space, spaces.Dict):
-        parts = [(part, original[key], last[key]) for key, part in space.items() if key in original]
-        return any(_seems_normalised(*part, is_off_policy) for part in parts)
-    if not isinstance(space, spaces.Box) or _looks_raw(last, original):
-        return False
-    if not is_off_policy:
-        return True
-    has_left_bounds = space.contains(original[0]) and not space.contains(last[0])
-    return bool(original.dtype != last.dtype or has_left_bounds)
-
-
-def _looks_raw(observations: NDArray[Any], original: NDArray[Any]) -> bool:
-    """Whether they cannot have been normalised, as under `VecNormalize(norm_obs=False)`."""
-    if observations.dtype != np.float32 or np.abs(observations).max() > _CLIP:
-        return True
-    in_both = np.intersect1d(observations, original)
-    return not np.isin(in_both, (0, -_CLIP, _CLIP)).all()
-
-
-def _shapes(space: spaces.Space[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: part.shape for key, part in space.items()}
-    return space.shape
+def _has_plain_distribution(owner: Any) -> bool:
+    """Whether `predict` only draws from the network's `get_distribution`, and clips."""
+    network = _network_of(owner)
+    is_own = all(package_of(type(each)) in SB3_PACKAGES for each in (owner, network))
+    is_special = getattr(network, "use_sde", False) or hasattr(network, "lstm_actor")
+    return is_own and hasattr(network, "get_distribution") and not is_special

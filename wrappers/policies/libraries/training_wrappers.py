@@ -16,10 +16,12 @@ from marlpe.wrappers.environments.dialects.stable_baselines import (
     is_kind,
     vec_layers,
 )
+from marlpe.wrappers.policies.array_caller import Rows
 from marlpe.wrappers.policies.held.search import find_held, package_of
 
-# From one observation, and whether it is an episode's first, to what a wrapper makes of it.
-Transform = Callable[[Any, bool], Any]
+# From a batch of observations and the `Rows` that it began as, to what a wrapper makes of it.
+Transform = Callable[[Any, Rows], Any]
+MakeTransform = Callable[[int], Transform]  # for a new episode in this many seats
 
 _KNOWN = ("VecNormalize", "VecFrameStack", "VecTransposeImage", "VecExtractDictObs")
 _NEUTRAL = ("VecMonitor", "VecCheckNan", "VecVideoRecorder")
@@ -36,7 +38,7 @@ class VecFilter:
 
     kind: str
     takes: spaces.Space[Any]
-    make: Callable[[], Transform] | None
+    make: MakeTransform | None
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def _is_neutral(layer: Any) -> bool:
     return not is_wrapper or is_kind(layer, *_NEUTRAL)
 
 
-def _maker(kind: str, layer: Any) -> Callable[[], Transform] | None:
+def _maker(kind: str, layer: Any) -> MakeTransform | None:
     """It holds no environment, so that it can be pickled. A `VecNormalize` leaves out its own."""
     if kind == "VecNormalize":
         return partial(_normalising, layer)
@@ -90,31 +92,34 @@ def _maker(kind: str, layer: Any) -> Callable[[], Transform] | None:
     return partial(_stacking, layer.stacked_obs) if kind == "VecFrameStack" else None
 
 
-def _normalising(normaliser: Any) -> Transform:
-    return lambda seen, is_start: normaliser.normalize_obs(seen)
+def _normalising(normaliser: Any, n_seats: int) -> Transform:
+    return lambda seen, rows: normaliser.normalize_obs(seen)
 
 
-def _transposing(keys: list[str] | None) -> Transform:
+def _transposing(keys: list[str] | None, n_seats: int) -> Transform:
     if keys is None:
-        return lambda seen, is_start: np.moveaxis(seen, -1, 0)
-    return lambda seen, is_start: seen | {key: np.moveaxis(seen[key], -1, 0) for key in keys}
+        return lambda seen, rows: np.moveaxis(seen, -1, 1)
+    return lambda seen, rows: seen | {key: np.moveaxis(seen[key], -1, 1) for key in keys}
 
 
-def _extracting(key: str) -> Transform:
-    return lambda seen, is_start: seen[key]
+def _extracting(key: str, n_seats: int) -> Transform:
+    return lambda seen, rows: seen[key]
 
 
-def _stacking(like: Any) -> Transform:
-    """A stack of frames for a single episode, like this `StackedObservations` for several."""
+def _stacking(like: Any, n_seats: int) -> Transform:
+    """A stack of frames for each seat, like this `StackedObservations`."""
     if isinstance(like.observation_space, spaces.Dict):
-        parts = {key: _stacking(part) for key, part in like.sub_stacked_observations.items()}
-        return lambda seen, is_start: {key: parts[key](seen[key], is_start) for key in parts}
-    order = "first" if like.channels_first else "last"
-    frames = type(like)(1, like.n_stack, like.observation_space, order)
+        stacks = like.sub_stacked_observations.items()
+        parts = {key: _stacking(stack, n_seats) for key, stack in stacks}
+        return lambda seen, rows: {key: parts[key](seen[key], rows) for key in parts}
+    axis = 1 if like.channels_first else -1
+    frames = np.zeros((n_seats, *like.stacked_obs.shape[1:]), like.stacked_obs.dtype)
 
-    def stacked(observation: Any, is_start: bool) -> Any:
-        batch = np.asarray(observation)[None]
-        return (frames.reset(batch) if is_start else frames.update(batch, [False], [{}])[0])[0]
+    def stacked(observations: Any, rows: Rows) -> Any:
+        _, kept = np.split(frames[rows.seats], [observations.shape[axis]], axis)
+        stacks = np.concatenate([kept, observations], axis, dtype=frames.dtype, casting="unsafe")
+        frames[rows.seats[rows.acts]] = stacks[rows.acts]
+        return stacks
 
     return stacked
 

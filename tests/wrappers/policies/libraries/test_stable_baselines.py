@@ -9,6 +9,8 @@ import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
+from acting import actor_of, assert_mean_is_zero
+from acting import shown as showing
 from gymnasium import spaces
 from numpy.testing import assert_allclose
 from own_loops import episode_seeds
@@ -141,6 +143,52 @@ def test_a_model_gets_its_own_observations_from_any_layer_of_its_environment(sho
 def test_other_algorithms_get_the_returns_of_their_own_loop(algorithm, policy, make):
     model = untrained(vector(make, normalised), algorithm, policy)
     assert_allclose(our_returns(make, model), own_returns(model), rtol=1e-5)
+
+
+def test_one_call_serves_all_agents_and_copies_and_a_memory_waits_for_its_turn():
+    model = untrained(vector(Showing, normalised, stacked), contrib.RecurrentPPO, "MlpLstmPolicy")
+    sizes = []
+    model.policy.action_net.register_forward_hook(lambda *call: sizes.append(len(call[-1])))
+    first, second, other = np.float32([[100, 105, 110], [110, 100, 102], [103, 103, 103]])
+
+    def last_action(agents, *turns):
+        actor = actor_of(model, dict.fromkeys(agents, LEVEL), len(turns[0]), observes=NUMBERS)
+        return [actor.act(showing(turn, agents), t) for t, turn in enumerate(turns)][-1][0]["a"]
+
+    turns = (
+        [{"b": other}, {"a": other}],
+        [{"a": first}, {}],
+        [{"b": other}, {}],
+        [{"a": second}, {}],
+    )
+    among_others = last_action("ab", *turns)
+    assert sizes == [4] * 4
+    assert_allclose(among_others, last_action("a", [{"a": first}], [{"a": second}]), rtol=1e-4)
+
+
+@pytest.mark.parametrize("algorithm", [None, contrib.MaskablePPO])
+def test_a_sampled_model_draws_by_its_own_chances(algorithm):
+    choices = spaces.Discrete(4)
+    model = untrained(vector(partial(Masking, choices=choices)), algorithm)
+    model.policy.action_net.bias.data[0] = 1
+    seen = np.float32([100, 105, 110])
+    sampling = partial(model.predict, deterministic=False)
+    mask = {"action_masks": np.array([True, True, False, True])} if algorithm else {}
+    actor = actor_of(sampling, {"a": choices}, 500, observes=NUMBERS)
+    actions = [each["a"] for each in actor.act(showing([{"a": seen}] * 500, "a", mask), 0).values()]
+    theirs = model.policy.get_distribution(model.policy.obs_to_tensor(seen)[0], **mask)
+    chances = theirs.distribution.probs.detach().numpy()
+    assert_allclose(actor.deviations(), np.eye(4)[actions] - chances, atol=1e-5)
+    assert_mean_is_zero(actor.deviations())
+    assert as_policy(sampling).name == "predict (sampled)"
+    assert as_policy(model).name.endswith("PPO (greedy)")
+
+
+def test_a_model_that_explores_by_one_draw_for_a_batch_is_given_none():
+    venv = vector(partial(Showing, choices=spaces.Discrete(9)))
+    model = untrained(venv, partial(sb3.DQN, buffer_size=10))
+    assert as_policy(model).takes_batches
+    assert not as_policy(partial(model.predict, deterministic=False)).takes_batches
 
 
 def test_an_action_that_sac_scales_past_its_bound_is_clipped():

@@ -1,0 +1,182 @@
+"""A torch module that gives logits, a distribution or continuous actions."""
+
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from marlpe._core.policy import Copies
+from marlpe.wrappers.policies.actions import rounding_of
+from marlpe.wrappers.policies.array_caller import Rows, mapped
+from marlpe.wrappers.policies.deviations import choice_sizes
+from marlpe.wrappers.policies.held.records import keeps_memory
+from marlpe.wrappers.policies.held.search import find_held, is_torch
+from marlpe.wrappers.policies.libraries.advice import described, is_distribution
+from marlpe.wrappers.policies.libraries.draws import Draws, as_rows
+from marlpe.wrappers.policies.libraries.rows import RowModel, RowsForm
+
+
+@dataclass(frozen=True)
+class TorchPolicy:
+    """A torch network, called once for all the agents and copies that it serves.
+
+    It gets a batch of observations, (R, *observation), as float tensors on its device, in eval mode
+    and with no gradient. It returns logits, a `torch.distributions.Distribution` or continuous
+    actions. Action masks apply to logits.
+
+    Args:
+        module: an `nn.Module`, or a function that calls one, as `lambda x: module(x)[0]` does.
+        sample: draw the actions. Otherwise take the most likely.
+        clip: clip continuous actions to their bounds. Otherwise one outside them is an error.
+    """
+
+    module: Callable[[Any], Any]
+    sample: bool = False
+    clip: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.module, type) or not callable(self.module):
+            raise ValueError(
+                f"TorchPolicy takes a torch module or a function of a tensor, got "
+                f"{self.module!r:.80}. Load saved weights into their module first. A model of "
+                "Stable-Baselines3 needs no TorchPolicy"
+            )
+
+
+class TorchForm(RowsForm):
+    def __init__(self, given: TorchPolicy) -> None:
+        super().__init__(given)
+        self.part = given.module
+        self.samples = given.sample
+        self.takes_batches = not keeps_memory(given.module)
+
+    @staticmethod
+    def accepts(given: Any) -> bool:
+        return isinstance(given, TorchPolicy)
+
+    def model(self, agents: list[Hashable], copies: Copies, masks_bind: bool) -> RowModel:
+        draws = Draws(agents, copies, self.samples)
+        return TorchModel(self.given, copies.action_spaces[agents[0]], draws, masks_bind)
+
+
+class TorchModel(RowModel):
+    draws: Draws
+
+    def __init__(
+        self, policy: TorchPolicy, space: spaces.Space[Any], draws: Draws, masks_bind: bool
+    ) -> None:
+        import torch
+
+        if space.shape is None:
+            raise ValueError(
+                f"a TorchPolicy cannot act in {space}: use a function that returns such an action"
+            )
+        self.asks_for_masks = masks_bind
+        self.draws = draws
+        self._no_grad = torch.no_grad
+        self._policy = policy
+        self._space = space
+        self._has_choices = bool(choice_sizes(space))
+        self._as_tensor = tensor_maker(policy.module)
+        self._is_first = True
+        self._takes_entry = False
+
+    def actions(self, rows: Rows) -> NDArray[Any]:
+        with self._no_grad():
+            actions = self._chosen(self._output(mapped(self._as_tensor, rows.observations)), rows)
+        self._is_first = False
+        self.rounding = rounding_of(actions)
+        return fitted(actions, self._space, len(rows.seats), self._policy.clip)
+
+    def _output(self, inputs: Any) -> Any:
+        """A module may take PettingZoo's dict of an observation and a mask, or only the former."""
+        has_entry = isinstance(inputs, dict) and set(inputs) == {"observation", "action_mask"}
+        if has_entry and self._is_first:
+            with suppress(Exception):
+                return self._policy.module(inputs)
+            self._takes_entry = True
+        given = inputs["observation"] if self._takes_entry else inputs
+        try:
+            return self._policy.module(given)
+        except Exception as error:
+            error.add_note(f"Its input was {described(given)}")
+            raise
+
+    def _chosen(self, output: Any, rows: Rows) -> Any:
+        is_list = isinstance(output, list | tuple) and all(map(is_distribution, output))
+        if is_list or is_distribution(output):
+            actions = self.draws.of_distribution(output, rows)
+            if actions is not None:
+                return actions
+            if not is_list:
+                return output.sample() if self.draws.samples else output.mode
+        if not (is_torch(output, "Tensor") or isinstance(output, np.ndarray)):
+            raise _no_tensor(output)
+        numbers = as_rows(output, len(rows.seats))
+        is_whole = numbers.dtype.kind != "f" and numbers.shape[1] == np.prod(
+            self._space.shape or ()
+        )
+        if self._has_choices and not is_whole:
+            if self._is_first and self.draws.samples:
+                _refuse_probabilities(numbers)
+            return self.draws.of_logits(numbers, rows)
+        if self.draws.samples:
+            raise ValueError(
+                f"the network gave {described(output)}, which are actions, so there is nothing to "
+                "draw from: return logits or a Distribution, or leave out sample=True"
+            )
+        return output
+
+
+def tensor_maker(network: Any) -> Callable[[NDArray[Any]], Any]:
+    """Gives a function that makes tensors with the device and dtype of the network's weights."""
+    torch = sys.modules["torch"]
+    modules = find_held([network], lambda thing: is_torch(thing, "Module"))
+    tensors = [tensor for module in modules for tensor in module.parameters(recurse=False)]
+    tensors += [tensor for module in modules for tensor in module.buffers(recurse=False)]
+    like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
+
+    def as_tensor(array: NDArray[Any]) -> Any:
+        if array.dtype.kind not in "biuf":  # such as the text of a mission
+            return array
+        return torch.from_numpy(array).to(like.device, like.dtype)
+
+    return as_tensor
+
+
+def fitted(actions: Any, space: spaces.Space[Any], n_rows: int, clip: bool) -> NDArray[Any]:
+    """A network's actions as an array with a row for each observation, clipped if asked for."""
+    rows = as_rows(actions, n_rows)
+    if not isinstance(space, spaces.Box):
+        return rows
+    if rows.shape[1] != space.low.size:
+        raise ValueError(
+            f"the network gave {described(actions)}: expected actions of shape "
+            f"{(n_rows, *space.shape)} for {space}. For a mean and a spread, return a "
+            "torch.distributions.Normal"
+        )
+    rows = rows.reshape(n_rows, *space.shape)
+    return np.clip(rows, space.low, space.high) if clip else rows
+
+
+def _refuse_probabilities(numbers: NDArray[Any]) -> None:
+    """Taken for logits, they would give a nearly uniform policy."""
+    are_chances = (numbers >= 0).all() and np.allclose(numbers.sum(1), 1, atol=1e-2)
+    if are_chances and (numbers % 1).any() and np.ptp(numbers):
+        raise ValueError(
+            f"the network gave {numbers[0].tolist()!r:.100}, which are probabilities and no "
+            "logits: use TorchPolicy(lambda x: module(x).log(), sample=True)"
+        )
+
+
+def _no_tensor(output: Any) -> ValueError:
+    problem = f"the network gave {described(output)}: expected logits, a Distribution or actions"
+    if isinstance(output, tuple | list | Mapping) and len(output):
+        key = next(iter(output.keys())) if isinstance(output, Mapping) else 0
+        problem += f". Pick those out, as in TorchPolicy(lambda x: module(x)[{key!r}])"
+    return ValueError(problem)
