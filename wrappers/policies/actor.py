@@ -17,8 +17,8 @@ from marlpe.wrappers.policies.held.generators import Generators
 from marlpe.wrappers.policies.held.memory import Memories
 from marlpe.wrappers.policies.held.modes import EvalMode
 from marlpe.wrappers.policies.held.owners import has_reset, owner_of
-from marlpe.wrappers.policies.libraries.called_models import CalledModels
-from marlpe.wrappers.policies.libraries.trained_input import is_model
+from marlpe.wrappers.policies.training.called_models import CalledModels
+from marlpe.wrappers.policies.training.trained_input import is_model
 
 _SEED_STRIDE = 0x9E3779B1  # keeps the seeds of several objects far apart
 

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.spaces import Space, Tuple
 
 from marlpe.wrappers.environments.mask_methods import OFFERED_MASK
+from marlpe.wrappers.policies.advice import described
 from marlpe.wrappers.policies.deviations import choice_sizes
 from marlpe.wrappers.policies.held.search import is_torch
-from marlpe.wrappers.policies.libraries.advice import described
 
 _OFFERED = ("action_mask", "info", "agent", "state")
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)

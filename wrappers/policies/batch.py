@@ -12,12 +12,12 @@ from marlpe._core.arrays import Flags, as_array
 from marlpe._core.policy import Actions, Copies, Observed
 from marlpe.wrappers.policies.actions import rounding_of
 from marlpe.wrappers.policies.actor import CalledForm
+from marlpe.wrappers.policies.advice import advice_on_action, described
 from marlpe.wrappers.policies.arguments import Wishes, shown_info
 from marlpe.wrappers.policies.array_caller import Acting, ArrayCaller
 from marlpe.wrappers.policies.checked import Caller, Team
 from marlpe.wrappers.policies.held.memory import Memories
 from marlpe.wrappers.policies.held.records import keeps_memory
-from marlpe.wrappers.policies.libraries.advice import advice_on_action, described
 
 _AXIS_OF_COPIES = (
     "Its observations have a first axis for the copies of the environment, which copies=1 leaves "

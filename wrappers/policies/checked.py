@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from marlpe._core.errors import PolicyError
 from marlpe._core.policy import Actions, Copies, Observed
 from marlpe.wrappers.policies.actions import as_range, checked_action
+from marlpe.wrappers.policies.advice import advice_on_action, advice_on_error
 from marlpe.wrappers.policies.held.memory import Memories, Seat
-from marlpe.wrappers.policies.libraries.advice import advice_on_action, advice_on_error
 from marlpe.wrappers.policies.masks import read_mask
 
 _INTEGERS = (int, np.integer)

@@ -9,10 +9,10 @@ from marlpe.wrappers.policies.by_agent import FunctionForm
 from marlpe.wrappers.policies.by_team import DictForm, Teams
 from marlpe.wrappers.policies.held.search import is_torch
 from marlpe.wrappers.policies.joint import JointForm
+from marlpe.wrappers.policies.libraries.model import ModelForm
 from marlpe.wrappers.policies.libraries.stable_baselines import StableBaselinesForm
 from marlpe.wrappers.policies.libraries.torch_policy import TorchForm
 from marlpe.wrappers.policies.libraries.torchrl import TorchRLForm
-from marlpe.wrappers.policies.model import ModelForm
 from marlpe.wrappers.policies.tables import TableForm
 
 # A policy has the first form that accepts it. Much is callable, so functions come last.

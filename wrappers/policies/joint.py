@@ -8,10 +8,10 @@ from marlpe._core.arrays import ByAgent
 from marlpe._core.errors import PolicyError
 from marlpe._core.policy import Actions, Copies, Observed
 from marlpe.wrappers.policies.actor import CalledForm
+from marlpe.wrappers.policies.advice import described
 from marlpe.wrappers.policies.arguments import Wishes, shown_info, shown_mask
 from marlpe.wrappers.policies.checked import Caller, Team
 from marlpe.wrappers.policies.held.memory import Memories
-from marlpe.wrappers.policies.libraries.advice import described
 from marlpe.wrappers.policies.masks import mask_for
 
 

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from marlpe._core.arrays import Flags, Floats, Integers, as_array
 from marlpe._core.policy import Copies
+from marlpe.wrappers.policies.advice import described
 from marlpe.wrappers.policies.array_caller import Rows
 from marlpe.wrappers.policies.deviations import (
     MOST_DEVIATIONS,
@@ -20,7 +21,6 @@ from marlpe.wrappers.policies.deviations import (
     n_deviations,
 )
 from marlpe.wrappers.policies.held.search import package_of
-from marlpe.wrappers.policies.libraries.advice import described
 
 _NORMAL_KURTOSIS = 3.0
 _GOLDEN = 0x9E3779B97F4A7C15  # SplitMix64's increment

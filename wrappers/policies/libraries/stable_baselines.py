@@ -16,11 +16,11 @@ from marlpe.wrappers.policies.held.owners import owner_of
 from marlpe.wrappers.policies.held.records import keeps_memory
 from marlpe.wrappers.policies.held.search import SB3_PACKAGES, package_of
 from marlpe.wrappers.policies.libraries.draws import Draws
+from marlpe.wrappers.policies.libraries.model import find_predict, settings_of
 from marlpe.wrappers.policies.libraries.rows import RowModel, RowsForm
 from marlpe.wrappers.policies.libraries.torch_policy import fitted
-from marlpe.wrappers.policies.libraries.trained_input import TrainedInput, is_model
-from marlpe.wrappers.policies.libraries.training_wrappers import MakeTransform
-from marlpe.wrappers.policies.model import find_predict, settings_of
+from marlpe.wrappers.policies.training.trained_input import TrainedInput, is_model
+from marlpe.wrappers.policies.training.training_wrappers import MakeTransform
 
 
 class StableBaselinesForm(RowsForm):

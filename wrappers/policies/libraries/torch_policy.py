@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from marlpe._core.policy import Copies
 from marlpe.wrappers.policies.actions import rounding_of
+from marlpe.wrappers.policies.advice import described, is_distribution
 from marlpe.wrappers.policies.array_caller import Rows, mapped
 from marlpe.wrappers.policies.deviations import choice_sizes
 from marlpe.wrappers.policies.held.records import keeps_memory
 from marlpe.wrappers.policies.held.search import find_held, is_torch
-from marlpe.wrappers.policies.libraries.advice import described, is_distribution
 from marlpe.wrappers.policies.libraries.draws import Draws, as_rows
 from marlpe.wrappers.policies.libraries.rows import RowModel, RowsForm
 

@@ -1,5 +1,7 @@
 """Actors of TorchRL, against that library's own rollouts."""
 
+import multiprocessing
+
 import numpy as np
 import pytest
 from acting import actor_of, assert_mean_is_zero, shown
@@ -13,6 +15,7 @@ from marlpe.wrappers.policies.forms import as_policy
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
 torch = pytest.importorskip("torch")
+multiprocessing.get_start_method()  # fixes it, or TorchRL would change it for all other tests
 envs = pytest.importorskip("torchrl.envs")
 modules = pytest.importorskip("torchrl.modules")
 tensordict = pytest.importorskip("tensordict.nn")

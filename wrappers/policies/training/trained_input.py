@@ -8,7 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from marlpe.wrappers.environments.dialects.stable_baselines import is_kind, vec_layers
-from marlpe.wrappers.policies.libraries.training_wrappers import (
+from marlpe.wrappers.policies.training.training_wrappers import (
     MakeTransform,
     VecFilter,
     any_normalises,

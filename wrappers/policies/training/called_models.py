@@ -12,8 +12,8 @@ from gymnasium import spaces
 from marlpe._core.policy import Observed
 from marlpe.wrappers.environments.dialects.stable_baselines import vec_layers
 from marlpe.wrappers.policies.held.search import find_held
-from marlpe.wrappers.policies.libraries.trained_input import is_model
-from marlpe.wrappers.policies.libraries.training_wrappers import (
+from marlpe.wrappers.policies.training.trained_input import is_model
+from marlpe.wrappers.policies.training.training_wrappers import (
     any_normalises,
     normaliser_among,
     observation_wrappers,
