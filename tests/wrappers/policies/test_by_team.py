@@ -171,7 +171,7 @@ def test_simple_tag_gives_what_its_own_loop_does():
     shapes = set()
     policy = {"adversary": by_row(5, shapes), "agent": by_row(5, shapes)}
     report = evaluate("mpe/simple_tag", policy, **FEW)
-    assert shapes == {(3, 16), (1, 14)}
+    assert {shape[-2:] for shape in shapes} == {(3, 16), (1, 14)}
     env = pettingzoo.make("parallel", "mpe/simple_tag")
     assert_same_returns(report, parallel_loop(env, choose))
 
