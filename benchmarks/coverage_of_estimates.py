@@ -17,7 +17,7 @@ GAMMA = 0.9
 
 
 class Skewed(gymnasium.Env):
-    """Two steps from a normal start x. Each pays exp(x) times the action, 0 or 1, and some noise."""
+    """Two steps from a normal start x. Each pays exp(x) times the action, 0 or 1, and noise."""
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64)
     action_space = gymnasium.spaces.Discrete(2)

@@ -76,11 +76,22 @@ def evaluate(
         progress: whether to show a bar; by default only on a terminal.
     """
     defaults.check_critic_choice(critic)
+    precision = None if precision is None else checks.positive("precision", precision)
+    as_given = {
+        "env_kwargs": dict(env_kwargs) if isinstance(env_kwargs, Mapping) else {},
+        "episodes": episodes,
+        "steps": steps,
+        "precision": precision,
+        "team_reward": team_reward,
+        "features": None if features is None else name_of(features),
+        "network": "by team" if isinstance(network, Mapping) else name_of(network),
+        "critic": None if critic is None else name_of(critic),
+    }
     choices = Choices(
         budget=Budget.of(episodes, steps, is_cap=precision is not None),
         episodes=episodes,
         steps=steps,
-        precision=None if precision is None else checks.positive("precision", precision),
+        precision=precision,
         teams=None if teams is None else checked_teams(teams),
         sums_rewards=checks.choice("team_reward", team_reward, ("mean", "sum")) == "sum",
         features=features,
@@ -88,18 +99,9 @@ def evaluate(
         critic=critic,
         workers=checks.integer("workers", workers, 1, MOST_WORKERS),
         progress=progress,
+        as_given=as_given,
     )
     checks.choice("view", view, checks.VIEWS)
-    as_given = {
-        "env_kwargs": dict(env_kwargs) if isinstance(env_kwargs, Mapping) else {},
-        "episodes": episodes,
-        "steps": steps,
-        "precision": choices.precision,
-        "team_reward": team_reward,
-        "features": None if features is None else name_of(features),
-        "network": "by team" if isinstance(network, Mapping) else name_of(network),
-        "critic": None if critic is None else name_of(critic),
-    }
     quantity: dict[str, Any] = {"gamma": gamma, "horizon": horizon, "continuing": continuing}
     settings: dict[str, Any] = {"teams": choices.teams, "info": as_keys(info), "view": view}
     settings["for_critic"] = critic is not None
@@ -109,10 +111,10 @@ def evaluate(
     with globals_restored():
         try:
             with opened() as setup:
-                return make_report(run(setup, choices), as_given)
+                return make_report(run(setup, choices))
         except EndlessEpisodeError:
             if gamma == 1:
                 raise
         # The undiscounted return is lost anyway, so no later episode need be waited for.
         with opened(is_endless=True) as setup:
-            return make_report(run(setup, choices), as_given)
+            return make_report(run(setup, choices))

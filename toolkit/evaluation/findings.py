@@ -1,6 +1,7 @@
 """All that an evaluation has learned and counted so far."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class Evaluation:
         whole: the assessment of all agents together.
         teams: each team's. Where there is just one, that is `whole`.
         starts: `None` without a critic or an environment, and then no luck is found.
+        as_given: the settings that are reported as the user gave them.
         luck: what `find_luck` last found in each assessment's returns.
     """
 
@@ -31,6 +33,7 @@ class Evaluation:
     whole: Assessment
     teams: dict[str, Assessment]
     starts: Starts | None
+    as_given: dict[str, Any]
     luck: dict[Assessment, Columns] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

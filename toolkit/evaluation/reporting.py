@@ -19,8 +19,8 @@ _FIRST_COLUMNS = ("seed", "length", "return", "discounted_return")
 _UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 
 
-def make_report(evaluation: Evaluation, as_given: dict[str, Any]) -> Report:
-    """`as_given` holds the settings that are reported as the user gave them."""
+def make_report(evaluation: Evaluation) -> Report:
+    """That of all episodes so far."""
     task = evaluation.setup.task
     exact = evaluation.setup.exact
     by_agent = evaluation.estimators.agent_returns
@@ -37,7 +37,7 @@ def make_report(evaluation: Evaluation, as_given: dict[str, Any]) -> Report:
         features=evaluation.featuriser.features if evaluation.whole.training else None,
         state_shape=evaluation.featuriser.state_shape,
         warnings=[*evaluation.setup.notes, *evaluation.estimators.infos.warnings()],
-        settings=json_ready(_settings(evaluation) | as_given),
+        settings=json_ready(_settings(evaluation) | evaluation.as_given),
         seed=task.seed,
         versions=dict(versions()),
         teams={},

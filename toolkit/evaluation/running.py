@@ -42,6 +42,7 @@ class Choices:
     critic: Any
     workers: int
     progress: Any
+    as_given: dict[str, Any]
 
 
 def run(setup: Setup, choices: Choices) -> Evaluation:
@@ -68,6 +69,7 @@ def run(setup: Setup, choices: Choices) -> Evaluation:
             RunEstimators(task.agents, setup.first_seed, setup.info),
             *_assessments(task, choices, network, teams, featuriser, first_steps),
             starts=_further_starts(setup, choices, gatherer, featuriser),
+            as_given=choices.as_given,
         )
         revise: Revise = partial(for_rare_outcomes, evaluation)
         if choices.precision:

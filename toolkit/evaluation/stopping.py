@@ -48,7 +48,7 @@ class ForPrecision:
 
     def __call__(self, budget: Budget, done: Count, is_training: bool) -> Budget | None:
         self.evaluation.find_luck(is_final=not is_training)
-        report = make_report(self.evaluation, {})
+        report = make_report(self.evaluation)
         needed = max(self._episodes_needed(each) for each in (report, *report.teams.values()))
         most = self.cap.episodes or MOST_EPISODES
         if needed > most == MOST_EPISODES and not self.cap.steps:

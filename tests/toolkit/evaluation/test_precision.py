@@ -33,6 +33,11 @@ def test_with_a_critic_it_takes_far_fewer_and_holds_some_out():
     assert (report.settings["precision"], report.warnings) == (0.2, [])
 
 
+def test_a_critic_that_is_off_is_reported_once():
+    report = evaluate(Drift, precision=0.3, features=lambda states: 0 * states)
+    assert sum("has not converged" in warning for warning in report.warnings) == 1
+
+
 def test_the_noisiest_team_decides():
     class Uneven(Payer):
         def reward(self, agent, action):
