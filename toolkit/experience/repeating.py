@@ -5,7 +5,8 @@ Workers and copies rely on that. A curriculum breaks it, and so does a falling r
 
 import gc
 import hashlib
-from collections.abc import Hashable, Iterator
+import sys
+from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from marlpe._core.quantity import layers
 from marlpe._core.steps import Steps
+from marlpe.wrappers.policies.held.search import is_library, package_of
 from marlpe.wrappers.rollout.roles import Role, role
 from marlpe.wrappers.rollout.task import Task
 
@@ -20,11 +22,23 @@ _MOST_OBJECTS = 50_000  # that are searched for counters, the nearest first
 
 
 class _Number(NamedTuple):
-    """A value, and where it was found: in a dict, or in that of an object's attributes."""
+    """A value, and where it was found: in a dict, such as that of an object, or in a class."""
 
-    holder: dict[Any, Any]
-    key: Hashable
+    holder: dict[Any, Any] | type
+    key: Any
     value: Any
+
+    def change(self) -> Any:
+        """How far it has moved since it was found."""
+        now = _entries(self.holder).get(self.key)
+        return now - self.value if _is_finite_number(now) else 0
+
+    def move(self, by: Any) -> None:
+        """Set it this far from the value that was found."""
+        if isinstance(self.holder, type):
+            setattr(self.holder, self.key, self.value + by)
+        else:
+            self.holder[self.key] = self.value + by
 
 
 def digest(steps: Steps) -> bytes:
@@ -56,16 +70,16 @@ def keeps_repeating(task: Task, expected: bytes, n_steps: int, n_replays: int) -
     numbers = list(_numbers_in(task))
     if replay(task, 0, n_steps) != expected:  # a fresh process gets the first time right by chance
         return False
-    counters = [number for number in numbers if _change(number)]
+    counters = [number for number in numbers if number.change()]
     try:
         for counter in counters:
-            counter.holder[counter.key] = counter.value + n_replays * _change(counter)
+            counter.move(n_replays * counter.change())
         return not counters or replay(task, 0, n_steps) == expected
     except Exception:  # so the counters do matter
         return False
     finally:
-        for holder, key, value in counters:  # the holder may outlive the task
-            holder[key] = value
+        for counter in counters:  # the holder may outlive the task
+            counter.move(0)
 
 
 def counts_resets(task: Task) -> bool:
@@ -75,22 +89,25 @@ def counts_resets(task: Task) -> bool:
     recorders = [vars(layer) for layer in layers(task.env) if role(layer) is Role.RECORDER]
     numbers = list(_numbers_in(task.env))
     task.starts(range(1))
-    changed = (number for number in numbers if _change(number))
+    changed = (number for number in numbers if number.change())
     return any(all(number.holder is not each for each in recorders) for number in changed)
 
 
-def _change(number: _Number) -> Any:
-    """How far it has moved since it was found."""
-    now = number.holder.get(number.key)
-    return now - number.value if _is_finite_number(now) else 0
-
-
 def _numbers_in(root: Any) -> Iterator[_Number]:
-    holders = (getattr(each, "__dict__", each) for each in _objects_in(root))
-    for holder in {id(each): each for each in holders if isinstance(each, dict)}.values():
-        for key, value in holder.items():
+    """Those of all that it holds, and of the user's classes among those, and of their modules."""
+    objects = _objects_in(root)
+    holders = [getattr(each, "__dict__", each) for each in objects]
+    for kind in {base for kind in set(map(type, objects)) for base in kind.__mro__}:
+        if package_of(kind) != "marlpe" and not is_library(package_of(kind)):
+            holders += [kind, getattr(sys.modules.get(kind.__module__), "__dict__", None)]
+    for holder in {id(each): each for each in holders if isinstance(each, dict | type)}.values():
+        for key, value in _entries(holder).items():
             if _is_finite_number(value):
                 yield _Number(holder, key, value)
+
+
+def _entries(holder: dict[Any, Any] | type) -> Any:
+    return vars(holder) if isinstance(holder, type) else holder
 
 
 def _objects_in(root: Any) -> list[Any]:

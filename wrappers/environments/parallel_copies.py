@@ -1,7 +1,7 @@
 """Several PettingZoo parallel environments, stepped side by side."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -133,9 +133,12 @@ class ParallelCopies(Copies):
     def _stack(self, by_copy: dict[int, tuple[ByAgent, ByAgent]]) -> Any:
         """An idle copy repeats a live one. Zeros may be no valid observation, or mask."""
         agents = list(self.action_spaces)
-        rows = {place: stacked(seen, agents) for place, (seen, _) in by_copy.items()}
-        places = range(self.n_copies)
-        return stacked(dict.fromkeys(places, next(iter(rows.values()))) | rows, places)
+        stand_in = next(iter(by_copy.values()))
+        rows = [by_copy.get(place, stand_in)[0] for place in range(self.n_copies)]
+        if all(type(observation) is np.ndarray for observation in stand_in[0].values()):
+            with suppress(LookupError, ValueError):  # unless some agent is absent, or unlike
+                return np.array([[seen[agent] for agent in agents] for seen in rows])
+        return stacked({k: stacked(seen, agents) for k, seen in enumerate(rows)}, range(len(rows)))
 
     # The time limits of the copies that play, as `TimeLimits` has those of one environment.
 

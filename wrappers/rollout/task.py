@@ -85,7 +85,7 @@ class Task:
         seed_others: gets a seed for each episode, for generators that no `reset` seeds. With it the
             task is an evaluation's, and each episode follows from a seed of its own.
         for_critic: whether anything will read the states, and in an evaluation the deviations.
-            If not, a state is only a checksum of the observations.
+            If not, Python environments give a checksum of the observations for a state.
         borrow: for `batching`, gives so many environments or fewer, the first of which is `env`.
 
     Attributes:

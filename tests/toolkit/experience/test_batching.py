@@ -251,6 +251,20 @@ def test_an_unsafe_environment_is_played_alone_or_refused(unsafe, cause):
         run(unsafe(), FIRST_ACTION, episodes=40, copies=4)
 
 
+def test_a_curriculum_may_count_in_its_class():
+    class ByAllResets(Drift):
+        resets_in_all = 0
+
+        def reset(self, seed=None, options=None):
+            ByAllResets.resets_in_all += 1
+            return super().reset(seed)
+
+        def reward(self, agent, action):
+            return float(self.resets_in_all > 30)
+
+    assert run(ByAllResets, FIRST_ACTION, episodes=4).settings["copies"] == 1
+
+
 def test_resets_may_draw_from_global_generators():
     class Scattered(Drift):
         def reset(self, seed=None, options=None):

@@ -16,7 +16,7 @@ from marlpe.experience.split import TrainingSplit
 def test_short_episodes_are_not_favoured(env):
     # Each run is so short that dropping its unfinished episodes would give a mean near 12 or less.
     returns = np.concatenate(
-        [evaluate(env, steps=100, seed=seed).episode_returns for seed in range(100)]
+        [evaluate(env, steps=100, critic=None, seed=seed).episode_returns for seed in range(100)]
     )
     assert returns.mean() == pytest.approx(20, abs=2.2)
 
@@ -79,7 +79,7 @@ def test_an_outcome_that_comes_first_among_held_out_episodes_extends_the_run():
         def reward(self, agent, action):
             return self.rng.normal() + 1e4 * (self.resets == 190)
 
-    assert evaluate(LateWindfall((1,), max_cycles=100)).steps == 200_000
+    assert evaluate(LateWindfall((1,), max_cycles=100), critic=None).steps == 200_000
 
 
 def test_neither_a_users_budget_nor_a_zero_sum_game_runs_on():

@@ -105,3 +105,16 @@ def test_faults_in_workers_are_named():
     env.lock = threading.Lock()
     with pytest.raises(ValueError, match="pass a function that makes the environment"):
         evaluate(env, workers=2)
+
+
+def test_with_no_critic_no_state_is_read_and_a_change_of_observations_still_shows():
+    class Fading(Payer):
+        def state(self):
+            raise RuntimeError("nothing reads the state")
+
+        def observe(self, agent):
+            return np.array([float(self.resets > 1800)])
+
+    report = evaluate(Fading, episodes=2000, critic=None, workers=2)
+    assert report.episode_return.mean == 5
+    assert "One process ran all episodes" in report.warnings[0]

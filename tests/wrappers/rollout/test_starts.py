@@ -16,6 +16,7 @@ STILL = BatchPolicy(lambda observations: np.zeros(observations.shape[:-1], int))
     [
         ("CartPole-v1", "random"),
         (lambda: gymnasium.make_vec("CartPole-v1", 3, "sync"), "random"),
+        ("mpe/simple", STILL),
         ("marlpe/navigation", "random"),
         ("marlpe/navigation", STILL),
         ("marlpe/synthetic", "random"),
