@@ -1,7 +1,8 @@
 """The featurised steps of an evaluation, from its warm-up on.
 
-A chunk is as many steps as the featuriser holds at a time. A block is a fixed number of episodes,
-which one process runs, and no chunk reaches across two. So the number of workers changes nothing.
+A block is a fixed number of episodes, which one process runs. Its chunks are as many steps as the
+featuriser holds at a time, counted from its start, and are also cut wherever the budget of the
+moment is met. So the number of workers changes nothing.
 """
 
 import math
@@ -36,12 +37,13 @@ class Gatherer:
         self._done = Count()
         self._chunks = self._all_chunks(warm_up, n_workers)
         self._ahead: deque[Steps] = deque()  # taken, and yet to be given
+        self._rest: list[Steps] = []  # of a chunk that reached past the budget
         self._n_warm_up_steps = len(warm_up.ends)
         self._is_between_episodes = False
         self._workers: Workers | None = None  # as long as they run the episodes
 
     def gather(self, budget: Budget) -> Steps:
-        """The next chunk, for a budget that is not yet met. Only workers run past the budget."""
+        """The next chunk, for a budget that is not yet met."""
         self._budget = budget
         return self._ahead.popleft() if self._ahead else self._next_chunk()
 
@@ -60,7 +62,11 @@ class Gatherer:
         return (self._featuriser.of_starts(task.starts(episodes)) for episodes in ranges)
 
     def _next_chunk(self) -> Steps:
-        chunk = next(self._chunks)
+        chunk = self._rest.pop() if self._rest else next(self._chunks)
+        n_rows = self._budget.rows_until_met(self._done, chunk)
+        if n_rows is not None and n_rows < len(chunk.ends):  # where this process would have stopped
+            self._rest.append(chunk.rows(slice(n_rows, None)))
+            chunk = chunk.rows(slice(n_rows))
         self._done.add(chunk)
         self._is_between_episodes = chunk.ends[-1] and self._done.steps >= self._n_warm_up_steps
         return chunk
@@ -117,7 +123,7 @@ class Gatherer:
     def _next_block_sizes(self, block_size: int, most_blocks: int) -> list[int]:
         """Blocks that cover what seems to be left of the budget."""
         done = self._done.episodes
-        if self._budget.steps == 0:  # a budget in episodes, so we know what is left
+        if self._budget == Budget(episodes=self._budget.episodes):  # so we know what is left
             left = min(self._budget.episodes - done, block_size * most_blocks)
             return [min(block_size, left - start) for start in range(0, left, block_size)]
         likely_left = done / self._budget.share(self._done) - done
@@ -126,14 +132,16 @@ class Gatherer:
     def _run_here(self, episodes: int) -> Iterator[Steps]:
         """The chunks of the next episodes. Each must be counted before the next is asked for."""
         stop_episode = self._done.episodes + episodes
+        stop_step = self._done.steps
         while self._done.episodes < stop_episode:
-            yield self._featuriser(self._take_chunk(stop_episode))
+            if self._done.steps == stop_step:
+                stop_step += self._featuriser.chunk_size
+            yield self._featuriser(self._take_chunk(stop_step, stop_episode))
 
-    def _take_chunk(self, stop_episode: int) -> Steps:
-        """A whole chunk, unless the block or the budget ends first."""
+    def _take_chunk(self, stop_step: int, stop_episode: int) -> Steps:
+        """The rest of a chunk, unless the block or the budget ends first."""
         parts = []
         done = replace(self._done)
-        stop_step = done.steps + self._featuriser.chunk_size
         while done.steps < stop_step and done.episodes < stop_episode:
             steps, episodes = self._budget.allowance(done)
             steps = min(steps, stop_step - done.steps)

@@ -97,7 +97,8 @@ def _numbers_in(root: Any) -> Iterator[_Number]:
     """Those of all that it holds, and of the user's classes among those, and of their modules."""
     objects = _objects_in(root)
     holders = [getattr(each, "__dict__", each) for each in objects]
-    for kind in {base for kind in set(map(type, objects)) for base in kind.__mro__}:
+    classes = {base for kind in set(map(type, objects)) for base in kind.__mro__}
+    for kind in classes:
         if package_of(kind) != "marlpe" and not is_library(package_of(kind)):
             holders += [kind, getattr(sys.modules.get(kind.__module__), "__dict__", None)]
     for holder in {id(each): each for each in holders if isinstance(each, dict | type)}.values():

@@ -16,7 +16,7 @@ from marlpe.wrappers.environments.mask_methods import (
     with_mask,
 )
 from marlpe.wrappers.environments.older import older_api
-from marlpe.wrappers.environments.shortcuts import checked_actions_step
+from marlpe.wrappers.environments.shortcuts import PastChecks
 from marlpe.wrappers.environments.states import Reader, as_reward, make_reader, read_next
 
 
@@ -42,7 +42,7 @@ class ParallelCopy(Copies):
         self.action_spaces = {agent: env.action_space(agent) for agent in ever_acting}
         self._view = view
         self._for_critic = for_critic
-        self._step = checked_actions_step(env)
+        self._past_checks = PastChecks(env)
         self._timer = zombies.spawn_timer(env) if restarts_timers else None
         self._takes_turns = hasattr(env, "agents_to_act")
         self._reader: Reader | None = None
@@ -57,7 +57,7 @@ class ParallelCopy(Copies):
     def reset(self, seeds: Sequence[int]) -> Any:
         if self._timer:
             self._timer.reset()
-        result = self.env.reset(seed=seeds[0])
+        result = self._past_checks.reset(seeds[0])
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
             fault = "its reset() must return (observations, infos), two dicts by agent"
             raise older_api(self.env, f"{fault}, got {result!r:.100}")
@@ -94,7 +94,7 @@ class ParallelCopy(Copies):
 
     def advance(self, actions: ByAgent) -> tuple[Any, ...]:
         """Take a step, and give this copy's row of each field of a `StepResult`."""
-        result = self._step(actions)
+        result = self._past_checks.step(actions)
         if not self._has_stepped:
             self._check_form(result)
             self._has_stepped = True

@@ -12,29 +12,40 @@ from pettingzoo.utils.wrappers import (
 
 from marlpe._core.arrays import ByAgent
 
-# They do nothing to a step that follows a reset, and whose actions are inside their spaces.
+# After a first reset, they do nothing to a reset, or to a step whose actions are in their spaces.
 _CHECKS = (OrderEnforcingWrapper, AssertOutOfBoundsWrapper, ClipOutOfBoundsWrapper)
 
 
-def checked_actions_step(env: Any) -> Callable[[ByAgent], Any]:
-    """`env.step` for actions that have been checked, which need not pass PettingZoo's checks.
+class PastChecks:
+    """Resets and steps a parallel environment, for actions that have been checked already.
 
-    Every attribute is looked up through those wrappers, which takes a third to two thirds of a
-    step in mpe2.
+    It passes by PettingZoo's wrappers that only check. Every attribute is looked up through those,
+    which takes a third to two thirds of a step in mpe2.
     """
-    inner = _behind_checks(env)
-    if inner is None:
-        return lambda actions: env.step(actions)
 
-    def step(actions: ByAgent) -> Any:
-        outer = env.aec_env
-        env.aec_env = inner
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._inner = _behind_checks(env)
+        self._was_reset = False
+
+    def reset(self, seed: int) -> Any:
+        if self._inner is not None and self._was_reset:
+            return self._directly(self._env.reset, seed=seed)
+        self._was_reset = True
+        return self._env.reset(seed=seed)
+
+    def step(self, actions: ByAgent) -> Any:
+        if self._inner is not None:
+            return self._directly(self._env.step, actions)
+        return self._env.step(actions)
+
+    def _directly(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        outer = self._env.aec_env
+        self._env.aec_env = self._inner
         try:
-            return env.step(actions)
+            return method(*arguments, **keywords)
         finally:
-            env.aec_env = outer
-
-    return step
+            self._env.aec_env = outer
 
 
 def state_joins_observations(env: Any) -> bool:
@@ -52,6 +63,6 @@ def _behind_checks(env: Any) -> Any:
     if type(env) is not aec_to_parallel_wrapper:
         return None
     inner: Any = env.aec_env
-    while type(inner) in _CHECKS and "step" not in vars(inner):
+    while type(inner) in _CHECKS and vars(inner).keys().isdisjoint({"step", "reset", "observe"}):
         inner = inner.env
     return inner

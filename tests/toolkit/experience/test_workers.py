@@ -1,5 +1,6 @@
 import itertools
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import gymnasium
@@ -9,6 +10,7 @@ from numpy.testing import assert_array_equal
 from toys import SCRIPTED, Counter, PaidForAction, Payer, coin
 
 from marlpe import PolicyError, evaluate
+from marlpe.wrappers.rollout import featurising
 
 
 @pytest.mark.parametrize(
@@ -118,3 +120,13 @@ def test_with_no_critic_no_state_is_read_and_a_change_of_observations_still_show
     report = evaluate(Fading, episodes=2000, critic=None, workers=2)
     assert report.episode_return.mean == 5
     assert "One process ran all episodes" in report.warnings[0]
+
+
+@pytest.mark.parametrize("chunk_size", [2**14, 37])
+def test_a_budget_that_grows_gives_the_same_report_for_any_workers(chunk_size, monkeypatch):
+    monkeypatch.setattr(featurising, "_CHUNK_STEPS", chunk_size)
+    make = partial(PaidForAction, max_cycles=20)
+    alone, spread = (evaluate(make, precision=0.5, workers=workers) for workers in (1, 2))
+    assert alone.episodes > 100
+    assert spread.to_dict() == alone.to_dict()
+    assert_array_equal(spread.critic.weights, alone.critic.weights)

@@ -20,6 +20,7 @@ def test_steps_and_states_are_those_of_mpe2(id, is_continuous):
     assert state_joins_observations(env)
     checks = env.aec_env
     copy = ParallelCopy(env, "shared")
+    copy.reset([4])
     (state,) = copy.reset([5])
     own.reset(seed=5)
     assert_array_equal(state, own.state(), strict=True)
