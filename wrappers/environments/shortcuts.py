@@ -1,6 +1,7 @@
 """Quicker ways to the same steps and states, in environments that PettingZoo's wrappers make."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
@@ -27,6 +28,7 @@ class PastChecks:
         self._env = env
         self._inner = _behind_checks(env)
         self._was_reset = False
+        self._is_of_mpe2 = is_plain_mpe2(env)
 
     def reset(self, seed: int) -> Any:
         if self._inner is not None and self._was_reset:
@@ -35,9 +37,16 @@ class PastChecks:
         return self._env.reset(seed=seed)
 
     def step(self, actions: ByAgent) -> Any:
-        if self._inner is not None:
+        if self._inner is None:
+            return self._env.step(actions)
+        if not self._is_of_mpe2:
             return self._directly(self._env.step, actions)
-        return self._env.step(actions)
+        # Before each agent's move, the conversion asks for an observation that it then drops.
+        self._inner.last = partial(self._inner.last, observe=False)
+        try:
+            return self._directly(self._env.step, actions)
+        finally:
+            del self._inner.last
 
     def _directly(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         outer = self._env.aec_env
@@ -48,8 +57,8 @@ class PastChecks:
             self._env.aec_env = outer
 
 
-def state_joins_observations(env: Any) -> bool:
-    """Whether it is one of mpe2 as it comes, whose `state()` works out every observation again."""
+def is_plain_mpe2(env: Any) -> bool:
+    """Whether it is mpe2's own: observing changes nothing, and `state()` joins observations."""
     inner = _behind_checks(env)
     scenario = getattr(inner, "scenario", None)
     methods = ((inner, "state"), (inner, "observe"), (scenario, "observation"))

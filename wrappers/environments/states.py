@@ -11,7 +11,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import as_array, as_floats
-from marlpe.wrappers.environments.shortcuts import state_joins_observations
+from marlpe.wrappers.environments.shortcuts import is_plain_mpe2
 
 
 class Reader(ABC):
@@ -36,7 +36,7 @@ def make_reader(env: Any, view: str, for_critic: bool = True) -> Reader:
         return Checksums(env, view)
     if view == "own":
         return OwnObservations(env)
-    if state_joins_observations(env):
+    if is_plain_mpe2(env):
         return AllObservations(env)
     try:
         global_state = GlobalState(env)

@@ -8,7 +8,7 @@ from pettingzoo.utils.wrappers import BaseWrapper
 
 from marlpe._core import registry
 from marlpe.wrappers.environments.parallel_copy import ParallelCopy
-from marlpe.wrappers.environments.shortcuts import state_joins_observations
+from marlpe.wrappers.environments.shortcuts import is_plain_mpe2
 
 MPE = [id for id in registry.registered() if id.startswith("mpe/")]
 
@@ -17,7 +17,7 @@ MPE = [id for id in registry.registered() if id.startswith("mpe/")]
 @pytest.mark.parametrize("id", MPE)
 def test_steps_and_states_are_those_of_mpe2(id, is_continuous):
     env, own = (registry.maker(id)(max_cycles=3, continuous_actions=is_continuous) for _ in "ab")
-    assert state_joins_observations(env)
+    assert is_plain_mpe2(env)
     checks = env.aec_env
     copy = ParallelCopy(env, "shared")
     copy.reset([4])
