@@ -160,6 +160,8 @@ class ConsensusLSTD(LinearCritic):
         state["agreed_within"][...] = tol
 
     def _after_crash(self, save: Save) -> None:
+        if self._sums.n_samples == 0:
+            return
         for array in self._changed_by_agreeing():
             save(array)
         self._state["agreed"]["agreed_within"][...] = 1  # or `agree` would find nothing to do

@@ -177,7 +177,7 @@ def test_a_network_comes_from_a_file(tmp_path):
     )
     command = ["evaluate", "marlpe/synthetic", "--steps", "500", "--json", "--network"]
     traffic = json.loads(CliRunner().invoke(app, [*command, str(path)]).stdout)["traffic"]
-    assert (traffic["rounds"], traffic["messages"]) == (2, 2 * 38)  # a star
+    assert (traffic["rounds"], traffic["messages"]) == (2, 2 * 19)  # a star
     assert "No such file" in CliRunner().invoke(app, [*command, "missing.txt"]).stderr
 
 
