@@ -11,7 +11,7 @@ from scipy.sparse.linalg import eigs
 from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe.critics.graphs import mixing, plans
 from marlpe.critics.graphs.conditions import Conditions
-from marlpe.critics.graphs.rounds import DOWN, Links, Rounds, Weighting
+from marlpe.critics.graphs.rounds import Links, Rounds, Weighting
 from marlpe.critics.graphs.spectrum import Spectrum
 from marlpe.critics.graphs.trees import Tree, spanning_tree
 
@@ -57,11 +57,6 @@ class Topology:
         if key not in self._rounds:
             self._rounds[key] = Rounds(self.links, self.matrices, self.conditions, *key)
         return self._rounds[key]
-
-    def fates(self, in_round: int, links: Integers) -> Integers:
-        """What becomes of a message on each of these links: `DOWN`, `LOST`, or how late it is."""
-        drawn = self.rounds(marks_losses=True).draw(in_round, 1)
-        return np.where(drawn.weights[0, links] == 0, DOWN, drawn.fates[0, links])
 
     def alive(self, in_round: int) -> Flags:
         """(N,): the agents that have not crashed by this round."""

@@ -157,12 +157,12 @@ def _search(graph: sparse.csr_array, roots: Integers) -> Search:
     parents = np.full(n_agents, NOBODY)
     depths = np.full(n_agents, NOBODY)
     depths[roots] = 0
-    n_reached = _spread(graph.indptr, graph.indices, order, len(roots), parents, depths)
+    n_reached = _go_on(graph.indptr, graph.indices, order, len(roots), parents, depths)
     return Search(order[:n_reached], parents, depths)
 
 
 @kernel
-def _spread(
+def _go_on(
     starts: Integers,
     neighbours: Integers,
     order: Integers,
