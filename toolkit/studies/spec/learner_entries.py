@@ -14,7 +14,7 @@ from marlpe.evaluation.defaults import check_critic_choice
 from marlpe.studies.spec import grid, labels
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import resolve, resolve_settings
-from marlpe.studies.spec.settings import LearnerEntry, check_keys, parameter_names
+from marlpe.studies.spec.settings import LearnerEntry, as_list, check_keys, parameter_names
 from marlpe.text import name_of
 
 _SCHEDULES: dict[str, Any] = {"harmonic": Harmonic, "inverse-sqrt": InverseSqrt}
@@ -70,14 +70,16 @@ def learner_specs(entry: LearnerEntry, index: int, home: Path) -> list[LearnerSp
     critic = resolve(entry.critic, home)
     check_critic_choice(critic)
     make = CRITICS[critic] if isinstance(critic, str) else critic
-    given = entry.model_extra or {}
-    _check_settings(make, given, entry.tune)
+    given = _with_schedules_expanded(entry.model_extra or {})
+    with errors_at("tune"):
+        tune = _with_schedules_expanded(entry.tune)
+    _check_settings(make, given, tune)
 
     names = {kind: name for name, kind in CRITICS.items()}
     name = names.get(getattr(make, "func", make), name_of(make))
-    preset = _without(make.keywords, *entry.tune) if isinstance(make, partial) else {}
+    preset = _without(make.keywords, *tune) if isinstance(make, partial) else {}
     defaults = _without(labels.default_cells(make), "seed", *_SET_BY_THE_STUDY)
-    known = defaults | preset | given | entry.tune
+    known = defaults | preset | given | tune
     template = labels.make_template(entry.label, name, dict.fromkeys(preset) | given, known)
     if entry.agree is not None and entry.label is None:
         template += f", agree = {labels.as_text(entry.agree)}"
@@ -86,8 +88,8 @@ def learner_specs(entry: LearnerEntry, index: int, home: Path) -> list[LearnerSp
         cells = labels.as_cells(preset | settings)
         return {"learner": labels.fill(template, defaults | cells), "critic": name} | cells
 
-    tuned = {key: list(map(labels.as_cell, values)) for key, values in entry.tune.items()}
-    choices = grid.expand(entry.tune)
+    tuned = {key: list(map(labels.as_cell, values)) for key, values in tune.items()}
+    choices = grid.expand(tune)
     all_fixed = grid.expand(given)
     grid.check_size(len(all_fixed) * len(choices))
     specs = []
@@ -98,6 +100,17 @@ def learner_specs(entry: LearnerEntry, index: int, home: Path) -> list[LearnerSp
             LearnerSpec(index, make, entry.agree, template, defaults, candidates, columns, tuned)
         )
     return specs
+
+
+def _with_schedules_expanded(settings: dict[str, Any]) -> dict[str, list[Any]]:
+    """Each setting's values. A schedule with lists among its numbers stands for a grid of them."""
+    expanded: dict[str, list[Any]] = {key: [] for key in settings}
+    for key, values in settings.items():
+        with errors_at(key):
+            for value in as_list(values):
+                expanded[key] += grid.expand(value) if _is_schedule(value) else [value]
+                grid.check_size(len(expanded[key]))
+    return expanded
 
 
 def _check_settings(make: Callable[..., Any], given: dict[str, Any], tune: dict[str, Any]) -> None:
@@ -115,10 +128,14 @@ def _arguments(settings: dict[str, Any], home: Path) -> dict[str, Any]:
     """The settings as the critic takes them, with a schedule for each table that describes one."""
     arguments = resolve_settings(settings, home)
     for key, value in settings.items():
-        if isinstance(value, Mapping) and "schedule" in value:
+        if _is_schedule(value):
             with errors_at(key):
                 arguments[key] = _schedule(value)
     return arguments
+
+
+def _is_schedule(value: Any) -> bool:
+    return isinstance(value, Mapping) and "schedule" in value
 
 
 def _schedule(table: Mapping[str, Any]) -> Any:

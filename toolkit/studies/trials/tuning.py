@@ -1,10 +1,14 @@
 """The choice among a learner's candidates, from trials that are not reported."""
 
+from dataclasses import asdict
 from itertools import groupby
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from marlpe._core.arrays import Floats
+from marlpe.critics.rules.schedules import is_built_in
 from marlpe.metrics import cost_to_reach
 from marlpe.studies.spec.labels import as_text
 from marlpe.studies.spec.learner_entries import LearnerSpec
@@ -55,11 +59,22 @@ def _doubts(learner: LearnerSpec, best: int, curves: dict[str, Floats]) -> list[
     if curves["diverged"].any():
         return [f"Every candidate of {columns['learner']} diverged in tuning: try other values."]
     notes = []
-    for key, values in learner.tuned.items():
-        is_range = len(values) > 2 and np.array(values).dtype.kind in "if"
-        if is_range and columns[key] in (min(values), max(values)):
+    tried = [_numbers(candidate) for candidate in learner.candidates]
+    for name, chosen in tried[best].items():
+        values = {numbers[name] for numbers in tried if name in numbers}
+        if len(values) > 2 and chosen in (min(values), max(values)):
             notes.append(
-                f"Tuning gave {columns['learner']} the {key} {as_text(columns[key])}, at the end "
+                f"Tuning gave {columns['learner']} the {name} {as_text(chosen)}, at the end "
                 "of its candidates. A value beyond it may be better."
             )
     return notes
+
+
+def _numbers(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that are numbers, and the numbers of those that are schedules, by name."""
+    named = dict(settings)
+    for key, value in settings.items():
+        if is_built_in(value):
+            kind = type(value).__name__
+            named |= {f"{key} {kind} with {name}": each for name, each in asdict(value).items()}
+    return {name: value for name, value in named.items() if isinstance(value, Real)}

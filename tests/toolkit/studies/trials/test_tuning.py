@@ -47,3 +47,16 @@ def test_each_network_gets_the_candidate_that_best_meets_the_goal(goal, on_ring,
     }
     chosen, _ = choose(plan, study, [trial])
     assert chosen == [(0, 0, 0), (0, 1, on_ring), (1, 0, 0), (1, 1, 2)]
+
+
+def test_lists_within_a_schedule_give_a_grid_of_schedules():
+    schedules = {"schedule": "harmonic", "scale": [1, 3, 9], "offset": [30, 3000]}
+    each = run(learners=LOCAL | {"step_size": schedules, "label": "TD"})
+    assert len({row["learner"] for row in each.summary}) == 6
+    best = min(each.summary, key=lambda row: row["relative_error"])
+    assert best["step_size"] == "schedule=harmonic scale=9 offset=30"
+
+    tuned = run(learners=LOCAL | {"tune": {"step_size": [0.001, schedules]}})
+    assert tuned.summary[0]["relative_error"] == best["relative_error"]
+    (note,) = tuned.notes
+    assert "the step_size Harmonic with scale 9, at the end of its candidates" in note
