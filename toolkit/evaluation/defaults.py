@@ -101,7 +101,7 @@ def choose_training(choice: Any, critic: Critic, featuriser: Featuriser) -> Trai
     if isinstance(critic, TDCritic) and type(critic) in CRITICS.values():
         is_step_open = isinstance(choice, str) or critic.step_size is None
         return TDTraining(critic) if is_step_open else Training(critic)
-    if choice == "lstd" and isinstance(critic, ConsensusLSTD) and featuriser.default:
+    if choice == "lstd" and isinstance(critic, ConsensusLSTD):
         return RidgeTraining(critic, featuriser.default)
     return Training(critic)
 
@@ -110,7 +110,9 @@ def share_training(
     choice: Any, whole: Training[Any], network: Network, places: list[int], weight: float
 ) -> Training[Any] | None:
     """A `SharedTraining` for a team, if the critic allows that."""
-    return SharedTraining(whole, network, places, weight) if choice == "lstd" else None
+    if choice == "lstd" and isinstance(whole, RidgeTraining):
+        return SharedTraining(whole, network, places, weight)
+    return None
 
 
 def is_linear(critic: Critic) -> bool:

@@ -8,15 +8,17 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from marlpe._core.arrays import Floats
 from marlpe.critics import ConsensusLSTD, Critic, Network, NeuralTD, Transitions
 from marlpe.critics.base.td import TDCritic, automatic_step
+from marlpe.evaluation.validation import Folds, Validation, best_strength
 from marlpe.wrappers.features.default import Default
 
 AnyCritic = TypeVar("AnyCritic", bound=Critic)
 
-_RIDGE = 0.02  # for each sample, when there are as many features as episodes
-_LARGEST_OVER_USUAL = 3.0  # of a feature's size
-_EPISODES_A_WEIGHT = 2  # with fewer, doubtful features would fit mostly noise
+_GUESSED_RIDGE = 10.0  # for each sample, over the number of episodes
+_RANGE_OVER_USUAL = 6.0  # of a feature's size
+_CLEAR_GAIN = 0.05  # in the squared error
 
 _MOST_BYTES = 2**29  # held at a time. Beyond that, the older half is learned from and dropped.
 
@@ -51,38 +53,62 @@ class Training(Generic[AnyCritic]):
 
 
 class RidgeTraining(Training[ConsensusLSTD]):
-    """One pass, and then a ridge that shrinks with the number of episodes.
+    """One pass, and then the ridge that does best in cross-validation.
 
     Args:
-        default: the default features, which say how to share out the ridge.
+        default: the default features, which say how to share out the ridge. The user's features
+            get a ridge only where that clearly does better than none.
     """
 
-    def __init__(self, critic: ConsensusLSTD, default: Default) -> None:
+    def __init__(self, critic: ConsensusLSTD, default: Default | None) -> None:
         super().__init__(critic)
-        self._penalised = default.penalised
-        self._unsized = np.flatnonzero(default.is_unsized)
-        self._largest = np.zeros(len(self._unsized))
+        d = critic.n_features
+        self._is_default = default is not None
+        self._shares = default.penalised if default else np.full(d, 1 / d)
+        self._unsized = np.flatnonzero(default.is_unsized) if default else slice(None)
+        self._lowest = np.full(d, np.inf)[self._unsized]
+        self._highest = -self._lowest
+        self._folds = Folds(critic) if self._shares.any() else None
 
     def update(self, transitions: Transitions) -> None:
-        super().update(transitions)
-        unsized = transitions.features.reshape(-1, len(self._penalised))[:, self._unsized]
-        self._largest = np.maximum(self._largest, np.abs(unsized).max(0, initial=0))
+        if self._folds is None:
+            super().update(transitions)
+            return
+        self._folds.update(transitions)
+        unsized = transitions.features.reshape(-1, len(self._shares))[:, self._unsized]
+        self._lowest = np.minimum(self._lowest, unsized.min(0))
+        self._highest = np.maximum(self._highest, unsized.max(0))
 
     def finish(self, n_episodes: int) -> ConsensusLSTD:
-        shares = self._penalised.copy()
-        is_doubtful = shares > 1  # the many numbers of a large state that do not go with the reward
-        shortage = _EPISODES_A_WEIGHT * np.count_nonzero(is_doubtful) / n_episodes
-        shares[is_doubtful] *= max(shortage, 1) ** 2
-        penalised = shares.copy()
-        # By the largest and not the mean square, or a rare event would get almost no ridge.
-        penalised[self._unsized] *= np.square(self._largest / _LARGEST_OVER_USUAL)
-        # A feature whose share is above 1 can fit less, and so counts for less.
-        n_features = np.sum(1 / np.maximum(shares[penalised > 0], 1))
-        strength = _RIDGE * n_features / n_episodes
-        ridged = replace(self.critic, ridge=strength * penalised)
-        ridged.load_state_dict(self.critic.state_dict())
-        self.critic = ridged
+        everyone = list(range(self.critic.network.n_agents))
+        self.critic = self.with_ridge(self.critic, everyone, n_episodes)
+        return self.critic
+
+    def with_ridge(
+        self, critic: ConsensusLSTD, places: list[int], n_episodes: int
+    ) -> ConsensusLSTD:
+        """The critic of the agents at these places, with the ridge that suits their rewards."""
+        ridge = self._ridge(self._folds.validation, places, n_episodes) if self._folds else 0.0
+        ridged = replace(critic, ridge=ridge)
+        ridged.load_state_dict(critic.state_dict())
         return ridged
+
+    def _ridge(self, validation: Validation, places: list[int], n_episodes: int) -> Floats | float:
+        shares = self._shares.copy()
+        # By the range and not the mean square, or a rare event would get almost no ridge.
+        shares[self._unsized] *= np.square((self._highest - self._lowest) / _RANGE_OVER_USUAL)
+        guess = _GUESSED_RIDGE / n_episodes
+        if not validation.is_possible:
+            return guess * shares if self._is_default else 0.0
+        if not self._is_default:
+            shares[validation.scored.is_clock()] = 0  # those keep the value at the start unbiased
+
+        def error_of(strength: float) -> float:
+            return validation.squared_error(places, strength * shares)
+
+        best = best_strength(error_of, guess)
+        is_worth_it = self._is_default or error_of(best) < (1 - _CLEAR_GAIN) * error_of(0.0)
+        return best * shares if is_worth_it else 0.0
 
 
 class SharedTraining(Training[ConsensusLSTD]):
@@ -95,16 +121,20 @@ class SharedTraining(Training[ConsensusLSTD]):
     """
 
     def __init__(
-        self, whole: Training[ConsensusLSTD], network: Network, places: list[int], weight: float
+        self, whole: RidgeTraining, network: Network, places: list[int], weight: float
     ) -> None:
         super().__init__(whole.critic)
-        self._take_part = lambda: whole.critic.for_agents(network, places, weight)
+        self._whole = whole
+        self._network = network
+        self._places = places
+        self._weight = weight
 
     def update(self, transitions: Transitions) -> None:
         pass
 
     def finish(self, n_episodes: int) -> ConsensusLSTD:
-        self.critic = self._take_part()
+        part = self._whole.critic.for_agents(self._network, self._places, self._weight)
+        self.critic = self._whole.with_ridge(part, self._places, n_episodes)
         return self.critic
 
 

@@ -12,7 +12,9 @@ from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe.wrappers.features.base import Array, FeatureMap, Flattened, WarmUp
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.discrete import OneHot, SeenStates, count_states
-from marlpe.wrappers.features.expansions import Absolute, Bias, PairLengths, RandomFourier
+from marlpe.wrappers.features.expansions import Absolute, Bias, PairLengths, RandomFourier, Squared
+from marlpe.wrappers.features.geometry import Closeness
+from marlpe.wrappers.features.motion import Geometry
 from marlpe.wrappers.features.scaling import NO_CLIP, Pooled, Scaled, Standardised, has_moved
 from marlpe.wrappers.features.selection import Selected, relevance
 
@@ -29,6 +31,7 @@ _N_CLOCK = 3  # the time to go, and the two features of `Clock`
 _MOST_FEATURES = 2048
 _MOST_ENTRIES = 2**23  # in all those matrices, as far as the least counts below allow
 _LEAST_STATES = 1024
+_MOST_STATES = 4096  # of a `Discrete` space, where most of them occur
 _MOST_LINEAR = 1024
 _LEAST_LINEAR = 32
 _MOST_DOUBLED = 0.7  # of the room. Twice as many features then take twice its memory
@@ -36,6 +39,7 @@ _MOST_DOUBLED = 0.7  # of the room. Twice as many features then take twice its m
 _FEWEST_EPISODES = 20  # from which a warm-up knows the range of a number that moves
 _SPARE_FACTOR = 4  # features for each state that has yet to be seen, so that few share one
 _SINGLE_VARIANCE = 0.02  # against other weights'. A large state's numbers are many, and overfit
+_PAID_VARIANCE = 300.0  # the same for the few distances that rewards were found to depend on
 _FAINT = 1e-4
 _FINAL_OVER_USUAL = 10.0  # in the variance of rewards
 
@@ -49,6 +53,7 @@ class Context(NamedTuple):
         starts_differ: whether each episode has numbers of its own, such as the place of a goal.
         is_stream: critics are saved on a stream's default features without the map, so those must
             stay the same in every version, wherever they serve.
+        geometry: for an evaluation whose states may hold points in the plane.
     """
 
     rewards: Floats
@@ -56,6 +61,7 @@ class Context(NamedTuple):
     is_markov: bool
     starts_differ: bool = False
     is_stream: bool = False
+    geometry: Geometry | None = None
 
     @property
     def room(self) -> int:
@@ -106,12 +112,22 @@ def default_features(warm_up: WarmUp, context: Context) -> Default:
 
 def _for_states(warm_up: WarmUp, context: Context) -> Default:
     space = warm_up.space
-    if space is None or space.n > max(context.room, _LEAST_STATES):
+    if space is None or not _can_afford_table(warm_up, int(space.n), context):
         return _with_clock(_for_numbers(warm_up, context), warm_up, context)
-    if context.is_markov and warm_up.horizon is None:
+    if context.is_markov and warm_up.horizon is None and space.n <= _MOST_FEATURES:
         # Any value function fits, so nothing needs help. The constant speeds up TD's steps.
         return _part((OneHot() + Bias()).fit(warm_up), np.zeros(space.n + 1))._replace(lam=0.0)
     return _with_clock(_unit_part(OneHot(), warm_up), warm_up, context)
+
+
+def _can_afford_table(warm_up: WarmUp, n_states: int, context: Context) -> bool:
+    """Whether each state of a `Discrete` space gets a feature of its own."""
+    if n_states <= max(context.room, _LEAST_STATES):
+        return True
+    if context.is_stream or context.n_viewers > 1 or n_states > _MOST_STATES:
+        return False
+    # It is slow, but worth that if so many states occur that they would crowd a smaller table.
+    return sum(count_states(warm_up.states[:, None])) > context.room / 2
 
 
 def _for_numbers(warm_up: WarmUp, context: Context) -> Default:
@@ -128,7 +144,9 @@ def _for_numbers(warm_up: WarmUp, context: Context) -> Default:
     blocks = _for_blocks(warm_up)
     rows = slice(None, None, math.ceil(warm_up.states.size / _MOST_STUDIED))
     vectors = replace(warm_up, states=as_vector(warm_up.states[rows]), times=warm_up.times[rows])
-    parts = _for_many(vectors, context.rewards[rows], context.room - len(blocks.penalised))
+    points = _for_points(vectors, context.geometry)
+    room = context.room - sum(len(part.penalised) for part in [blocks, *points])
+    parts = _for_many(vectors, context.rewards[rows], room) + points
     parts += _for_whole_numbers(vectors, context)
     return _side_by_side([blocks, _after(as_vector, parts)])
 
@@ -141,8 +159,10 @@ def _for_blocks(warm_up: WarmUp) -> Default:
 
 def _for_few(warm_up: WarmUp, context: Context) -> list[Default]:
     """Curved features of all the numbers, and linear ones of those whose range is unknown."""
-    lengths = _scaled_part(PairLengths() >> Standardised(), warm_up)
-    parts = [*_curved(warm_up), lengths]
+    minima = []
+    if not (context.geometry and context.geometry.paid):  # then any lesser of two may matter
+        minima.append(_scaled_part(PairLengths() >> Standardised(), warm_up))
+    parts = _curved(warm_up) + minima + _for_points(warm_up, context.geometry)
     n_episodes = np.count_nonzero(warm_up.times == 0) / context.n_viewers
     has_episodes = n_episodes >= _FEWEST_EPISODES
     moved = has_moved(warm_up.states)
@@ -171,6 +191,25 @@ def _for_many(warm_up: WarmUp, rewards: Floats, room: int) -> list[Default]:
     standing = favour / favour.mean() if favour.any() else 1.0
     variances = _SINGLE_VARIANCE * (1 + standing) + favour
     return [_scaled_part(leading, warm_up), _linear(best, 1 / variances, warm_up)]
+
+
+def _for_points(warm_up: WarmUp, geometry: Geometry | None) -> list[Default]:
+    """The lengths of points, and the distances that are paid for: now, and a few steps ahead."""
+    if geometry is None:
+        return []
+    ahead, lengths, paid = geometry
+    closeness = Closeness.for_distances(lengths(warm_up.states))
+    near = (lengths >> (Flattened() + closeness)) + (ahead >> lengths >> closeness)
+    parts = [_scaled_part(near >> Standardised(), warm_up)]
+    if paid is None:
+        return parts
+    costs = (paid + (ahead >> paid)) >> (Flattened() + Squared()) >> Standardised()
+    if warm_up.horizon:
+        # A good policy soon makes up for a bad position, and a poor one does not. So the value
+        # need not be in proportion to the time to go, and its square is there too.
+        costs >>= Flattened() + ((Flattened() + Bias()) >> TimeToGo())
+    favoured = _scaled_part(costs, warm_up)
+    return [*parts, favoured._replace(penalised=favoured.penalised / _PAID_VARIANCE)]
 
 
 def _for_whole_numbers(warm_up: WarmUp, context: Context) -> list[Default]:

@@ -38,6 +38,14 @@ class Absolute(VectorMap):
 
 
 @dataclass(frozen=True, eq=False)
+class Squared(VectorMap):
+    """The square of each number."""
+
+    def apply(self, states: Array, step: Array) -> Floats:
+        return np.square(states, dtype=float)
+
+
+@dataclass(frozen=True, eq=False)
 class Polynomial(VectorMap):
     """All products of 1 to `degree` of the numbers, the numbers themselves first."""
 

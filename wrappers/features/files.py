@@ -11,15 +11,17 @@ from marlpe.wrappers.features import (
     discrete,
     distances,
     expansions,
+    geometry,
     scaling,
     selection,
 )
 from marlpe.wrappers.features.base import FeatureMap, Function, Joined, Piped, as_map
 
+_MODULES = base, clock, default, discrete, distances, expansions, geometry, scaling, selection
 # Files hold these names and those of their fields, so neither may change.
 _CLASSES: dict[str, Any] = {
     name: value
-    for module in (base, clock, default, discrete, distances, expansions, scaling, selection)
+    for module in _MODULES
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, FeatureMap)
 }

@@ -9,7 +9,7 @@ from marlpe._core.arrays import Floats
 from marlpe.wrappers.features.base import Array, VectorMap
 
 # Of a warm-up. A short run is all warm-up, and its end is held out from the critic.
-_SHARE_USED = 0.75
+SHARE_USED = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ def relevance(states: Floats, rewards: Floats) -> Floats:
 
     It is 0 where either stands still.
     """
-    n_rows = max(int(_SHARE_USED * len(states)), 1)
+    n_rows = max(int(SHARE_USED * len(states)), 1)
     return np.square(_directions(rewards[:n_rows, None])[:, 0] @ _directions(states[:n_rows]))
 
 

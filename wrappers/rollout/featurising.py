@@ -16,6 +16,7 @@ from marlpe._core.transitions import Transitions
 from marlpe.wrappers.environments.time_limits import observed_limit
 from marlpe.wrappers.features.base import FeatureMap, WarmUp, as_map
 from marlpe.wrappers.features.default import Context, Default, default_features
+from marlpe.wrappers.features.motion import find_geometry
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.task import require_finite
 
@@ -116,7 +117,10 @@ class Featuriser:
         default = None
         if features is None:
             rewards, n_viewers = _viewers_rewards(task, steps)
-            context = Context(rewards, n_viewers, task.is_tabular, starts_differ, is_stream)
+            geometry = None if is_stream else find_geometry(steps)
+            context = Context(
+                rewards, n_viewers, task.is_tabular, starts_differ, is_stream, geometry
+            )
             default = default_features(seen, context)
         fitted = default.features if default else as_map(features).fit(seen)
         n_features = fitted(steps.states[:1]).shape[-1]

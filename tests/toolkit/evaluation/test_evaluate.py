@@ -171,6 +171,7 @@ def test_features_and_network_do_not_disturb_the_episodes():
 
 
 def test_memory_grows_only_by_a_few_numbers_an_episode(monkeypatch):
+    monkeypatch.setattr("marlpe.evaluation.validation._MOST_ROWS", 1000)
     monkeypatch.setattr("marlpe.estimators.control_variates._MOST_STEPS", 10_000)
 
     def peak(episodes):
@@ -181,7 +182,7 @@ def test_memory_grows_only_by_a_few_numbers_an_episode(monkeypatch):
         finally:
             tracemalloc.stop()
 
-    peak(10)
+    peak(100)  # loads all compiled code
     assert peak(11_000) - peak(1000) < 10_000 * 8 * (10 + 2 * 20)  # the 20 agents have columns
 
 
