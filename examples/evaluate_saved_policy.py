@@ -16,14 +16,7 @@ def load_policy(path):
         actors.load_state_dict(torch.load(path))
     except RuntimeError:
         raise SystemExit(f"{path} is not a policy from `ppo_navigation.py --task spread`") from None
-
-    @torch.no_grad()
-    def act(observations):
-        log_chances = actors(torch.as_tensor(observations).reshape(-1, 3, 18))
-        actions = torch.multinomial(log_chances.exp().reshape(-1, 5), 1)
-        return actions.reshape(observations.shape[:-1]).numpy()
-
-    return marlpe.BatchPolicy(act)
+    return marlpe.TorchPolicy(actors, sample=True)
 
 
 if __name__ == "__main__":

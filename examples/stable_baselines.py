@@ -28,8 +28,9 @@ with tempfile.TemporaryDirectory() as folder:
     PPO("MlpPolicy", ENV, seed=0, device="cpu").learn(options.training_steps).save(path)
     model = PPO.load(path, device="cpu")
 
-# Like evaluate_policy, marlpe takes the model's most likely action. To sample its actions instead,
-# pass `functools.partial(model.predict, deterministic=False)`.
+# Like evaluate_policy, marlpe takes the model's most likely action, in one call for many copies of
+# the environment. To sample its actions instead, pass
+# `functools.partial(model.predict, deterministic=False)`.
 report = marlpe.evaluate(ENV, model, episodes=options.episodes)
 print(report)
 

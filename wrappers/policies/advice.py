@@ -86,7 +86,7 @@ def _for_numbers(action: Any, space: spaces.Space[Any]) -> str:
     try:
         numbers = as_array("action", action)
     except ValueError:
-        return "expected numbers"
+        return "expected numbers, in rows of one length"
     size = math.prod(space.shape)
     if numbers.size == size:
         is_clippable = isinstance(space, spaces.Box) and (numbers == numbers).all()

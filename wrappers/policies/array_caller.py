@@ -52,6 +52,16 @@ class Rows(NamedTuple):
     flags: Flags | None
     time: int
 
+    def blanked(self) -> Any:
+        """The observations with zeros for those that do not act, for a network that sees a team."""
+
+        def blank(array: NDArray[Any]) -> NDArray[Any]:
+            blanked = np.zeros_like(array)
+            blanked[self.acts] = array[self.acts]
+            return blanked
+
+        return self.observations if self.acts.all() else mapped(blank, self.observations)
+
     def alone(self, row: int) -> "Rows":
         """A batch of this row."""
         index = slice(row, row + 1)

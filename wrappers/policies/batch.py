@@ -142,9 +142,9 @@ class BatchCaller(ArrayCaller):
         self._rounding = rounding_of(result)
         try:
             rows = as_array("the BatchPolicy's result", result)
-        except ValueError as error:
+        except ValueError:
             advice = advice_on_action(result, self._member_spaces[0], self.team.members)
-            raise ValueError(f"{error}{advice}") from None
+            raise ValueError(f"the BatchPolicy's result must hold real numbers{advice}") from None
         if rows.shape[: len(shape)] != shape:
             raise ValueError(
                 f"the BatchPolicy gave shape {rows.shape}: expected it to begin {shape}, with an "

@@ -4,6 +4,7 @@ from pathlib import PurePath
 from typing import Any
 
 from marlpe._core.policy import Policy
+from marlpe.wrappers.policies.advice import described
 from marlpe.wrappers.policies.batch import BatchForm
 from marlpe.wrappers.policies.by_agent import FunctionForm
 from marlpe.wrappers.policies.by_team import DictForm, Teams
@@ -57,12 +58,13 @@ def _in_first_form(given: Any) -> Policy:
     for form in _FORMS:
         if form.accepts(given):
             return form(given)
+    is_weight = is_torch(given, "Tensor")  # as in a state_dict
     problem = (
         "policy must be 'random', a function of one observation, an object with predict, a "
         "TorchRL actor, a TorchPolicy, a JointPolicy, a BatchPolicy, a TabularPolicy, or a dict of "
-        f"those by agent or by team; got {given!r:.80}"
+        f"those by agent or by team; got {described(given) if is_weight else repr(given):.80}"
     )
     is_file = isinstance(given, str | PurePath) and PurePath(given).suffix
-    if is_file or is_torch(given, "Tensor"):
+    if is_file or is_weight:
         problem += ". Load a saved policy with its own library, and saved weights into their module"
     raise ValueError(problem)

@@ -6,7 +6,7 @@ calls, is a record for its user.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 from marlpe.wrappers.policies.held.owners import entry_functions, has_reset, reached_by
@@ -14,7 +14,6 @@ from marlpe.wrappers.policies.held.search import (
     attributes,
     functions_in,
     is_library,
-    is_torch,
     package_of,
     variables_of,
 )
@@ -40,7 +39,8 @@ class Code:
         self._members = [member for scope in scopes for member in scope.items()]
         resets = functions_in(getattr(owner, "reset", None))
         implicit = functions_named(_IMPLICIT, self._members)
-        self._usage = usage_of([*entries, *resets, *implicit], self._members)
+        self._entries = [*entries, *resets, *implicit]
+        self._usage = usage_of(self._entries, self._members)
         self._of_reset = usage_of(resets, self._members)
         self.may_write = self._usage.may_write or inventory.has_hidden_code or has_reset(owner)
         self.changed = self._usage.changed
@@ -61,8 +61,12 @@ class Code:
         return records
 
     def has_memory(self) -> bool:
-        """Whether it writes an attribute that it also reads."""
-        usage = self._usage
+        """Whether the user's code writes an attribute that it also reads.
+
+        A library's code is left out, since it writes much for its own use, such as caches.
+        """
+        members = [(name, value) for name, value in self._members if not _is_librarys(value)]
+        usage = usage_of([each for each in self._entries if not _is_librarys(each)], members)
         arrays = {
             name for name, value in self._members if value is None or store_of_contents(value)
         }
@@ -92,11 +96,11 @@ def keeps_memory(part: Any) -> bool:
         return True
     entries = [*entry_functions(part), *functions]
     objects = [each for each in reached if type(each) is not FunctionType]
-    return any(Code(each, entries).has_memory() for each in objects if _holds_users_code(each))
+    return any(Code(each, entries).has_memory() for each in objects)
 
 
 def _remembers_in_variables(function: FunctionType) -> bool:
-    if is_library(package_of(function)):
+    if _is_librarys(function):
         return False
     usage = usage_of_function(function)
     variables = variables_of(function)
@@ -105,8 +109,6 @@ def _remembers_in_variables(function: FunctionType) -> bool:
     return not written.isdisjoint(usage.variables)
 
 
-def _holds_users_code(thing: Any) -> bool:
-    """A library's objects write much for their own use, such as caches."""
-    parts = thing.modules() if is_torch(thing, "Module") else [thing]
-    kinds = map(type, parts)
-    return any(kind is SimpleNamespace or not is_library(package_of(kind)) for kind in kinds)
+def _is_librarys(member: Any) -> bool:
+    """Whether it is a function, a method or a property of a library."""
+    return any(is_library(package_of(function)) for function in functions_in(member))

@@ -50,6 +50,10 @@ class StableBaselinesForm(RowsForm):
             return False
         return is_model(owner_of(given)) or isinstance(owner_of(given), module.BasePolicy)
 
+    @property
+    def name(self) -> str:
+        return f"{type(owner_of(self.given)).__name__} ({self.manner})"
+
     def model(self, agents: list[Hashable], copies: Copies, masks_bind: bool) -> RowModel:
         makers = []
         if self._training is not None:

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -27,7 +27,8 @@ class TorchPolicy:
 
     It gets a batch of observations, (R, *observation), as float tensors on its device, in eval mode
     and with no gradient. It returns logits, a `torch.distributions.Distribution` or continuous
-    actions. Action masks apply to logits.
+    actions. Action masks apply to logits. A module that fails on such a batch, as one with weights
+    for each agent does, gets (copies, agents, *observation).
 
     Args:
         module: an `nn.Module`, or a function that calls one, as `lambda x: module(x)[0]` does.
@@ -60,69 +61,104 @@ class TorchForm(RowsForm):
         return isinstance(given, TorchPolicy)
 
     def model(self, agents: list[Hashable], copies: Copies, masks_bind: bool) -> RowModel:
-        draws = Draws(agents, copies, self.samples)
-        return TorchModel(self.given, copies.action_spaces[agents[0]], draws, masks_bind)
+        return TorchModel(self.given, agents, copies, masks_bind)
+
+
+class _Layout(NamedTuple):
+    """How a module takes its observations.
+
+    Attributes:
+        by_team: as (B, N, *observation), as one with weights for each agent needs them.
+        entry_only: of PettingZoo's dict with an observation and a mask, only the former.
+    """
+
+    by_team: bool
+    entry_only: bool
 
 
 class TorchModel(RowModel):
     draws: Draws
 
     def __init__(
-        self, policy: TorchPolicy, space: spaces.Space[Any], draws: Draws, masks_bind: bool
+        self, policy: TorchPolicy, agents: list[Hashable], copies: Copies, masks_bind: bool
     ) -> None:
         import torch
 
+        space = copies.action_spaces[agents[0]]
         if space.shape is None:
             raise ValueError(
                 f"a TorchPolicy cannot act in {space}: use a function that returns such an action"
             )
         self.asks_for_masks = masks_bind
-        self.draws = draws
+        self.draws = Draws(agents, copies, policy.sample)
+        self._n_agents = len(agents)
         self._no_grad = torch.no_grad
         self._policy = policy
         self._space = space
         self._has_choices = bool(choice_sizes(space))
         self._as_tensor = tensor_maker(policy.module)
-        self._is_first = True
-        self._takes_entry = False
+        self._n_seats = 0
+
+    def reset(self, n_seats: int) -> None:
+        if n_seats != self._n_seats:  # the rows of a single copy may have passed for a team
+            self._n_seats = n_seats
+            self._layout: _Layout | None = None  # until a call has shown it
 
     def actions(self, rows: Rows) -> NDArray[Any]:
+        is_first = self._layout is None
         with self._no_grad():
-            actions = self._chosen(self._output(mapped(self._as_tensor, rows.observations)), rows)
-        self._is_first = False
+            output = self._output(rows, self._layout) if self._layout else self._first_output(rows)
+            actions = self._chosen(output, rows, is_first)
         self.rounding = rounding_of(actions)
         return fitted(actions, self._space, len(rows.seats), self._policy.clip)
 
-    def _output(self, inputs: Any) -> Any:
-        """A module may take PettingZoo's dict of an observation and a mask, or only the former."""
-        has_entry = isinstance(inputs, dict) and set(inputs) == {"observation", "action_mask"}
-        if has_entry and self._is_first:
-            with suppress(Exception):
-                return self._policy.module(inputs)
-            self._takes_entry = True
-        given = inputs["observation"] if self._takes_entry else inputs
+    def _first_output(self, rows: Rows) -> Any:
+        """In the first layout that the module can take. If none, the error of the plainest."""
+        keys = set(rows.observations) if isinstance(rows.observations, dict) else None
+        entries = (False, True) if keys == {"observation", "action_mask"} else (False,)
+        teams = (False, True) if len(rows.seats) >= self._n_agents > 1 else (False,)
+        errors = []
+        for by_team, entry_only in product(teams, entries):
+            layout = _Layout(by_team, entry_only)
+            try:
+                output = self._output(rows, layout)
+            except Exception as error:
+                errors.append(error)
+            else:
+                self._layout = layout
+                return output
+        raise errors[len(entries) - 1]
+
+    def _output(self, rows: Rows, layout: _Layout) -> Any:
+        observations = rows.blanked() if layout.by_team else rows.observations
+        if layout.entry_only:
+            observations = observations["observation"]
+        inputs = mapped(self._as_tensor, observations)
+        if layout.by_team:
+            inputs = mapped(lambda each: each.reshape(-1, self._n_agents, *each.shape[1:]), inputs)
         try:
-            return self._policy.module(given)
+            return self._policy.module(inputs)
         except Exception as error:
-            error.add_note(f"Its input was {described(given)}")
+            error.add_note(f"Its input was {described(inputs)}")
             raise
 
-    def _chosen(self, output: Any, rows: Rows) -> Any:
+    def _chosen(self, output: Any, rows: Rows, is_first: bool) -> Any:
         is_list = isinstance(output, list | tuple) and all(map(is_distribution, output))
         if is_list or is_distribution(output):
             actions = self.draws.of_distribution(output, rows)
             if actions is not None:
                 return actions
-            if not is_list:
+            is_misplaced = is_torch(output, "Categorical") and isinstance(self._space, spaces.Box)
+            if not (is_list or is_misplaced):
                 return output.sample() if self.draws.samples else output.mode
         if not (is_torch(output, "Tensor") or isinstance(output, np.ndarray)):
-            raise _no_tensor(output)
+            raise _no_tensor(output, self._space)
         numbers = as_rows(output, len(rows.seats))
         is_whole = numbers.dtype.kind != "f" and numbers.shape[1] == np.prod(
             self._space.shape or ()
         )
         if self._has_choices and not is_whole:
-            if self._is_first and self.draws.samples:
+            if is_first and self.draws.samples:
                 _refuse_probabilities(numbers)
             return self.draws.of_logits(numbers, rows)
         if self.draws.samples:
@@ -174,8 +210,9 @@ def _refuse_probabilities(numbers: NDArray[Any]) -> None:
         )
 
 
-def _no_tensor(output: Any) -> ValueError:
+def _no_tensor(output: Any, space: spaces.Space[Any]) -> ValueError:
     problem = f"the network gave {described(output)}: expected logits, a Distribution or actions"
+    problem += f" for {space}"
     if isinstance(output, tuple | list | Mapping) and len(output):
         key = next(iter(output.keys())) if isinstance(output, Mapping) else 0
         problem += f". Pick those out, as in TorchPolicy(lambda x: module(x)[{key!r}])"

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Hashable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from marlpe._core.labels import role_of
 from marlpe._core.policy import Copies
-from marlpe.wrappers.policies.array_caller import Rows, mapped
+from marlpe.wrappers.policies.array_caller import Rows
 from marlpe.wrappers.policies.checked import Team
 from marlpe.wrappers.policies.deviations import choice_sizes
 from marlpe.wrappers.policies.libraries.draws import Draws
@@ -132,19 +131,28 @@ class TorchRLModel(RowModel):
     def actions(self, rows: Rows) -> NDArray[Any]:
         torch, library = sys.modules["torch"], sys.modules["tensordict.nn"]
         if self._group:
-            rows = rows._replace(
-                observations=mapped(partial(_blanked, rows.acts), rows.observations)
-            )
+            rows = rows._replace(observations=rows.blanked())
         kinds = library.InteractionType
         kind = kinds.RANDOM if self.draws.samples else kinds.DETERMINISTIC
         with torch.no_grad(), library.set_interaction_type(kind):
-            output = self._actor(self._input(rows))
+            output = self._output(self._input(rows))
             actions = self._own_draws(output, rows) if self.draws.samples else None
         self._remember(output, rows.acts)
         if actions is None:
             actions = output[(*self._group, "action")]
         actions = fitted(actions, self._space, len(rows.seats), self._clips)
         return _without_one_hots(actions, self._sizes)
+
+    def _output(self, given: Any) -> Any:
+        try:
+            return self._actor(given)
+        except Exception as error:
+            if self._state_keys and not self._states:
+                error.add_note(
+                    f"At an episode's start there is no {self._state_keys[0]!r}: have the module "
+                    "make its first state from None, as LSTMModule and GRUModule do"
+                )
+            raise
 
     def _input(self, rows: Rows) -> Any:
         tensor_dict = sys.modules["tensordict"].TensorDict
@@ -213,12 +221,6 @@ class TorchRLModel(RowModel):
             if key not in self._states:
                 self._states[key] = state.new_zeros(state.shape)
             self._states[key][acts] = state[acts]
-
-
-def _blanked(acts: NDArray[Any], array: NDArray[Any]) -> NDArray[Any]:
-    blanked = np.zeros_like(array)
-    blanked[acts] = array[acts]
-    return blanked
 
 
 def _without_one_hots(actions: NDArray[Any], sizes: list[int]) -> NDArray[Any]:

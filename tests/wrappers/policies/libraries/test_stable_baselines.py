@@ -180,7 +180,7 @@ def test_a_sampled_model_draws_by_its_own_chances(algorithm):
     chances = theirs.distribution.probs.detach().numpy()
     assert_allclose(actor.deviations(), np.eye(4)[actions] - chances, atol=1e-5)
     assert_mean_is_zero(actor.deviations())
-    assert as_policy(sampling).name == "predict (sampled)"
+    assert as_policy(sampling).name.endswith("PPO (sampled)")
     assert as_policy(model).name.endswith("PPO (greedy)")
 
 

@@ -169,6 +169,15 @@ def test_a_module_may_take_a_dict_or_only_what_lies_beside_the_mask(entry):
     assert actor_of(TorchPolicy(entry), {"a": THREE}).act(shown([{"a": seen}], "a"), 0)[0]["a"] == 6
 
 
+def test_a_module_for_a_whole_team_gets_an_axis_of_agents_and_zeros_for_the_idle():
+    def network(seen):
+        return torch.einsum("bnk,nm->bmk", seen, torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
+
+    actor = actor_of(TorchPolicy(network), dict.fromkeys("ab", spaces.Box(0, 99, (1,))), 2)
+    actions = actor.act(shown([{"a": [1], "b": [10]}, {"b": [5]}], "ab"), 0)
+    assert actions == {0: {"a": 31, "b": 42}, 1: {"b": 20}}
+
+
 def test_a_module_with_a_memory_has_one_for_each_agent():
     class Counting(nn.Module):
         def reset(self):

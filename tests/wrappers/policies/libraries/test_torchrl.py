@@ -126,6 +126,19 @@ def test_groups_of_agents_get_the_returns_of_their_own_rollout():
         our_returns(make_env, actors["agent"])
 
 
+def test_an_agent_of_a_group_keeps_its_state_while_it_is_idle():
+    def counting(seen, count):
+        count = torch.ones(seen.shape[:2], dtype=int) + (0 if count is None else count)
+        return count, count
+
+    reads = [("agents", "observation"), ("agents", "count")]
+    actor = Keyed(counting, reads, [("agents", "action"), ("next", "agents", "count")])
+    at_work = actor_of(actor, dict.fromkeys("ab", spaces.Discrete(9)), 2)
+    at_work.act(shown([{"a": 0}, {"a": 0, "b": 0}], "ab"), 0)
+    actions = at_work.act(shown([{"a": 0, "b": 0}, {"b": 0}], "ab"), 1)
+    assert actions == {0: {"a": 2, "b": 1}, 1: {"b": 2}}
+
+
 def test_a_function_may_call_a_network_for_several_agents():
     network = modules.MultiAgentMLP(1, 3, 2, centralized=False, share_params=False, depth=0)
     chosen = network(torch.zeros(2, 1)).argmax(-1).tolist()
