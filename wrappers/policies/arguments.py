@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from inspect import Parameter
 from typing import Any
 
@@ -12,7 +13,7 @@ from gymnasium.spaces import Space, Tuple
 from marlpe.wrappers.environments.mask_methods import OFFERED_MASK
 from marlpe.wrappers.policies.advice import described
 from marlpe.wrappers.policies.deviations import choice_sizes
-from marlpe.wrappers.policies.held.search import is_torch
+from marlpe.wrappers.policies.held.search import is_torch, package_of
 
 _OFFERED = ("action_mask", "info", "agent", "state")
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -38,7 +39,7 @@ class Wishes:
         The first is for the observation whatever its name, except as in `f(agent, observation)`.
         """
         found = _parameters_of(function)
-        bound = getattr(function, "keywords", ())
+        bound = function.keywords if isinstance(function, partial) else {}
         named = [each for each in found[1:] if each.kind in _BY_NAME and each.name not in bound]
         required = [each.name for each in named if each.default is Parameter.empty]
         optional = [each.name for each in named if each.default is None]
@@ -94,8 +95,8 @@ def parameters(function: Callable[..., Any]) -> set[str]:
 
 def _parameters_of(function: Any) -> list[Parameter]:
     """A decorator's own, unless it passes keywords on to the function that it wraps."""
-    if is_torch(function, "Module"):
-        function = function.forward
+    if is_torch(function, "Module") and package_of(type(function).__call__) == "torch":
+        function = getattr(function, "forward", function)
     try:
         found = inspect.signature(function, follow_wrapped=False).parameters.values()
         if any(each.kind == Parameter.VAR_KEYWORD for each in found):

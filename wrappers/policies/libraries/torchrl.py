@@ -207,9 +207,9 @@ class TorchRLModel(RowModel):
         last = self._actor
         while isinstance(last, library.TensorDictSequential):
             last = last[-1]
-        if not isinstance(last, library.ProbabilisticTensorDictModule) or getattr(
-            last, "safe", False
-        ):
+        is_draw = isinstance(last, library.ProbabilisticTensorDictModule)
+        is_of_action = is_draw and (*self._group, "action") in _keys(last.out_keys)
+        if not is_of_action or getattr(last, "safe", False):  # which projects the draw
             return None
         return self.draws.of_distribution(last.get_dist(output), rows)
 

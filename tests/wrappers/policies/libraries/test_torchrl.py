@@ -8,6 +8,7 @@ from acting import actor_of, assert_mean_is_zero, shown
 from gymnasium import make, spaces
 from numpy.testing import assert_allclose
 from own_loops import episode_seeds
+from scipy.stats import ks_2samp
 
 from marlpe import BatchPolicy, TorchPolicy, evaluate
 from marlpe.wrappers.policies.forms import as_policy
@@ -161,6 +162,18 @@ def test_a_sampled_actor_draws_among_what_its_mask_allows():
     assert as_policy(actor).name == "ProbabilisticActor (greedy)"
     with envs.set_exploration_type(envs.ExplorationType.RANDOM):
         assert as_policy(actor).name == "ProbabilisticActor (sampled)"
+
+
+def test_a_squashed_gaussian_is_drawn_as_the_actor_draws_it():
+    actor, seen = squashing(), np.float32([1, 2, 3])
+    observes, torque = spaces.Box(0, 9, (3,)), spaces.Box(-2, 2, (1,))
+    at_work = actor_of(TorchPolicy(actor, sample=True), {"a": torque}, 500, observes=observes)
+    ours = [each["a"][0] for each in at_work.act(shown([{"a": seen}] * 500, "a"), 0).values()]
+    with torch.no_grad(), envs.set_exploration_type(envs.ExplorationType.RANDOM):
+        *_, theirs = actor(torch.tensor(seen).expand(500, 3))
+    assert ks_2samp(ours, theirs.numpy().ravel()).pvalue > 0.01
+    assert_mean_is_zero(at_work.deviations())
+    assert at_work.deviations().all()
 
 
 @pytest.mark.parametrize(
