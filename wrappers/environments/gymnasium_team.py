@@ -88,6 +88,10 @@ class GymnasiumTeam(ParallelEnv):
         self._observation, reward, terminated, truncated, info = result
         if terminated or truncated:
             self.agents = []
+        if len(agents) == 1 and self.split is None:  # the usual case, in a fraction of the time
+            (agent,) = agents
+            flags = {agent: bool(terminated)}, {agent: bool(truncated)}
+            return {agent: self._observation}, {agent: reward}, *flags, {agent: info}
         return (
             dict.fromkeys(agents, self._observation),
             self._rewards(reward, info),

@@ -109,10 +109,12 @@ class ParallelCopies(Copies):
 
     def step(self, actions: dict[int, ByAgent]) -> StepResult:
         rows: list[tuple[Any, ...]] = [_IDLE] * self.n_copies
-        for place, copy in self._live.items():
-            rows[place] = copy.advance(actions[place])
         self._latest = self._live
-        self._live = {place: copy for place, copy in self._live.items() if not rows[place][-1]}
+        self._live = {}
+        for place, copy in self._latest.items():
+            rows[place] = copy.advance(actions[place])
+            if not rows[place][-1]:
+                self._live[place] = copy
         self._steps_left -= len(self._latest)
         if self._steps_left < 0 and len(self._live) > 1 and not self._plays_whole:
             self._give_up_later_episodes(rows)

@@ -217,18 +217,22 @@ def _as_steps(records: list[_Record], limit: int, first_copy: int = 0) -> Steps:
     states, next_states, rewards, terminated, truncated, present, ended = columns
     times = np.array(step_times)
     is_live = np.ones((len(states[0]), len(records)), dtype=bool)
-    if not isinstance(states[0], np.ndarray):
-        _require_one_shape(chain(*states, *next_states))
     if len(is_live) == 1:
         gather = _rows_of_only_copy
     else:
         is_live[:, 1:] = ~np.array(ended).T[:, :-1]
         gather = partial(_live_rows, is_live=is_live)
         times = times[is_live.nonzero()[1]]
+    try:
+        before, after = gather(states), gather(next_states)
+    except ValueError:
+        raise _unlike_shapes(chain(*states, *next_states)) from None
+    if before.shape != after.shape:
+        raise _unlike_shapes([before[0], after[0]])
     return Steps(
-        states=gather(states),
+        states=before,
         rewards=gather(rewards),
-        next_states=gather(next_states),
+        next_states=after,
         terminated=gather(terminated),
         truncated=gather(truncated),
         present=gather(present),
@@ -248,12 +252,9 @@ def _by_copy(told: Sequence[dict[int, Told] | None], first: int, n_copies: int) 
     return table
 
 
-def _require_one_shape(states: Iterable[Any]) -> None:
-    shapes = sorted({state.shape for state in states if state is not None})
-    if len(shapes) > 1:
-        raise ValueError(
-            f"the environment's states differ in shape, {shapes[0]} and {shapes[1]}: pad them"
-        )
+def _unlike_shapes(states: Iterable[Any]) -> ValueError:
+    first, second, *_ = sorted({state.shape for state in states if state is not None})
+    return ValueError(f"the environment's states differ in shape, {first} and {second}: pad them")
 
 
 def _rows_of_only_copy(field: Sequence[Any]) -> NDArray[Any]:
