@@ -40,6 +40,17 @@ class PolicyTable:
         """Whether this is the random policy, which needs no numbered states."""
         return self.given is None
 
+    def of_agent(self, place: int, n_agents: int) -> "PolicyTable":
+        """One agent's part, for a task in which it is alone."""
+        if self.given is None or self.given.ndim == 2:
+            return self
+        if self.given.shape[1] != n_agents:
+            raise ValueError(
+                f"the policy's probabilities have shape {self.given.shape}, but there are "
+                f"{n_agents} agents: expected (S, A) or (S, {n_agents}, A)"
+            )
+        return PolicyTable(self.given[:, place])
+
     def probabilities(self, n_states: int, n_actions: Sequence[int]) -> Floats:
         """(S, N, A), for agents with these numbers of actions. A is the largest of them."""
         has_action = np.arange(max(n_actions)) < np.array(n_actions)[:, None]  # (N, A)

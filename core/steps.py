@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from marlpe._core.arrays import Flags, Floats, Integers
 
 ALL = 2**62  # as a number of steps or episodes: no limit
+_OWN_VIEW = ("states", "next_states", "terminated", "truncated", "present")  # by agent there
 
 
 class Steps(NamedTuple):
@@ -25,14 +26,26 @@ class Steps(NamedTuple):
     terminated: Flags  # (T, [N]): the task itself ended
     truncated: Flags  # (T, [N]): a time limit ended it
     present: Flags  # (T, [N])
-    times: Integers  # (T,): the steps already taken in the episode
+    times: Integers  # (T,): the steps already taken in the episode. (T, N) in a federation's stream
     ends: Flags  # (T,): the last step of an episode, for whatever reason
     infos: NDArray[Any] | None = None  # (T,): what each step `Told`, or `None`; `None` if none did
     deviations: NDArray[Any] | None = None  # (T, m): those of the actions; see `Actor.deviations`
 
+    @classmethod
+    def of_agents(cls, parts: Sequence["Steps"]) -> "Steps":
+        """The own view of N agents, from that of each alone. Their episodes must end together."""
+        by_agent = {name: np.hstack([getattr(part, name) for part in parts]) for name in _OWN_VIEW}
+        return parts[0]._replace(**by_agent, rewards=np.hstack([part.rewards for part in parts]))
+
     def rows(self, rows: slice | Flags | Integers) -> "Steps":
         """Those of the steps that a slice, a mask or indices select."""
         return Steps._make(None if field is None else field[rows] for field in self)
+
+    def own_times(self) -> Integers:
+        """`times` in the shape of the flags, (T, [N])."""
+        if self.times.ndim == self.present.ndim:
+            return self.times
+        return np.broadcast_to(self.times[:, None], self.present.shape)
 
     def timed_out(self) -> Flags:
         """(T,): where a time limit that counts ended an episode. For settled flags."""
@@ -44,9 +57,8 @@ class Steps(NamedTuple):
 
     def for_each(self, n_agents: int) -> "Steps":
         """These shared steps in the own view of agents that all observe the state."""
-        names = ("states", "next_states", "terminated", "truncated", "present")
         return self._replace(
-            **{name: getattr(self, name)[:, None].repeat(n_agents, 1) for name in names}
+            **{name: getattr(self, name)[:, None].repeat(n_agents, 1) for name in _OWN_VIEW}
         )
 
 
@@ -94,7 +106,7 @@ class Source(ABC):
                 break
             count -= len(part.ends)
             self._episode = episode + int(np.count_nonzero(part.ends))
-            self._time = 0 if part.ends[-1] else int(part.times[-1]) + 1
+            self._time = 0 if part.ends[-1] else int(part.times.flat[-1]) + 1
         return join(parts)
 
     @abstractmethod
@@ -147,5 +159,5 @@ class CompiledRollout(Source):
     """Runs a policy with a table wholly in compiled code."""
 
     @abstractmethod
-    def actions(self, episode: int, time: int, observation: Any) -> NDArray[Any]:
-        """Those that it takes in that step, (N, *action), where the first agent observes this."""
+    def actions(self, episode: int, time: int, observations: Sequence[Any]) -> NDArray[Any]:
+        """Those that it takes in that step, (N, *action), where the agents observe this."""

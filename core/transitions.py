@@ -23,7 +23,7 @@ class Transitions:
         truncated: (T,) or (T, N). The recording stops after this step, but the task would go on.
         agents: the labels of the N columns. A critic whose network has the same labels in
             another order puts the columns right.
-        times: (T,), the steps already taken in each step's episode.
+        times: (T,), the steps already taken in each step's episode. (T, N) from a `Federation`.
         continuing: whether they were recorded with no time limit, if that is known.
         ratios: (T,), for off-policy learning: the chance of each joint action under the policy
             to evaluate, over its chance under the policy that took it.

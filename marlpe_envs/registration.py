@@ -9,9 +9,11 @@ from pettingzoo.utils.conversions import parallel_to_aec
 
 from marlpe.envs.joint_action import JointAction
 from marlpe.envs.navigation.environment import Navigation
+from marlpe.envs.tabular.garnet import Garnet
 from marlpe.envs.tabular.papers import SyntheticMDP, ThreeStateChain
 
 ENVIRONMENTS: dict[str, Any] = {
+    "marlpe/garnet-v0": Garnet,
     "marlpe/navigation-v0": Navigation,
     "marlpe/synthetic-v0": SyntheticMDP,
     "marlpe/three_state-v0": ThreeStateChain,

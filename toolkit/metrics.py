@@ -4,15 +4,13 @@
 `solve(env, gamma=gamma).fixed_point(features)`. Leading axes are kept.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_flags, as_floats
-
-if TYPE_CHECKING:
-    from marlpe.envs.tabular.solution import Solution
+from marlpe.envs.tabular.solution import FederatedSolution, Solution
 
 __all__ = [
     "consensus_error",
@@ -77,12 +75,17 @@ def running_msbe(
     return errors.cumsum(-1) / np.arange(1, errors.shape[-1] + 1)
 
 
-def value_error(values: Any, solution: "Solution") -> Floats:
+def value_error(values: Any, solution: Solution | FederatedSolution) -> Floats:
     """The root mean square of v_i(s) - V(s), over agents and the stationary distribution.
 
-    `values` is (..., S, N), as `critic.value` gives it for an (S, d) table of features.
+    `values` is (..., S, N), as `critic.value` gives it for an (S, d) table of features. In a
+    federation each agent is held to its own true values, under its own distribution.
     """
     values = _matrices("values", values)
+    if isinstance(solution, FederatedSolution):
+        n_agents = len(solution.agents)
+        by_agent = np.split(_shaped("values", values, (*values.shape[:-1], n_agents)), n_agents, -1)
+        return np.sqrt(np.square(list(map(value_error, by_agent, solution.agents))).mean(0))
     shares = _stationary(solution)
     if values.shape[-2] != len(shares):
         raise ValueError(f"values has shape {values.shape}: expected (..., {len(shares)}, N)")
@@ -91,7 +94,7 @@ def value_error(values: Any, solution: "Solution") -> Floats:
     return np.sqrt(np.mean(errors**2, axis=-1) @ shares[is_visited])
 
 
-def projected_bellman_error(weights: Any, features: Any, solution: "Solution") -> Floats:
+def projected_bellman_error(weights: Any, features: Any, solution: Solution) -> Floats:
     """The root mean square of what the (S, d) features can express of v_i's Bellman error.
 
     The mean is over agents and the stationary distribution. It is zero at TD(0)'s fixed point.
@@ -122,7 +125,9 @@ def cost_to_reach(level: float, errors: Any, costs: Any) -> Floats:
     return np.where(errors <= checks.number("level", level, 0), costs, np.inf).min(-1)
 
 
-def _stationary(solution: "Solution") -> Floats:
+def _stationary(solution: Solution) -> Floats:
+    if isinstance(solution, FederatedSolution):
+        raise ValueError("this error is of one task: pass one of solution.agents")
     if solution.horizon is not None:
         raise ValueError(
             "under a time limit a state has no single value, so this error is undefined: set "

@@ -4,6 +4,7 @@ from marlpe._core.errors import PolicyError
 from marlpe._core.policy_table import TabularPolicy
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers import features
+from marlpe.wrappers.environments.federation import Federation
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.feature_wrapper import FeatureWrapper
 from marlpe.wrappers.policies.batch import BatchPolicy
@@ -15,6 +16,7 @@ __all__ = [
     "BatchPolicy",
     "FeatureStream",
     "FeatureWrapper",
+    "Federation",
     "GymnasiumTeam",
     "JointPolicy",
     "PolicyError",

@@ -43,7 +43,7 @@ class NavigationRollout(CompiledRollout):
             ends=times + 1 == limit,
         )
 
-    def actions(self, episode: int, time: int, observation: Any) -> NDArray[Any]:
+    def actions(self, episode: int, time: int, observations: Any) -> NDArray[Any]:
         encoded = self._random_actions(episode, 1, time, 1)[0, 0]
         return encoded if self._world.is_continuous else encoded[:, 0]
 

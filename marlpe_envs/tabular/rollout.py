@@ -1,5 +1,6 @@
 """A policy with a table in a tabular task, wholly in compiled code."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,10 +55,10 @@ class TabularRollout(CompiledRollout):
         )
         return steps.for_each(rewards.shape[1]) if self._view == "own" else steps
 
-    def actions(self, episode: int, time: int, observation: Any) -> Integers:
+    def actions(self, episode: int, time: int, observations: Sequence[Any]) -> Integers:
         actions = np.empty(self._policy.shape[1], np.int64)
         number = self._first + episode
-        _choose_once(self._policy, self._seeds[1], number, time, observation, actions)
+        _choose_once(self._policy, self._seeds[1], number, time, observations[0], actions)
         return actions
 
 

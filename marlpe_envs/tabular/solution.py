@@ -1,6 +1,7 @@
 """Exact answers for tabular tasks."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,14 @@ from scipy.sparse.csgraph import dijkstra
 
 from marlpe._core import checks, registry
 from marlpe._core.arrays import Flags, Floats, as_finite
+from marlpe._core.federated import Federated
 from marlpe._core.linear import least_norm_solve
+from marlpe._core.policy_table import as_table
 from marlpe._core.quantity import Quantity, own_limit
+from marlpe.envs.interface import keeps_dynamics
 from marlpe.envs.joint_action import JointAction
 from marlpe.envs.tabular.chain import Chain, gymnasium_chain
+from marlpe.envs.tabular.garnet import Garnet
 from marlpe.envs.tabular.mdp import TabularMDP
 
 _ALMOST_ONE = 1 - 1e-12  # a sum of probabilities above this lacks only rounding errors
@@ -78,6 +83,13 @@ class Solution:
         They solve E[z (phi - gamma phi')^T] w = E[z r]. If several do, the shortest is given.
         For learning with ratios from another policy's samples, pass its solution as `behaviour`.
         """
+        matrix, vector = self.equations(features, lam, behaviour=behaviour)
+        return least_norm_solve(matrix, vector[:, None])[:, 0]
+
+    def equations(
+        self, features: Any, lam: float = 0.0, *, behaviour: "Solution | None" = None
+    ) -> tuple[Floats, Floats]:
+        """A, (d, d), and b, (d,), of the fixed point's equations A w = b, as means over samples."""
         behaviour = self if behaviour is None else behaviour
         has_same_horizon = isinstance(behaviour, Solution) and behaviour.horizon == self.horizon
         if not (has_same_horizon and behaviour.values.shape == self.values.shape):
@@ -91,7 +103,7 @@ class Solution:
         traces, at_limit = self._traces(table, checks.number("lam", lam, 0, 1), behaviour)
         # The step that meets the time limit has no next value.
         matrix = traces @ table - self.gamma * (traces - at_limit) @ self.chain.transitions @ table
-        return least_norm_solve(matrix, traces @ self.rewards[:, None])[:, 0]
+        return matrix, traces @ self.rewards
 
     def _traces(self, table: Floats, lam: float, behaviour: "Solution") -> tuple[Floats, Floats]:
         """The expected trace z in each state, times the chance of being there: (d, S).
@@ -105,10 +117,12 @@ class Solution:
             return traces, np.zeros_like(traces)
         traces = np.zeros_like(table.T)
         at_step = np.zeros_like(table.T)
+        length = 0.0  # of an episode, on average
         for occupancy in behaviour.chain.occupancies(self.horizon):
             at_step = at_step @ decay + table.T * occupancy
             traces += at_step
-        return traces, at_step
+            length += occupancy.sum()
+        return traces / length, at_step / length
 
     def _limited_values(self, horizon: int) -> Floats:
         """V <- r + gamma P V, once for each step of the horizon."""
@@ -153,6 +167,29 @@ class Solution:
         return values
 
 
+class FederatedSolution:
+    """The exact values of agents that each have an environment of their own.
+
+    Attributes:
+        agents: each agent's own `Solution`.
+        values: (N, S), theirs.
+        start_value: the mean of theirs.
+    """
+
+    def __init__(self, agents: Sequence[Solution]) -> None:
+        self.agents = tuple(agents)
+        self.values = np.array([own.values for own in agents])
+        self.start_value = float(np.mean([own.start_value for own in agents]))
+
+    def fixed_point(self, features: Any, lam: float = 0.0) -> Floats:
+        """The weights, (d,), to which federated TD(lam) converges: mean(A_i) w = mean(b_i).
+
+        For unlike agents that is not the mean of their own fixed points.
+        """
+        matrices, vectors = zip(*(own.equations(features, lam) for own in self.agents), strict=True)
+        return least_norm_solve(np.mean(matrices, 0), np.mean(vectors, 0)[:, None])[:, 0]
+
+
 def solve(
     env: Any,
     policy: Any = None,
@@ -161,11 +198,12 @@ def solve(
     horizon: int | None = None,
     continuing: bool = False,
     average_reward: bool = False,
-) -> Solution:
-    """The exact values of a policy in a tabular task.
+) -> Any:
+    """The exact values of a policy in a tabular task, as a `Solution`.
 
     Args:
-        env: a `TabularMDP`, a Gymnasium environment with a table `P`, or the id of either.
+        env: a `TabularMDP`, a Gymnasium environment with a table `P`, or the id of either. A
+            `Garnet`, or a `Federation` of such environments, gives a `FederatedSolution`.
         policy: a `TabularPolicy`; by default the uniformly random policy.
         gamma: the discount.
         horizon: the most steps in an episode; by default the environment's own limit.
@@ -174,6 +212,20 @@ def solve(
     """
     env = registry.maker(env) if isinstance(env, str) else env
     env = env() if callable(env) else env
+    task = _innermost(env)
+    if isinstance(task, Federated):
+        _require_solvable(env)
+        if horizon is None and not (continuing or average_reward):
+            horizon = own_limit(env)  # that of a wrapper around the whole
+        solve_one = partial(
+            solve,
+            gamma=gamma,
+            horizon=horizon,
+            continuing=continuing,
+            average_reward=average_reward,
+        )
+        tables = [as_table(policy).of_agent(k, len(task.envs)) for k in range(len(task.envs))]
+        return FederatedSolution(list(map(solve_one, task.envs, tables)))
     if checks.flag("average_reward", average_reward):
         if gamma not in (None, 1) or horizon is not None:
             raise ValueError("average_reward has no discount and no horizon: leave them out")
@@ -194,6 +246,12 @@ def why_unsolvable(env: Any) -> str | None:
     if isinstance(task, TabularMDP):
         if not task.follows_tables:
             return "it overrides the dynamics of its tables"
+    elif isinstance(task, Federated):
+        if not keeps_dynamics(task, Garnet if isinstance(task, Garnet) else Federated):
+            return "it overrides the dynamics of its agents' environments"
+        for agent, own in zip(task.possible_agents, task.envs, strict=True):
+            if obstacle := why_unsolvable(own):
+                return f"in that of {agent}, {obstacle}"
     elif not (hasattr(task, "P") and hasattr(task, "initial_state_distrib")):
         return "it is no TabularMDP, and has no Gymnasium table P"
     elif getattr(task, "fickle_passenger", False):
@@ -205,9 +263,13 @@ def why_unsolvable(env: Any) -> str | None:
     return None
 
 
-def _chain(env: Any, policy: Any) -> Chain:
+def _require_solvable(env: Any) -> None:
     if obstacle := why_unsolvable(env):
         raise ValueError(f"solve has no exact answer for {type(env).__name__}: {obstacle}")
+
+
+def _chain(env: Any, policy: Any) -> Chain:
+    _require_solvable(env)
     task = _innermost(env)
     return task.chain(policy) if isinstance(task, TabularMDP) else gymnasium_chain(task, policy)
 

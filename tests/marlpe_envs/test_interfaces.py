@@ -17,12 +17,15 @@ CASES = [
     ("marlpe/synthetic-v0", {}),
     ("marlpe/synthetic-v0", {"rewards": "joint", "n_agents": 4, "max_cycles": 7}),
     ("marlpe/three_state-v0", {}),
+    ("marlpe/garnet-v0", {"n_agents": 3, "heterogeneity": 0.5}),
     ("marlpe/navigation-v0", {}),
     ("marlpe/navigation-v0", {"N": 2, "continuous_actions": True, "rewards": "private"}),
 ]
 # State 0 of a Discrete space is a state like any other, and navigation has no walls.
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:State numpy array is all zeros", "ignore:.*space.* value is -?infinity"
+    "ignore:State numpy array is all zeros",
+    "ignore:.*space.* value is -?infinity",
+    "ignore:State space for each environment probably",  # Garnet's has a number for each agent
 )
 
 

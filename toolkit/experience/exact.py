@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from marlpe._core.policy import Policy
-from marlpe.envs.tabular.solution import Solution, solve, why_unsolvable
+from marlpe.envs.tabular.solution import solve, why_unsolvable
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 
 
-def find_solver(env: Any, policy: Policy) -> Callable[..., Solution] | str:
+def find_solver(env: Any, policy: Policy) -> Callable[..., Any] | str:
     """`solve` for this policy, still to be given the quantity; or why there is no exact answer."""
     if isinstance(env, GymnasiumTeam) and env.split is None:  # all get the task's own reward
         env = env.env

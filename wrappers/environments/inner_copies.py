@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
+from marlpe._core.federated import Federated
 from marlpe._core.quantity import layers
 
 # Makes a context for one copy. It must be picklable, and so must the value that it gives.
@@ -18,9 +19,14 @@ CopyContext = Callable[[Any], AbstractContextManager[Any]]
 _hosts: WeakValueDictionary[int, Any] = WeakValueDictionary()  # this process's copies, once found
 
 
+def has_copies(env: Any) -> bool:
+    """Whether it may hold environments: a vector environment's copies, or a federation's."""
+    return isinstance(env, VectorEnv) or isinstance(getattr(env, "unwrapped", env), Federated)
+
+
 def local_copies(env: Any) -> list[gymnasium.Env[Any, Any]]:
     """The copies that live in this process, as those of `SyncVectorEnv` and `DummyVecEnv` do."""
-    copies = vars(layers(env)[-1]).get("envs") if isinstance(env, VectorEnv) else None
+    copies = vars(layers(env)[-1]).get("envs") if has_copies(env) else None
     if not isinstance(copies, list):
         return []
     return [copy for copy in copies if isinstance(copy, gymnasium.Env)]

@@ -1,11 +1,12 @@
 """A PettingZoo parallel environment as the one copy of itself."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 from gymnasium.spaces import Space
 
-from marlpe._core.arrays import ByAgent
+from marlpe._core.arrays import ByAgent, Flags
 from marlpe._core.policy import Copies, Observed, StepResult, stacked
 from marlpe._core.quantity import layers, own_limit
 from marlpe.wrappers.environments.dialects import zombies
@@ -117,6 +118,15 @@ class ParallelCopy(Copies):
             present = True
         # Thousands of these are held at a time. Lists would keep the garbage collector busy.
         return self._state, tuple(rewards), terminated, truncated, present, has_ended
+
+    def restart(self, has_ended: Flags) -> Any:
+        """In a federation: begin these agents' next episodes, and give the state after that."""
+        for agent in compress(self.agents, has_ended):
+            self._observations[agent], self.infos[agent] = self.env.restart(agent)
+        self._live = list(self.agents)
+        assert self._reader is not None
+        self._state = self._reader(self._observations)
+        return self._state
 
     def latest_infos(self) -> dict[int, ByAgent]:
         """Those of the last reset or step."""

@@ -9,12 +9,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
 from marlpe._core.quantity import frame_skip, layers, limit_holders, own_limit
 from marlpe.wrappers.environments.dialects.probing import any_action
 from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
-from marlpe.wrappers.environments.inner_copies import ask_copies, in_each_copy
+from marlpe.wrappers.environments.inner_copies import ask_copies, has_copies, in_each_copy
 
 # Of the wrappers in these, `frame_skip` knows all that take several steps for one.
 _LIBRARIES = ("gymnasium", "marlpe", "pettingzoo", "sb3_contrib", "stable_baselines3", "supersuit")
@@ -47,7 +46,7 @@ class TimeLimits:
     def __init__(self, env: Any, spares_max_steps: bool = False) -> None:
         self._env = env
         self._spares_max_steps = spares_max_steps
-        self._has_copies = isinstance(env, VectorEnv)
+        self._has_copies = has_copies(env)
         self.stated = own_limit(env)
         self._may_come_sooner = _may_skip_frames(env)
         if self._has_copies and (surveys := ask_copies(env, _survey)):

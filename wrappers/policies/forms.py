@@ -5,12 +5,16 @@ from typing import Any
 
 from marlpe._core.policy import Policy
 from marlpe.wrappers.policies.advice import described
+from marlpe.wrappers.policies.arguments import Wishes
 from marlpe.wrappers.policies.batch import BatchForm
 from marlpe.wrappers.policies.by_agent import FunctionForm
 from marlpe.wrappers.policies.by_team import DictForm, Teams
+from marlpe.wrappers.policies.held.owners import owner_of
+from marlpe.wrappers.policies.held.records import keeps_memory
 from marlpe.wrappers.policies.held.search import is_torch
 from marlpe.wrappers.policies.joint import JointForm
-from marlpe.wrappers.policies.libraries.model import ModelForm
+from marlpe.wrappers.policies.libraries.model import ModelForm, find_predict
+from marlpe.wrappers.policies.libraries.rows import RowsForm
 from marlpe.wrappers.policies.libraries.stable_baselines import StableBaselinesForm
 from marlpe.wrappers.policies.libraries.torch_policy import TorchForm
 from marlpe.wrappers.policies.libraries.torchrl import TorchRLForm
@@ -50,6 +54,24 @@ def as_policy(given: Any, teams: Teams | None = None) -> Policy:
         return DictForm({agent: as_entry(each) for agent, each in part.items()}, teams)
 
     return DictForm({key: as_team(part) for key, part in given.items()}, teams)
+
+
+def carries_memory(policy: Policy) -> bool:
+    """Whether its actions may depend on earlier steps of the episode."""
+    if policy.table:
+        return False
+    if isinstance(policy, DictForm):
+        return any(map(carries_memory, policy.given.values()))
+    if isinstance(policy, RowsForm):
+        part = policy.part
+    else:
+        part = policy.given.function if isinstance(policy, JointForm | BatchForm) else policy.given
+    if isinstance(policy, TorchRLForm):  # it writes its recurrent state under "next"
+        return any(key[:1] == ("next",) for key in part.out_keys)
+    if isinstance(policy, StableBaselinesForm):  # its predict names a state in any case
+        owner = owner_of(part)
+        return hasattr(getattr(owner, "policy", owner), "lstm_actor") or keeps_memory(part)
+    return "state" in Wishes.of(find_predict(part) or part).names or keeps_memory(part)
 
 
 def _in_first_form(given: Any) -> Policy:

@@ -169,7 +169,7 @@ class Featuriser:
 
         states = np.concatenate([steps.states[rows], steps.next_states[next_rows]])
         times = np.concatenate([steps.times[rows], steps.times[next_rows] + 1])
-        if steps.present.ndim == 2:
+        if times.ndim < steps.present.ndim:
             times = times[:, None]
         both = self.features.apply(finite(states, "number in the state"), times)
         if both.shape[-1] != self.n_features:
@@ -184,7 +184,7 @@ def _present_states(steps: Steps) -> tuple[NDArray[Any], Integers]:
     """The states and their times. In the own view there is a row for each agent that is present."""
     state_shape = steps.states.shape[steps.present.ndim :]
     states = steps.states.reshape(steps.present.size, *state_shape)
-    times = steps.times.repeat(steps.present[0].size)
+    times = steps.own_times().ravel()
     if steps.present.all():  # spares a copy of states that may be huge
         return states, times
     is_present = steps.present.ravel()
@@ -229,7 +229,9 @@ def _horizon(task: Experience, steps: Steps) -> int | None:
     if task.quantity.continuing:
         return None
     longest = int(steps.times.max()) + 1
-    truncated_lengths = Counter((steps.times[steps.timed_out()] + 1).tolist())
+    has_own_clocks = steps.times.ndim == 2
+    timed_out = steps.truncated & steps.terminated if has_own_clocks else steps.timed_out()
+    truncated_lengths = Counter((steps.times[timed_out] + 1).tolist())
     if observed := observed_limit(truncated_lengths, longest):
         return observed
     is_plausible = task.stated_limit is not None and task.stated_limit >= longest

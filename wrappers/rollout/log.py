@@ -133,6 +133,11 @@ def _require_suitable(log: Transitions, quantity: Quantity) -> None:
             f"the log was recorded with continuing={log.continuing}, and holds only that "
             "quantity: leave out horizon and continuing"
         )
+    if log.times is not None and np.ndim(log.times) == 2:
+        raise ValueError(
+            "the log is a federation's, whose agents' episodes do not begin together: pass it to a "
+            "critic's update, or evaluate the Federation itself"
+        )
     if log.ratios is not None:
         raise ValueError(
             "the log has importance ratios, but its returns can judge only the policy that "

@@ -83,7 +83,7 @@ class _RolloutActor:
     def act(self, observed: Observed, time: int) -> Actions:
         assert observed.by_copy is not None
         observations, _ = observed.by_copy[0]
-        actions = self._rollout.actions(self._episode, time, next(iter(observations.values())))
+        actions = self._rollout.actions(self._episode, time, list(observations.values()))
         return {0: dict(zip(observations, actions, strict=True))}
 
     def deviations(self) -> None:

@@ -26,7 +26,7 @@ from marlpe.wrappers.rollout.roles import is_bare
 # of its `StepResult`, and the deviations of its actions.
 _Record = tuple[Any, ...]
 
-_last_to_reset: WeakValueDictionary[int, "Runner"] = WeakValueDictionary()  # by `_identity`
+_last_to_reset: WeakValueDictionary[int, "Claim"] = WeakValueDictionary()  # by `_identity`
 
 
 @dataclass(eq=False)
@@ -63,7 +63,7 @@ class Runner(Source):
     keeps_deviations: bool
 
     def __post_init__(self) -> None:
-        self._identity = None if self.copies.env is None else _identity(self.copies.env)
+        self._claim = Claim(self.copies.env)
         self._played = range(0)  # the last episodes that were played ahead
         self._recording: Recording
         self._n_steps = 0  # that have been played ahead, in all
@@ -121,7 +121,7 @@ class Runner(Source):
             if time == 0:
                 self._reset(range(episode, episode + 1))
             else:
-                self._require_undisturbed()
+                self._claim.require_undisturbed()
             records += self._play(time, count - len(records))
             if len(records) == count:
                 break
@@ -161,8 +161,7 @@ class Runner(Source):
 
     def _reset_copies(self, episodes: range) -> int:
         """Start them in the copies alone, and give the seed for the policy."""
-        if self._identity is not None:
-            _last_to_reset[self._identity] = self
+        self._claim.begin_episode()
         env_seeds, policy_seed = self.seed_batch(episodes)
         if self.lifts:
             self.lifts.begin_episode()
@@ -197,7 +196,18 @@ class Runner(Source):
     def _limits_lifted(self) -> AbstractContextManager[None]:
         return self.lifts.lifted() if self.lifts else nullcontext()
 
-    def _require_undisturbed(self) -> None:
+
+class Claim:
+    """Tells a source whether another has used its environment since it began an episode there."""
+
+    def __init__(self, env: Any) -> None:
+        self._identity = None if env is None else _identity(env)
+
+    def begin_episode(self) -> None:
+        if self._identity is not None:
+            _last_to_reset[self._identity] = self
+
+    def require_undisturbed(self) -> None:
         if self._identity is not None and _last_to_reset.get(self._identity) is not self:
             raise ValueError(
                 "another stream or an evaluation has used this one's environment in mid-episode: "

@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from marlpe._core import checks
+from marlpe._core.federated import Federated
 from marlpe._core.infos import SUCCESS, never_came
 from marlpe._core.policy import Actor, Copies, Policy
 from marlpe._core.policy_table import PolicyTable
@@ -28,6 +29,7 @@ from marlpe.wrappers.environments.vector_copies import VectorCopies
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.borrowing import Borrowed
 from marlpe.wrappers.rollout.infos import HasInfos, InfoReader
+from marlpe.wrappers.rollout.restarting import RestartingRunner, require_restartable
 from marlpe.wrappers.rollout.runner import Runner
 
 # A bootstrapped episode must be so long that the discount leaves no more than this of its tail.
@@ -254,7 +256,7 @@ class Task:
         if iid and rollout is None:
             raise ValueError(
                 "sampling='iid' needs the stationary distribution, so it serves only an unwrapped "
-                "TabularMDP with the random policy or a TabularPolicy"
+                "TabularMDP or Garnet, with the random policy or a TabularPolicy"
             )
         if iid and self.stated_limit:
             raise ValueError("sampling='iid' has no clock for a time limit: set continuing=True")
@@ -291,7 +293,30 @@ class Task:
     def _open_source(
         self, rollout: CompiledRollout | None, policy: Policy, cap: int | None
     ) -> Source:
+        is_federated = isinstance(self.env.unwrapped, Federated)
+        if is_federated and not self._is_evaluation:
+            if self.view == "shared":
+                raise ValueError(
+                    "each agent has an environment of its own, so there is no state that they "
+                    "share: use view='own'"
+                )
+            if not self.env.unwrapped.continuing:
+                return self._restarting_runner(policy)
         return rollout or self._runner(self._actor(policy), cap)
+
+    def _restarting_runner(self, policy: Policy) -> RestartingRunner:
+        require_restartable(self.env, policy, self._info)
+        assert isinstance(self._copies, ParallelCopy)
+        lifts = self._limits if self._must_lift() else None
+        actor = self._actor(policy)
+        return RestartingRunner(
+            self._copies, actor, self._seeds.begin, self.quantity.horizon, lifts
+        )
+
+    def _must_lift(self) -> bool:
+        """Whether episodes may have to run past the environment's own time limits."""
+        horizon = self.quantity.horizon
+        return self._limits.may_end_before(horizon) if horizon else self.quantity.continuing
 
     def _actor(self, policy: Policy) -> Actor:
         # In tables no action is illegal. Taxi's masks, for one, only mark moves that do nothing.
@@ -301,7 +326,7 @@ class Task:
     def _runner(self, actor: Actor, cap: int | None) -> Runner:
         horizon = self.quantity.horizon
         limit = horizon or cap
-        must_lift = self._limits.may_end_before(horizon) if horizon else self.quantity.continuing
+        must_lift = self._must_lift()
         if self._copies.env is None:
             limit = self._limit(cap)
             must_lift = False
@@ -343,11 +368,10 @@ def settle_flags(steps: Steps, quantity: Quantity) -> Steps:
     like_flags = (-1, 1) if steps.terminated.ndim == 2 else (-1,)
     terminated = steps.terminated
     if not quantity.continuing:
-        at_horizon = (steps.times + 1 == quantity.horizon).reshape(like_flags)
+        at_horizon = steps.own_times() + 1 == quantity.horizon
         terminated = terminated | steps.truncated | at_horizon
     elif steps.truncated.any():
-        truncated_rows = np.nonzero(steps.truncated)[0]
-        _refuse_short(int(steps.times[truncated_rows].min()) + 1, quantity.gamma)
+        _refuse_short(int(steps.own_times()[steps.truncated].min()) + 1, quantity.gamma)
     truncated = (steps.truncated | steps.ends.reshape(like_flags)) & ~steps.terminated
     return steps._replace(terminated=terminated, truncated=truncated)
 
@@ -360,9 +384,10 @@ def require_finite(array: Any, what: str, steps: Steps, agents: Any = None) -> N
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         index = tuple(np.argwhere(~np.isfinite(array))[0])
         whose = f" of agent {agents[index[1]]!r}" if agents else ""
+        step = steps.times[index[: steps.times.ndim]]
         raise ValueError(
-            f"a {what}{whose} is {array[index]} at step {steps.times[index[0]]} of an episode: "
-            "expected finite numbers"
+            f"a {what}{whose} is {array[index]} at step {step} of an episode: expected finite "
+            "numbers"
         )
 
 

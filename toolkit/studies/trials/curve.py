@@ -108,7 +108,7 @@ class CurveRecorder:
         truth = self._truth
         assert isinstance(truth, Truth)
         if name == "value_error":
-            return metrics.value_error(critic.value(truth.features), truth.solution)
+            return metrics.value_error(truth.values_of(critic), truth.solution)
         if name == "projected_bellman_error":
             solution = truth.differential if critic.average_reward else truth.solution
             return metrics.projected_bellman_error(critic.weights, truth.features, solution)
@@ -118,6 +118,8 @@ class CurveRecorder:
     def _require_defined(self, name: str) -> None:
         if name in EXACT_METRICS and isinstance(self._truth, str):
             raise ValueError(f"the metric {name} needs the exact answer, but {self._truth}")
+        if name == "projected_bellman_error" and self._critic.view == "own":
+            raise ValueError(f"the metric {name} is of one shared task: use mean_squared_error")
         if name not in _NEED_NO_WEIGHTS and not self.is_linear:
             raise ValueError(f"the metric {name} needs weights, which this critic does not have")
         if getattr(self._critic, "average_reward", False) and name not in _BLIND_TO_OFFSET:

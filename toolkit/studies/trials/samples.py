@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from marlpe._core.transitions import Transitions
-from marlpe.envs import TabularMDP
+from marlpe.envs import Garnet, TabularMDP
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import map_nested
 from marlpe.studies.trials.plan import StudyPlan
@@ -38,7 +38,7 @@ def open_stream(plan: StudyPlan, task: int, seed: int) -> Iterator[tuple[Any, Fe
             env = stack.enter_context(opened(env_maker(plan.env, arguments) or plan.env))
         features = plan.features
         unwrapped = getattr(env, "unwrapped", env)
-        if features is None and isinstance(unwrapped, TabularMDP):
+        if features is None and isinstance(unwrapped, TabularMDP | Garnet):
             features = unwrapped.features
         options: dict[str, Any] = {"view": plan.view, "sampling": plan.sampling, **plan.quantity}
         with FeatureStream(env, plan.policy, features=features, seed=seed, **options) as stream:
