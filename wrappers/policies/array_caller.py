@@ -116,30 +116,27 @@ class ArrayCaller(Caller):
 
     def _delivered(self, rows: NDArray[Any], acting: Acting, time: int) -> Actions:
         """The checked actions of the served agents, from a row for each that acts."""
-        is_served = self._is_served[acting.seats % len(self._numbers)]
-        if self._shared_space is None:
-            chosen = list(rows)
-            doubtful = np.flatnonzero(is_served).tolist()
-        else:
-            rows = self._checked_rows(rows, acting.seats, is_served, time)
-            if not acting.places:
-                return rows[is_served].reshape(len(self._episodes), -1, *rows.shape[1:])
-            chosen = rows.tolist() if rows.ndim == 1 else list(rows)
-            doubtful = [row for row in acting.masks if is_served[row]]
-        for row in doubtful:
-            copy, agent = acting.places[row]
-            mask = acting.masks.get(row)
-            allowed = None if mask is None else self._allowed(agent, mask, copy, time)
-            chosen[row] = self._checked(agent, chosen[row], allowed, copy, time)
+        if not acting.places:
+            rows = self._checked_rows(rows, acting.seats, time)
+            return rows.reshape(len(self._episodes), -1, *rows.shape[1:])[:, self._is_served]
+        # Whole numbers are checked faster one by one, in a loop that is needed anyway.
+        are_checked = isinstance(self._shared_space, Box)
+        are_whole = not are_checked and rows.dtype.kind == "i" and rows.size == len(rows)
+        if are_checked:
+            rows = self._checked_rows(rows, acting.seats, time)
         actions: dict[int, dict[Hashable, Any]] = {copy: {} for copy, _ in acting.places}
-        for (copy, agent), action in zip(acting.places, chosen, strict=True):
-            if agent in self._spaces:
-                actions[copy][agent] = action
+        for row, action in enumerate(rows.ravel().tolist() if are_whole else rows):
+            copy, agent = acting.places[row]
+            if agent not in self._spaces:
+                continue
+            if not are_checked:
+                mask = acting.masks.get(row)
+                allowed = None if mask is None else self._allowed(agent, mask, copy, time)
+                action = self._checked(agent, action, allowed, copy, time)
+            actions[copy][agent] = action
         return actions
 
-    def _checked_rows(
-        self, rows: NDArray[Any], seats: Integers, is_served: Flags, time: int
-    ) -> NDArray[Any]:
+    def _checked_rows(self, rows: NDArray[Any], seats: Integers, time: int) -> NDArray[Any]:
         """A fresh array, (R, *action), in the form of the space that the served agents share."""
 
         def checked(row: int) -> Any:
@@ -147,6 +144,7 @@ class ArrayCaller(Caller):
             return self._checked(self.team.members[number], rows[row], None, copy, time)
 
         space: Any = self._shared_space
+        is_served = self._is_served[seats % len(self._numbers)]
         if rows.shape[1:] != space.shape:
             checked(int(is_served.argmax()))  # all have one shape, so it stands for the rest
             rows = rows.reshape(-1, *space.shape)

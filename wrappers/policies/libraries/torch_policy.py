@@ -95,7 +95,7 @@ class TorchModel(RowModel):
         self._no_grad = torch.no_grad
         self._policy = policy
         self._space = space
-        self._has_choices = bool(choice_sizes(space))
+        self._n_choices = len(choice_sizes(space))
         self._as_tensor = tensor_maker(policy.module)
         self._n_seats = 0
 
@@ -154,10 +154,8 @@ class TorchModel(RowModel):
         if not (is_torch(output, "Tensor") or isinstance(output, np.ndarray)):
             raise _no_tensor(output, self._space)
         numbers = as_rows(output, len(rows.seats))
-        is_whole = numbers.dtype.kind != "f" and numbers.shape[1] == np.prod(
-            self._space.shape or ()
-        )
-        if self._has_choices and not is_whole:
+        is_whole = numbers.dtype.kind != "f" and numbers.shape[1] == self._n_choices
+        if self._n_choices and not is_whole:
             if is_first and self.draws.samples:
                 _refuse_probabilities(numbers)
             return self.draws.of_logits(numbers, rows)
