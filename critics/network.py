@@ -15,13 +15,14 @@ from marlpe._core.storage import FilePath
 from marlpe.critics.graphs import generators, mixing
 from marlpe.critics.graphs.conditions import Conditions
 from marlpe.critics.graphs.files import read_graph
+from marlpe.critics.graphs.server import Server
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging.messages import Tally, Traffic
 from marlpe.critics.messaging.opening import place_agents
 from marlpe.critics.messaging.placement import Placement
 
 _RANDOM = ("k-regular", "erdos-renyi", "gnm", "geometric")
-NAMES = ("ring", "path", "star", "grid", "complete", *_RANDOM)
+NAMES = ("ring", "path", "star", "grid", "complete", "server", *_RANDOM)
 
 _MOST_COMPLETE = 3000
 _MOST_FAULTS = 0.99
@@ -154,7 +155,7 @@ class Network:
     def named(cls, name: str, agents: Agents, *, seed: int = 0) -> Self:
         """The network of that name, with its defaults. `agents` is a count, or the labels."""
         build = getattr(cls, checks.choice("network", name, NAMES).replace("-", "_"))
-        return build(agents, seed=seed) if name in _RANDOM else build(agents)
+        return build(agents, seed=seed) if name in (*_RANDOM, "server") else build(agents)
 
     @classmethod
     def ring(cls, agents: Agents) -> Self:
@@ -180,6 +181,18 @@ class Network:
         n = len(labels)
         checks.integer("the number of agents in a complete graph", n, 1, _MOST_COMPLETE)
         return cls.from_weights(np.full((n, n), 1 / n), labels)
+
+    @classmethod
+    def server(cls, agents: Agents, share: float = 1.0, seed: int = 0) -> Self:
+        """A hub with no reward, which hears a random share of the agents in each round.
+
+        It sends their mean back to every agent, in the same round. Agents do not hear each other,
+        so `weights` is I.
+        """
+        labels = as_labels(agents)
+        share = checks.number("share", checks.positive("share", share), 0, 1)
+        conditions = Conditions(share=share, sampling_seed=_checked_seed(seed))
+        return cls._of([sparse.eye_array(len(labels), format="csr")], labels, conditions)
 
     @classmethod
     def k_regular(cls, agents: Agents, degree: int | None = None, *, seed: int = 0) -> Self:
@@ -238,7 +251,9 @@ class Network:
 
     def __repr__(self) -> str:
         conditions = self._topology.conditions
-        if conditions.gossip_seed is not None:
+        if conditions.share is not None:
+            rounds = f"a server that hears {conditions.share:.0%} a round"
+        elif conditions.gossip_seed is not None:
             rounds = "one pair a round"
         elif len(self._topology.matrices) > 1:
             order = "in turn" if conditions.shuffle_seed is None else "at random"
@@ -294,7 +309,8 @@ class Network:
         comm: Any = None,
     ) -> Self:
         network = cls.__new__(cls)
-        network._set_up(Topology(matrices, conditions), agents, comm)
+        kind = Topology if conditions.share is None else Server
+        network._set_up(kind(matrices, conditions), agents, comm)
         return network
 
     def _set_up(self, topology: Topology, agents: tuple[Hashable, ...], comm: Any) -> None:
@@ -343,6 +359,8 @@ def for_agents(network: Network, agents: tuple[Hashable, ...]) -> Network:
 def restricted(network: Network, places: Sequence[int], agents: tuple[Hashable, ...]) -> Network:
     """The links and faults among the agents at these places, with the weights of such a graph."""
     topology = network._topology
+    if (share := topology.conditions.share) is not None:
+        return Network.server(agents, share, topology.conditions.sampling_seed)
     parts = (matrix[places][:, places].T for matrix in topology.matrices)
     graphs = (nx.from_scipy_sparse_array(part, create_using=nx.DiGraph) for part in parts)
     matrices = [mixing.graph_weights(graph, range(len(agents))) for graph in graphs]

@@ -14,6 +14,8 @@ class Conditions(NamedTuple):
 
     shuffle_seed: int | None = None  # each round takes one of the matrices at random
     gossip_seed: int | None = None  # each round has one random pair
+    share: float | None = None  # of the agents that a server hears in a round, if there is one
+    sampling_seed: int = 0
     link_failure: float = 0.0
     message_loss: float = 0.0
     fault_seed: int = 0

@@ -6,6 +6,7 @@ from enum import Flag, auto
 import numpy as np
 
 from marlpe.critics.graphs.mixing import COLUMNS, ROWS, SUM_TOLERANCE
+from marlpe.critics.graphs.server import Server
 from marlpe.critics.graphs.topology import Topology
 
 _ROBUST = "use ConsensusLSTD or PushSumTD"
@@ -22,6 +23,8 @@ class Guarantee(Flag):
 
 def why_biased(topology: Topology, agents: Sequence[Hashable], needs: Guarantee) -> str | None:
     """Why a learner with these needs would not bring all agents to the plain mean, if it is so."""
+    if isinstance(topology, Server):
+        return _why_biased_on_server(topology, needs)
     if not topology.is_connected:
         parts = topology.parts
         stranger = agents[int(np.argmax(parts != parts[0]))]
@@ -34,6 +37,16 @@ def why_biased(topology: Topology, agents: Sequence[Hashable], needs: Guarantee)
         if guarantee in needs | Guarantee.MASS and (cause := why_lacking(topology)):
             return cause
     return _why_unsettled(topology)
+
+
+def _why_biased_on_server(server: Server, needs: Guarantee) -> str | None:
+    """A sample's mean is right on average, which is enough for learners that only mix."""
+    if server.hears_all or not needs & (Guarantee.SYMMETRY | Guarantee.CONSTANCY):
+        return None
+    return (
+        "this critic keeps a sum over all agents, which a server that hears only some would "
+        "shift. Leave share at 1, or use LocalTD, BatchTD, ConsensusTD or ConsensusLSTD"
+    )
 
 
 def _why_no_mass(topology: Topology) -> str | None:

@@ -4,6 +4,7 @@ from marlpe._core.arrays import Floats
 from marlpe.critics.messaging.agreement import by_plan, by_ratios, on_tree
 from marlpe.critics.messaging.agreement.offers import Offer, Protocol, Request
 from marlpe.critics.messaging.channel import Channel
+from marlpe.critics.messaging.server import ServerChannel
 
 TOLERANCE = 1e-8  # unless the user gives one
 COSTS = ("rounds", "messages")  # what an averaging can minimize
@@ -17,6 +18,8 @@ def average(channel: Channel, values: Floats, tol: float, minimize: str = "round
 
     The mean is that of the agents who are alive at the end. A crashed agent's row stays as it is.
     """
+    if isinstance(channel, ServerChannel):
+        return channel.average(values)
     request = Request(
         channel.topology, channel.placement, channel.next_round, values.shape[1], tol, minimize
     )

@@ -21,7 +21,7 @@ from marlpe.wrappers.rollout import seeds
 
 _SOURCE_KEYS = ("name", "file", "graph", "changing")
 _FAULT_KEYS = ("link_failure", "message_loss")
-_SHAPE_KEYS = ("rows", "degree", "p", "edges", "radius")
+_SHAPE_KEYS = ("rows", "degree", "p", "edges", "radius", "share")
 _GRAPH, _GOSSIP, _FAULTS, _SHUFFLE, _FIRST_TURN = range(5)  # each has a seed of its own
 
 

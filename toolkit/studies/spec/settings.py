@@ -125,6 +125,7 @@ class NetworkEntry(Section):
     p: Any = None
     edges: Any = None
     radius: Any = None
+    share: Any = None
     weights: Any = None
     self_weight: Any = None
     gossip: Any = None

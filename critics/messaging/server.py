@@ -1,0 +1,40 @@
+"""Rounds through a server. One round is both legs: up to it, and back down to every agent."""
+
+import math
+
+import numpy as np
+
+from marlpe._core.arrays import Floats
+from marlpe.critics.graphs.server import Server
+from marlpe.critics.messaging.channel import Channel
+from marlpe.critics.messaging.messages import MessageForm, Tally
+from marlpe.critics.messaging.placement import Placement
+
+
+class ServerChannel(Channel):
+    """Every agent hears the mean of the messages that the server has heard, as in FedAvg."""
+
+    topology: Server
+
+    def __init__(
+        self, topology: Server, placement: Placement, tally: Tally, form: MessageForm
+    ) -> None:
+        super().__init__(topology, placement, tally, form)
+        self.has_weights = False  # there would be N^2 of them
+
+    def exchange(self, sent: Floats, floats: int | None = None) -> Floats:
+        server = self.topology
+        mean = sent[server.heard(self.next_round)].mean(0)
+        floats = self.form.floats if floats is None else floats
+        self.tally.add(1, server.n_edges, server.n_edges * floats)
+        if self.form.weighting == "laplacian":
+            return server.n_agents * (sent - mean)
+        return np.tile(mean, (len(sent), 1))
+
+    def average(self, values: Floats) -> Floats:
+        """The exact mean. The server hears each agent once, and answers after the last."""
+        server = self.topology
+        n_messages = 2 * server.n_agents
+        n_rounds = math.ceil(server.n_agents / server.n_heard)
+        self.tally.add(n_rounds, n_messages, n_messages * values.shape[1])
+        return np.tile(values.mean(0), (len(values), 1))
