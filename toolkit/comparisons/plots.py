@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,20 @@ from matplotlib.figure import Figure
 
 from marlpe._core.arrays import Floats
 from marlpe.comparisons.standings import Standing, Standings
+from marlpe.drawing.lettering import lettered
+from marlpe.drawing.overlaps import keep_visible
+from marlpe.drawing.palette import band_style, colour, line_style
+from marlpe.drawing.ticks import set_ticks
 from marlpe.estimators.intervals import Estimate
-from marlpe.reports.plots import plain_text, shortened, tick_labels
+from marlpe.reports.plots import shortened, tick_labels
 from marlpe.reports.text import describe_quantity, describe_return
 
-# Okabe and Ito's, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_DASHES = ("-", "--", "-.", ":")
 _CHARACTER_WIDTH = 0.085  # in inches
+_LEGEND: dict[str, Any] = {"frameon": False, "handlelength": 3}
 _Axis = tuple[str, Sequence[str]]  # its title, and its labels
 
 
-@plain_text
+@lettered
 def comparison_figure(standings: Standings) -> Figure:
     """For each team a row: the policies' returns, and their differences from the first."""
     settings = standings.settings
@@ -44,7 +45,7 @@ def comparison_figure(standings: Standings) -> Figure:
     return figure
 
 
-@plain_text
+@lettered
 def cross_play_figure(
     settings: dict[str, Any], matrices: Mapping[str, Floats], rows: _Axis, columns: _Axis
 ) -> Figure:
@@ -65,11 +66,14 @@ def cross_play_figure(
     panels = [figure.add_subplot(n_down, n_across, 1 + place) for place in range(len(matrices))]
     for axes, (whose, matrix) in zip(panels, matrices.items(), strict=True):
         image = axes.imshow(matrix, cmap="viridis", aspect="auto")
-        figure.colorbar(image, label=describe_return(settings))
+        scale = figure.colorbar(image, label=describe_return(settings))
+        set_ticks(scale.ax.yaxis)
         is_dark = np.asarray(image.norm(matrix)) <= 0.5
+        cell_format = _cell_format(matrix)
         for (row, column), value in np.ndenumerate(matrix):
+            text = "unknown" if math.isnan(value) else format(value, cell_format)
             ink = "white" if is_dark[row, column] else "black"
-            axes.text(column, row, _cell_text(value), ha="center", va="center", color=ink)
+            axes.text(column, row, text, ha="center", va="center", color=ink)
         axes.set_xticks(range(len(column_names)), column_names, **slant)
         axes.set_yticks(range(len(row_names)), row_names)
         axes.set_title(f"Return of {shortened(whose, 24)}", size="medium")
@@ -78,7 +82,7 @@ def cross_play_figure(
     return figure
 
 
-@plain_text
+@lettered
 def aggregate_figure(
     iqm: Mapping[str, Estimate],
     thresholds: Floats,
@@ -101,30 +105,33 @@ def aggregate_figure(
     middle.set_xlabel(f"chance to beat {shortened(names[0], 18)}")
 
     lines = []
-    for (share, low, high), colour, dashes in zip(profiles, cycle(_COLOURS), cycle(_DASHES)):
-        lines += right.step(thresholds, share, where="post", color=colour, linestyle=dashes)
+    for place, (share, low, high) in enumerate(profiles):
+        lines += right.step(thresholds, share, where="post", **line_style(place))
         if np.isfinite(low).all():
-            right.fill_between(thresholds, low, high, step="post", color=colour, alpha=0.15, lw=0)
+            band = band_style(place, len(profiles))
+            right.fill_between(thresholds, low, high, step="post", **band)
     right.set(title="Performance profile", xlabel="normalised return", ylim=(-0.02, 1.02))
     right.set_ylabel("share of runs above it")
-    right.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    set_ticks(right.xaxis)
+    set_ticks(right.yaxis)
+    right.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), **_LEGEND)
+    keep_visible(right, lines, [None] * len(lines))
     return figure
 
 
 def _draw_intervals(axes: Axes, estimates: Iterable[Estimate | None]) -> None:
     """One in each row, and in that row's colour. An infinite one is dotted from edge to edge."""
-    for row, (each, colour) in enumerate(zip(estimates, cycle(_COLOURS))):
+    for row, each in enumerate(estimates):
         if each is None:
             continue
         if math.isfinite(each.low):
-            arms = [[each.mean - each.low], [each.high - each.mean]]
-            axes.errorbar(
-                each.mean, row, xerr=np.maximum(arms, 0), fmt="o", capsize=4, color=colour
-            )
+            arms = np.maximum([[each.mean - each.low], [each.high - each.mean]], 0)
+            axes.errorbar(each.mean, row, xerr=arms, fmt="o", capsize=4, color=colour(row))
         else:  # a bare point would look certain
-            axes.axhline(row, color=colour, linestyle=":", linewidth=1)
-            axes.plot(each.mean, row, "o", color=colour)
+            axes.axhline(row, color=colour(row), linestyle=":", linewidth=1)
+            axes.plot(each.mean, row, "o", color=colour(row))
     axes.grid(axis="x", alpha=0.3)
+    set_ticks(axes.xaxis)
 
 
 def _draw_training_seeds(axes: Axes, standings: list[Standing]) -> None:
@@ -149,7 +156,12 @@ def _width(labels: Sequence[str]) -> float:
     return _CHARACTER_WIDTH * max(map(len, labels))
 
 
-def _cell_text(value: float) -> str:
-    if math.isnan(value):
-        return "unknown"
-    return f"{value:z.0f}" if 100 <= abs(value) < 1e6 else f"{value:z.3g}"
+def _cell_format(matrix: Floats) -> str:
+    """One format for all cells, in which the largest has three significant digits or more."""
+    known = matrix[np.isfinite(matrix)]
+    largest = np.abs(known).max(initial=0)
+    if largest and not 1e-3 <= largest < 1e6:
+        return "z.2e"
+    are_whole = (known == known.round()).all()
+    decimals = 0 if are_whole else max(0, 2 - math.floor(math.log10(largest)))
+    return f"z.{decimals}f"

@@ -2,32 +2,30 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from marlpe._core.arrays import Floats
+from marlpe.drawing.lettering import drawable, lettered
+from marlpe.drawing.palette import colour
+from marlpe.drawing.ticks import set_ticks
 from marlpe.estimators.base import Columns
 from marlpe.reports.summary import Summary
 from marlpe.reports.text import describe_fit, describe_quantity, describe_return
-from marlpe.text import counted, printable
+from marlpe.text import counted
 
-_MONTE_CARLO = "tab:blue"
-_CRITIC = "tab:orange"
-_EXACT = "black"
+_MONTE_CARLO = colour(0)
+_CRITIC = colour(1)
+_EXACT = colour(2)
 _MOST_LABELS = 8
 _LONGEST_NAME = 60
-
-# A decorator for whatever draws users' names, which are not formulas.
-plain_text: Any = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
 
 
 def shortened(name: object, most: int = _LONGEST_NAME) -> str:
     """A user's name, without its middle if it has more than `most` characters."""
-    text = printable(name)
+    text = drawable(name)
     n_kept = (most - 1) // 2
     return text if len(text) <= most else f"{text[:n_kept]}\u2026{text[-n_kept:]}"
 
@@ -40,7 +38,7 @@ def tick_labels(names: Iterable[object], most: int = _LONGEST_NAME) -> list[str]
     return [f"{place}: {label}" for place, label in enumerate(labels, 1)]
 
 
-@plain_text
+@lettered
 def report_figure(summary: Summary, teams: Sequence[tuple[Summary, Columns, Floats]]) -> Figure:
     """A row for each team: its episodes' returns, its agents' estimates, and its critic's fit.
 
@@ -76,7 +74,8 @@ def _draw_returns(axes: Axes, summary: Summary, table: Columns) -> None:
     if summary.win_rate and summary.draw_rate and summary.draw_rate.mean < 1:
         title += f", {summary.win_rate.mean:.0%} won"
     axes.set(title=title, xlabel=quantity, ylabel="episodes")
-    axes.locator_params(axis="y", integer=True)
+    set_ticks(axes.xaxis)
+    set_ticks(axes.yaxis, integer=True)
 
 
 def _draw_agents(axes: Axes, summary: Summary) -> None:
@@ -94,19 +93,21 @@ def _draw_agents(axes: Axes, summary: Summary) -> None:
         is_crowded = n_agents * max(map(len, labels)) > 36
         axes.set_xticks(range(n_agents), labels, rotation=30 if is_crowded else 0)
     else:
-        axes.locator_params(axis="x", integer=True)
+        set_ticks(axes.xaxis, integer=True)
     axes.set(title="Each agent's estimate", xlabel="agent", ylabel="discounted start value")
     axes.set_xlim(-0.5, n_agents - 0.5)
-    axes.ticklabel_format(axis="y", useOffset=False)
     axes.margins(y=0.5)
+    set_ticks(axes.yaxis)
     axes.legend(fontsize="small", ncols=3, loc="upper center", columnspacing=1)
 
 
 def _draw_fit(axes: Axes, summary: Summary, held_out: Floats) -> None:
     values, returns = held_out.T
-    axes.plot(values, returns, ".", color=_CRITIC, alpha=0.4, markersize=3)
+    axes.plot(values, returns, ".", color=_CRITIC, alpha=0.6, markersize=3)
     if len(values):
         axes.axline((values.mean(), values.mean()), slope=1, color=_EXACT, linewidth=0.8)
+        set_ticks(axes.xaxis)
+        set_ticks(axes.yaxis)
     else:
         cause = "no critic" if summary.value is None else "too few steps were held out"
         axes.text(0.5, 0.5, cause, ha="center", transform=axes.transAxes)

@@ -1,6 +1,7 @@
 """A study from start to end: tuning, trials, tables and figures."""
 
 import importlib
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -167,9 +168,27 @@ def _export(results: Results, plots: dict[str, Plot], pool: Pool, folder: Folder
         for ending, content in files.items():
             with folder.replacing(f"{name}.{ending}") as file:
                 file.write(content)
+    if note := _note_on_fonts(results, list(plots.values())):
+        results.notes.append(note)
+
+
+def _note_on_fonts(results: Results, plots: list[Plot]) -> str | None:
+    """One sentence for all figures, in place of a warning from each."""
+    texts = []
+    for plot in plots:
+        by_heading, by_line, _ = arrange(results.runs, results.metrics, plot)
+        texts += [plot.title or results.settings["title"], *by_heading, *by_line, *plot.x]
+    if all(map(str.isascii, texts)):
+        return None
+    from marlpe.drawing.lettering import why_undrawable  # matplotlib is slow to load
+
+    return why_undrawable(texts)
 
 
 def _render(results: Results, plot: Plot) -> dict[str, bytes]:
-    from marlpe.studies.output.figures import as_files  # matplotlib is slow to load
+    from marlpe.drawing.lettering import NO_FONT  # matplotlib is slow to load
+    from marlpe.studies.output.figures import as_files
 
-    return as_files(results.plot(**dict(plot)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", NO_FONT)
+        return as_files(results.plot(**dict(plot)))

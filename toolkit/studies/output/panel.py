@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe.estimators.intervals import Moments
+from marlpe.studies.output.intervals import mean_errors
 from marlpe.studies.output.lines import PROGRESS, without_prefix
 from marlpe.studies.output.runs import StudyRun
 from marlpe.studies.spec.settings import Plot
@@ -57,10 +57,8 @@ def _line(runs: list[StudyRun], x: str, y: str, plot: Plot) -> Floats:
 
 
 def _points(x: Floats, errors: Floats) -> Floats:
-    """A line from (trials, points) errors. It is NaN where any diverged: the rest would flatter."""
-    moments = Moments(errors.shape[1])
-    moments.add(np.where(np.isfinite(errors), errors, np.nan))
-    return np.vstack([x, np.transpose(moments.estimates())])
+    """A line from (trials, points) errors."""
+    return np.vstack([x, mean_errors(errors)])
 
 
 def _joined(lines: Iterable[Floats]) -> Floats:

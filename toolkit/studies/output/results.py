@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from marlpe._core import checks
 from marlpe._core.arrays import Floats
 from marlpe._core.storage import FilePath
-from marlpe.studies.output.lines import arrange
 from marlpe.studies.output.runs import StudyRun, select_runs
 from marlpe.studies.output.summary import summary_rows, summary_text
 from marlpe.studies.output.tables import full_table
@@ -96,7 +95,7 @@ class Results:
         with errors_at():
             plot = Plot(**settings)
             title = self.settings["title"] if plot.title is None else plot.title
-            return draw(arrange(self.runs, self.metrics, plot), plot, title)
+            return draw(self.runs, self.metrics, plot, title)
 
     def __str__(self) -> str:
         heading = (

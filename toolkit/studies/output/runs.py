@@ -87,12 +87,17 @@ def select_runs(runs: list[StudyRun], only: dict[str, Any]) -> list[StudyRun]:
     return kept
 
 
+def label_before_tuning(run: StudyRun, column: str) -> str:
+    """A run's label in a column, with placeholders for what only tuning can tell."""
+    untuned = {key: cell for key, cell in run.columns.items() if key not in run.tuned}
+    return fill(run.templates.get(column, run.columns[column]), untuned)
+
+
 def _spellings(run: StudyRun, column: str) -> list[str]:
     """What selects a run in a column. A label may leave open what only tuning can tell."""
     spellings = [as_text(run.columns[column])] if column in run.columns else []
     if column in run.templates:
-        untuned = {key: cell for key, cell in run.columns.items() if key not in run.tuned}
-        spellings.append(fill(run.templates[column], untuned))
+        spellings.append(label_before_tuning(run, column))
     return spellings
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from marlpe.estimators.intervals import estimate
 from marlpe.metrics import cost_to_reach
+from marlpe.studies.output.intervals import mean_errors
 from marlpe.studies.output.runs import StudyRun, column_names
 from marlpe.studies.spec.labels import as_text
 from marlpe.studies.spec.settings import COSTS
@@ -49,10 +49,9 @@ def _outcome(run: StudyRun, metrics: list[str], level: float | None) -> dict[str
     row: dict[str, Any] = {"trials": len(run.trials), "diverged": int(run.last("diverged").sum())}
     row |= {cost: float(run.last(cost).mean()) for cost in COSTS}
     for metric in metrics:
-        errors = run.last(metric)
-        mean, low, high = (
-            estimate(errors) if np.isfinite(errors).all() else (np.inf, np.nan, np.nan)
-        )
+        mean, low, high = mean_errors(run.curves[metric][:, -1:])[:, 0].tolist()
+        if np.isnan(mean):
+            mean = np.inf
         row |= {metric: mean, f"{metric}_low": low, f"{metric}_high": high}
     if level:
         for cost in COSTS:

@@ -38,7 +38,7 @@ def test_lines_against_a_setting_keep_their_labels():
     results = run(learners=learners)
     expected = ["A", "B", "C …, local_steps = 2", "C …, local_steps = 3"]
     assert legend(results, x="step_size") == expected
-    assert results.plot(x="step_size").axes[0].lines[2].get_xdata().tolist() == [0.01, 0.03]
+    assert results.plot(x="step_size").axes[0].lines[1].get_xdata().tolist() == [0.01, 0.03]
 
 
 def test_a_label_tells_tuned_and_default_settings():

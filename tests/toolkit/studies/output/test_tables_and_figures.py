@@ -10,6 +10,7 @@ from scipy import stats
 
 from marlpe import Study
 from marlpe.studies.output.figures import as_files
+from marlpe.studies.output.intervals import mean_errors
 
 LABEL = '=SUM(A1), "$\\x$"\xa0\x1b[2J'
 
@@ -79,7 +80,7 @@ def test_a_learner_keeps_its_colour_and_its_label(results):
     def colours(**only):
         legend = results.plot(only={"env_n_agents": 3, **only}).legends[0]
         pairs = zip(legend.texts, legend.legend_handles, strict=True)
-        return {text.get_text(): tuple(line.get_color()) for text, line in pairs}
+        return {text.get_text(): line.get_color() for text, line in pairs}
 
     label = "_local, step_size = 0.1"
     assert colours()[label] == colours(learner=label)[label]
@@ -99,5 +100,31 @@ def test_a_line_that_blows_up_does_not_squeeze_the_others(results):
         results.plot(x="samples", only={"step_size": steps}).axes[0].get_ylim()
         for steps in ([0.1, 90], 0.1)
     )
-    assert_allclose(with_it, without, rtol=0.9)
+    assert with_it[0] == pytest.approx(without[0])
+    assert with_it[1] < 3 * without[1]  # with room for the notes
     assert "zero throughout" in results.plot(y="consensus_error").axes[0].texts[0].get_text()
+
+
+def test_bands_of_few_trials_stay_within_a_logarithmic_axis():
+    task = {"env": "marlpe/three_state", "gamma": 0.8, "samples": 400, "every": 40}
+    results = Study(**task, trials=2, learners="lstd").run(workers=1)
+    errors = results.runs[0].curves["relative_error"][:, 1:]
+    assert min(stats.t.interval(0.95, 1, errors.mean(0), stats.sem(errors))[0]) < 0
+    (axes,) = results.plot(x="samples").axes
+    band = axes.collections[0].get_paths()[0].vertices
+    bottom, top = axes.get_ylim()
+    assert 0 < bottom < band[:, 1].min() < band[:, 1].max() < top
+    assert results.summary[0]["relative_error_low"] == band[band[:, 0] == 400, 1].min()
+
+
+@pytest.mark.parametrize("n_trials", [2, 3, 10])
+def test_the_positive_lower_end_still_covers(n_trials):
+    rng = np.random.default_rng(0)
+    shape = (n_trials, 4000)
+    for errors, mean in (
+        (rng.chisquare(1, shape), 1),
+        (rng.rayleigh(1, shape), np.sqrt(np.pi / 2)),
+    ):
+        _, low, _ = mean_errors(errors)
+        assert low.min() > 0
+        assert np.mean(low > mean) < 0.025

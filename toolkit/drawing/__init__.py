@@ -1,0 +1,1 @@
+"""What all figures share. Import it only to draw, since matplotlib is slow to load."""
