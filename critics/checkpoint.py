@@ -15,8 +15,9 @@ _OUR_NAMES = {kind.__name__ for kind in CRITICS.values()}
 def load(path: storage.FilePath, *, comm: Any = None, **callables: Any) -> Critic:
     """Read a critic that `save` wrote. It goes on exactly where the saved one stood.
 
-    Files hold no code. Pass your own functions again, as in `load(path, step_size=schedule)`, and
-    import your own critic classes first. With `comm`, each process reads its own agents.
+    Files hold no code. Pass your own functions again, as in `load(path, step_size=schedule)` or
+    `load(path, attack=lie)`, and import your own critic classes first. With `comm`, each process
+    reads its own agents.
     """
     with storage.read(path, "critic") as tree:
         return from_tree(tree, callables, comm)
@@ -29,10 +30,13 @@ def from_tree(tree: dict[str, Any], callables: dict[str, Any], comm: Any = None)
     settings = {
         key: setting_from_tree(key, value, callables) for key, value in tree["settings"].items()
     }
+    conditions = tree["network"].get("chance", {})
+    attack = {"attack": setting_from_tree("attack", conditions.get("attack"), callables)}
     for key, given in callables.items():
-        if settings.get(key) is not given:
+        if (settings | attack).get(key) is not given:
             raise ValueError(f"the saved {name} has no function of yours as {key}: leave it out")
-    critic = kind(network_from_tree(tree["network"], tree["state"]["agents"], comm), **settings)
+    network_tree = tree["network"] | {"chance": conditions | attack}
+    critic = kind(network_from_tree(network_tree, tree["state"]["agents"], comm), **settings)
     resume(critic, tree["state"])
     return critic
 

@@ -13,10 +13,11 @@ from marlpe._core import checks
 from marlpe._core.labels import Agents, as_labels, columns, ranks, require_one_spelling
 from marlpe._core.storage import FilePath
 from marlpe.critics.graphs import generators, mixing
-from marlpe.critics.graphs.conditions import Conditions
+from marlpe.critics.graphs.conditions import Attack, Conditions
 from marlpe.critics.graphs.files import read_graph
 from marlpe.critics.graphs.server import Server
 from marlpe.critics.graphs.topology import Topology
+from marlpe.critics.messaging.attacks import GAINS
 from marlpe.critics.messaging.messages import Tally, Traffic
 from marlpe.critics.messaging.opening import place_agents
 from marlpe.critics.messaging.placement import Placement
@@ -27,6 +28,7 @@ NAMES = ("ring", "path", "star", "grid", "complete", "server", *_RANDOM)
 _MOST_COMPLETE = 3000
 _MOST_FAULTS = 0.99
 _MOST_DELAY = 1000
+_MOST_BITS = 32
 _RELIABLE = Conditions()
 
 
@@ -102,12 +104,15 @@ class Network:
 
     def gossip(self, *, seed: int = 0) -> Self:
         """These links, but in each round only one random pair talks, and takes its mean."""
-        require_fixed(self, "a network that gossips")
+        topology = self._topology
+        if len(topology.matrices) > 1 or topology.conditions.gossip_seed is not None:
+            raise ValueError(f"a network that gossips must be made from a fixed one, got {self!r}")
+        _require_shares(topology, "a network that gossips")
         if not mixing.is_symmetric(self.laplacian):
             raise ValueError("pairs can gossip only on links that work both ways")
-        conditions = _RELIABLE
-        if self._topology.n_edges:
-            conditions = Conditions(gossip_seed=_checked_seed(seed))
+        conditions = topology.conditions
+        if topology.n_edges:
+            conditions = conditions._replace(gossip_seed=_checked_seed(seed))
         matrix = mixing.graph_weights(nx.Graph(self.laplacian), range(self.n_agents))
         return self._of([matrix], self.agents, conditions, self._placement.comm)
 
@@ -142,6 +147,56 @@ class Network:
             crashes=self._checked_crashes({} if crashes is None else crashes),
             fault_seed=_checked_seed(seed),
         )
+
+    def compressed(self, bits: int | None = None, keep: int | None = None) -> Self:
+        """This network, with smaller messages while agents learn. Agreements stay exact.
+
+        A message has only the change since the last on its link, and whatever it leaves out goes
+        with later ones.
+
+        Args:
+            bits: for each number. Each vector also has a scale of 32 bits.
+            keep: send only so many entries of each vector, the largest, and their places.
+        """
+        if bits is None and keep is None:
+            raise ValueError("give bits or keep, or both, as in compressed(bits=4)")
+        if self._topology.conditions.compresses:
+            raise ValueError("this network is already compressed: give bits and keep in one call")
+        _require_shares(self._topology, "a compressed network")
+        return self._with(
+            bits=None if bits is None else checks.integer("bits", bits, 1, _MOST_BITS),
+            keep=None if keep is None else checks.integer("keep", keep),
+        )
+
+    def attacked(self, agents: Iterable[Any], attack: Attack = "flip", seed: int = 0) -> Self:
+        """This network, with these agents lying to their honest neighbours in every message.
+
+        Args:
+            attack: "flip" sends minus the true message, "noise" adds normal noise with a standard
+                deviation of 10, and "huge" sends a million in every entry. A function gets the true
+                message, (k,), and returns the lie.
+            seed: of the noise.
+        """
+        if self._topology.conditions.attack:
+            raise ValueError("this network is already attacked: name all liars in one call")
+        if isinstance(agents, str) or not isinstance(agents, Iterable):
+            raise ValueError(f"agents must be a list of the liars' labels, got {agents!r:.80}")
+        return self._with(
+            liars=tuple(sorted(set(self._places("agents", agents)))),
+            attack=attack if callable(attack) else checks.choice("attack", attack, GAINS),
+            attack_seed=_checked_seed(seed),
+        )
+
+    def robust(self, trim: int = 1) -> Self:
+        """This network, with a trimmed mean in place of the weighted one.
+
+        In each round an agent leaves out the `trim` messages that are furthest from its own. That
+        withstands so many liars among its neighbours. It cannot tell them from honest agents with
+        unusual rewards, so all reach the value of a typical agent, which is the team's only if
+        agents are alike.
+        """
+        _require_shares(self._topology, "a robust network")
+        return self._with(trim=checks.integer("trim", trim))
 
     def masked(self) -> Self:
         """This network, with exact averages in which no message shows one agent's own value."""
@@ -263,14 +318,23 @@ class Network:
         settings = conditions.faults
         if conditions.crashes:
             settings["crashes"] = {self.agents[place]: when for place, when in conditions.crashes}
-        if conditions.masked:
-            settings["masked"] = True
+        if conditions.attack:
+            settings["liars"] = [self.agents[place] for place in conditions.liars]
+            settings["attack"] = getattr(conditions.attack, "__name__", conditions.attack)
+        for name in ("trim", "bits", "keep", "masked"):
+            if value := getattr(conditions, name):
+                settings[name] = value
         listed = "".join(f", {name}={value!r}" for name, value in settings.items())
         return f"Network({self.n_agents} agents, {rounds}{listed})"
 
     def _with(self, **changes: Any) -> Self:
         """A new network with these fields of its `Conditions` changed."""
         conditions = self._topology.conditions._replace(**changes)
+        if conditions.masked and (conditions.attack or conditions.trim):
+            raise ValueError(
+                "masks hide the very messages that agents must compare to leave out lies: use "
+                "masked() without attacked() and robust()"
+            )
         return self._of(self._topology.matrices, self.agents, conditions, self._placement.comm)
 
     def _places(self, name: str, agents: Iterable[Hashable]) -> list[int]:
@@ -365,7 +429,9 @@ def restricted(network: Network, places: Sequence[int], agents: tuple[Hashable, 
     graphs = (nx.from_scipy_sparse_array(part, create_using=nx.DiGraph) for part in parts)
     matrices = [mixing.graph_weights(graph, range(len(agents))) for graph in graphs]
     has_links = any(mixing.links_of(matrix).nnz for matrix in matrices)
-    conditions = topology.conditions.among(places) if has_links else _RELIABLE
+    conditions = topology.conditions.among(places)
+    if not has_links:
+        conditions = Conditions(crashes=conditions.crashes, liars=conditions.liars)
     return Network._of(matrices, agents, conditions)
 
 
@@ -373,7 +439,8 @@ def network_to_tree(network: Network) -> dict[str, Any]:
     """The links and faults, as plain values and arrays."""
     topology = network._topology
     first, *later = ((each.data, each.indices, each.indptr) for each in topology.matrices)
-    return {"weights": first, "later_weights": later, "chance": topology.conditions._asdict()}
+    conditions = topology.conditions.without_code()
+    return {"weights": first, "later_weights": later, "chance": conditions}
 
 
 def network_from_tree(tree: dict[str, Any], agents: list[Any], comm: Any) -> Network:

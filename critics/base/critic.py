@@ -173,6 +173,11 @@ class Critic(Saved):
         """What this critic has sent."""
         return Traffic(*self._tally.counts)
 
+    @property
+    def faulty(self) -> Flags:
+        """(N,): true for each agent that lies, or has crashed by now. The rest hold the result."""
+        return self._topology.faulty(self._channel.next_round)[self._placement.agents]
+
     def __repr__(self) -> str:
         settings = settings_of(self).items()
         listed = ", ".join(f"{name}={value!r}" for name, value in settings if np.ndim(value) == 0)

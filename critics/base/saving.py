@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from marlpe._core import storage
-from marlpe._core.arrays import Floats, as_array
+from marlpe._core.arrays import Floats, Integers, as_array
 from marlpe._core.labels import columns
 from marlpe.critics.base.transaction import Transaction
-from marlpe.critics.messaging.channel import Channel
+from marlpe.critics.messaging.channel import ESTIMATES, HELD, Channel
 from marlpe.critics.messaging.messages import MessageForm, Tally, Traffic
 from marlpe.critics.messaging.opening import open_channel
 from marlpe.critics.messaging.placement import Placement
-from marlpe.critics.messaging.stages import PENDING
 from marlpe.critics.network import Network, network_to_tree, placement_of, tally_of, topology_of
 from marlpe.critics.rules import schedules
 
@@ -47,8 +46,11 @@ class Saved(ABC):
         if np.shape(state.get("traffic", ())) == (3,):  # from before bits were counted
             state = {**state, "traffic": astuple(Traffic(*state["traffic"]))}
         loaded = {name: _checked_array(state, name, array.shape) for name, array in arrays.items()}
-        if PENDING in state and PENDING not in arrays:
-            raise ValueError("state has messages on their way: load it on the same lossy network")
+        # Estimates only save bits, and nothing is lost with them.
+        if any(name in state and name not in arrays for name in HELD if name != ESTIMATES):
+            raise ValueError(
+                "state has messages on their way: load it on the same lossy or late network"
+            )
         for name, array in arrays.items():
             array[...] = loaded[name]
         self._tally.counts = tuple(arrays["traffic"].tolist())
@@ -110,7 +112,7 @@ class Saved(ABC):
 
     def _all_arrays(self) -> dict[str, Any]:
         traffic = np.array(self._tally.counts)
-        return self._arrays() | self._channel.held_vectors() | {"traffic": traffic}
+        return self._arrays() | self._channel.held | {"traffic": traffic}
 
     @cached_property
     def _labels(self) -> list[Any]:
@@ -128,7 +130,8 @@ class Saved(ABC):
     def _channel(self) -> Channel:
         topology = topology_of(self.network)
         channel = open_channel(topology, self._placement, self._tally, self._message_form())
-        channel.held |= self._held  # a copy of a critic comes with those arrays
+        for name, array in self._held.items():  # a copy of a critic comes with those arrays
+            channel.held[name][...] = array
         self._held.update(channel.held)
         return channel
 
@@ -148,10 +151,12 @@ def to_tree(critic: Saved) -> dict[str, Any]:
     """All that makes up a critic, with the agents of every process, as plain values and arrays."""
     placement = critic._placement
     state = critic.state_dict()
-    axes = critic._agent_axes() | dict.fromkeys(critic._channel.held, 1)
+    axes = critic._agent_axes()
     for name, value in state.items():
         if name in axes:
             state[name] = placement.gather(value, axes[name])
+        elif name in critic._channel.held:
+            state[name] = _whole(placement.share((critic._channel.held_places[name], value)))
         elif isinstance(value, np.ndarray) and value.ndim == 0:
             state[name] = max(placement.share(value))  # each has seen other ends and features
     state["agents"] = [label for labels in placement.share(state["agents"]) for label in labels]
@@ -171,8 +176,8 @@ def resume(critic: Saved, state: dict[str, Any]) -> None:
     if not placement.has_all_agents:
         for name, axis in critic._agent_axes().items():
             own[name] = state[name][(slice(None),) * axis + (placement.agents,)]
-        for name in critic._channel.held:
-            own[name] = state[name][:, placement.links]
+        for name, places in critic._channel.held_places.items():
+            own[name] = state[name][:, places]
     critic.load_state_dict(own)
     tally_of(critic.network).add(*critic._tally.counts)
 
@@ -187,6 +192,13 @@ def setting_from_tree(name: str, value: Any, callables: dict[str, Any]) -> Any:
         case {"function": schedule, "arguments": arguments}:
             return schedules.BUILT_IN[schedule](**arguments)
     return value
+
+
+def _whole(parts: list[tuple[Integers, Floats]]) -> Floats:
+    """What the stages of all processes hold, from the places and the array of each."""
+    places, arrays = zip(*parts, strict=True)
+    _, firsts = np.unique(np.concatenate(places), return_index=True)  # both ends hold a link
+    return np.concatenate(arrays, axis=1)[:, firsts]
 
 
 def _setting_to_tree(value: Any) -> Any:

@@ -12,6 +12,7 @@ from marlpe._core.arrays import LARGEST, Floats
 from marlpe._core.errors import DivergenceError
 from marlpe.critics.base.linear import LinearCritic
 from marlpe.critics.base.transaction import Save
+from marlpe.critics.graphs.guarantees import is_exposed
 from marlpe.critics.graphs.rounds import Weighting
 from marlpe.critics.kernels.divergence import BLOW_UP
 from marlpe.critics.kernels.finite import largest_reward_square
@@ -19,6 +20,7 @@ from marlpe.critics.kernels.layout import LoopSettings
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop
 from marlpe.critics.kernels.state import ERROR_SCALE, INITIAL_SIZE, RUNNING, TDState
 from marlpe.critics.messaging.agreement import average
+from marlpe.critics.messaging.edge_channel import EdgeChannel
 from marlpe.critics.messaging.messages import MessageForm
 from marlpe.critics.rules.samples import Samples
 from marlpe.critics.rules.schedules import Schedule, check_step_size, step_sizes
@@ -40,6 +42,7 @@ class TDCritic(LinearCritic):
     radius: float | None = None
     average_from: int | None = None
     scheme: ClassVar[Scheme]
+    _has_python_rules: ClassVar[bool] = False  # which `_in_pause` then runs
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,6 +69,8 @@ class TDCritic(LinearCritic):
             vector[:, : self.n_features] = self._starting_weights()
         if self.scheme.pushes:
             self._kept[-1] = 1
+        if is_exposed(self._topology):  # lies can take errors anywhere, and that is no blow-up
+            self._td.arrays.running[ERROR_SCALE] = LARGEST**2
         self._channel  # noqa: B018 - opened now, since what its stages hold may be too large
 
     # What a learner may change, besides its `scheme` and what it `_needs` of a network.
@@ -115,16 +120,45 @@ class TDCritic(LinearCritic):
             n_steps = len(block.rewards)
             sizes = self._step_sizes(time, n_steps)
             n_rounds = rounds_due(self._loop_settings.period, time, n_steps)
-            if loop.pauses:
-                channel.announce(n_rounds)
-                pause, shrink = self._in_pause, channel.shrink_held
-                diverged_at = loop.run_with_pauses(block, sizes, errors, pause, shrink)
-            else:
+            if self._silences_crashed:
+                block = self._without_crashed(block, time)
+            if not loop.pauses:
                 diverged_at = loop.run(block, sizes, channel.take_weights(n_rounds), errors)
+            else:
+                diverged_at = self._run_with_pauses(block, sizes, errors, n_rounds)
             if diverged_at is not None:
                 raise self._divergence(samples, diverged_at)
             if errors is not NO_ERRORS:
                 errors = errors[n_steps:]
+
+    def _run_with_pauses(
+        self, block: Samples, sizes: Floats, errors: Floats, n_rounds: int
+    ) -> int | None:
+        loop, channel = self._loop, self._channel
+        if isinstance(channel, EdgeChannel) and channel.is_compiled and not self._has_python_rules:
+            rounds = channel.stages, channel.take_chances(n_rounds)
+            return loop.run_with_stages(block, sizes, errors, *rounds, channel.shrink_held)
+        channel.announce(n_rounds)
+        return loop.run_with_pauses(block, sizes, errors, self._in_pause, channel.shrink_held)
+
+    def _without_crashed(self, block: Samples, time: int) -> Samples:
+        """The samples of the own view, with zeros for each agent from its crash on.
+
+        Alone, an agent may diverge on its own features, and that must not stop the others.
+        """
+        period, first_round = self._loop_settings.period, self._channel.next_round
+        is_alive = np.ones((len(block.rewards), 1, self.network.n_agents))
+        for agent, when in self._topology.conditions.crashes:
+            if when <= first_round:
+                is_alive[..., agent] = 0
+            elif period:  # from the end of the last round in which it takes part
+                is_alive[(when - first_round) * period - time % period :, :, agent] = 0
+        is_alive = is_alive[..., self._placement.agents]
+        return block._replace(
+            features=block.features * is_alive[..., None],
+            rewards=block.rewards * is_alive,
+            next_features=block.next_features * is_alive[..., None],
+        )
 
     def _in_pause(self) -> None:
         """Hold the round for which the loop has paused."""
@@ -230,6 +264,10 @@ class TDCritic(LinearCritic):
         """In one block: as many as the channel has rounds for."""
         most_rounds, period = self._channel.most_rounds, self._loop_settings.period
         return most_rounds * period if most_rounds and period else sys.maxsize
+
+    @cached_property
+    def _silences_crashed(self) -> bool:
+        return self.view == "own" and bool(self._topology.conditions.crashes)
 
     @cached_property
     def _constant_step(self) -> Floats:

@@ -26,7 +26,7 @@ _MOST_WEIGHTS = 2**17  # over all the rounds of one draw
 _NO_FAULTS = np.zeros((0, 0), bool)
 _NO_FATES = np.zeros((0, 0), np.int16)
 # The random streams of one seed.
-_SHUFFLING, _GOSSIP, _LINK_FAILURE, _MESSAGE_LOSS, _DELAY, _SLEEP = range(6)
+_SHUFFLING, _GOSSIP, _LINK_FAILURE, _MESSAGE_LOSS, _DELAY, _SLEEP, LYING = range(7)
 
 
 class Links(NamedTuple):
@@ -170,7 +170,7 @@ class Rounds:
         def spared(risk: float, stream: int, width: int) -> Flags:
             if not risk:
                 return _NO_FAULTS
-            return _uniform(conditions.fault_seed, stream, first, count, width) >= risk
+            return uniform_rows(conditions.fault_seed, stream, first, count, width) >= risk
 
         is_up = spared(conditions.link_failure, _LINK_FAILURE, self._n_pairs)
         if conditions.asleep or conditions.crashes:
@@ -201,7 +201,7 @@ class Rounds:
         n_agents = len(self._links.starts) - 1
         is_there = np.ones((count, n_agents), bool)
         if conditions.asleep:
-            chances = _uniform(conditions.fault_seed, _SLEEP, first, count, n_agents)
+            chances = uniform_rows(conditions.fault_seed, _SLEEP, first, count, n_agents)
             is_there = chances >= conditions.asleep
         for agent, when in conditions.crashes:
             is_there[max(when - first, 0) :, agent] = False
@@ -211,7 +211,7 @@ class Rounds:
         conditions = self._conditions
         of_edges = np.zeros((count, len(self._edges)), np.int16)
         if conditions.delay:
-            chances = _uniform(conditions.fault_seed, _DELAY, first, count, len(self._edges))
+            chances = uniform_rows(conditions.fault_seed, _DELAY, first, count, len(self._edges))
             of_edges[:] = chances * (conditions.delay + 1)
         if arrives.size:
             of_edges = np.where(arrives, of_edges, LOST)
@@ -225,7 +225,8 @@ class Rounds:
         seeds = {_GOSSIP: self._conditions.gossip_seed, _SHUFFLING: self._conditions.shuffle_seed}
         for stream, seed in seeds.items():
             if seed is not None:
-                return (n_graphs * _uniform(seed, stream, first, count, 1)[:, 0]).astype(np.int64)
+                chances = uniform_rows(seed, stream, first, count, 1)[:, 0]
+                return (n_graphs * chances).astype(np.int64)
         return np.arange(first, first + count) % n_graphs
 
 
@@ -263,7 +264,7 @@ def _weighted(matrix: sparse.csr_array, weighting: Weighting) -> sparse.csr_arra
     return matrix
 
 
-def _uniform(seed: int, stream: int, first: int, count: int, width: int) -> Floats:
+def uniform_rows(seed: int, stream: int, first: int, count: int, width: int) -> Floats:
     """Rows `first` to `first + count` of an endless table of uniform numbers."""
     bits = np.random.PCG64([seed, stream]).advance(first * width)
     return np.random.Generator(bits).random((count, width))

@@ -58,6 +58,14 @@ class Topology:
             self._rounds[key] = Rounds(self.links, self.matrices, self.conditions, *key)
         return self._rounds[key]
 
+    @cached_property
+    def is_liar(self) -> Flags:
+        return np.isin(np.arange(self.n_agents), self.conditions.liars)
+
+    def faulty(self, in_round: int) -> Flags:
+        """(N,): the agents that lie, or have crashed by this round."""
+        return self.is_liar | ~self.alive(in_round)
+
     def alive(self, in_round: int) -> Flags:
         """(N,): the agents that have not crashed by this round."""
         is_alive = np.ones(self.n_agents, bool)
@@ -133,7 +141,7 @@ class Topology:
     def is_balanced(self) -> bool:
         """Whether every round is doubly stochastic, faults included."""
         # Other faults strike both ends of a link alike, which keeps symmetric weights balanced.
-        if self.conditions.message_loss or (self.conditions.faults and not self.is_symmetric):
+        if self.conditions.message_loss or (self.conditions.drops_links and not self.is_symmetric):
             return False
         return self.can_push and not self.wrong_sum(mixing.ROWS)
 

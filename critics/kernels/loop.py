@@ -1,8 +1,8 @@
 """The TD loop, which joins a direction, a scheme and the rounds of a network.
 
 It hears in one of two ways. Given the rounds' weights, it takes the weighted sums itself. Without
-them it pauses at each round, and the caller says what the agents heard. Local steps are compiled
-either way.
+them it pauses at each round, and the caller says what the agents heard. That caller is a kernel
+which runs a channel's stages, or else Python. Local steps are compiled either way.
 """
 
 from collections.abc import Callable
@@ -18,6 +18,7 @@ from marlpe.critics.graphs.rounds import Links
 from marlpe.critics.kernels.divergence import count_bounded, error_limit
 from marlpe.critics.kernels.layout import Buffers, Layout, LoopSettings, Stretch
 from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded
+from marlpe.critics.kernels.stages.round import Chances, Stages, hold_round
 from marlpe.critics.kernels.state import STEPS, StateArrays, TDState
 from marlpe.critics.kernels.sweep import NO_PAUSE, Timing, compiled_sweep
 from marlpe.critics.kernels.terms import Terms
@@ -35,8 +36,9 @@ from marlpe.critics.rules.scheme import Scheme, rounds_due
 NO_ERRORS = np.zeros((0, 0))
 _IN_CACHE = 2**12  # numbers in the terms that are prepared at a time
 _DONE, _PAUSED = -1, -2  # what the kernel returns, unless it is the time step of a blow-up
-# A bookmark holds the time of the call's first sample, the stretch's first, and the sweep's row.
-_FIRST_TIME, _START, _PAUSED_AT = range(3)
+# A bookmark holds the time of the call's first sample, the stretch's first, the sweep's row, and
+# the rounds that stages have held in this call.
+_FIRST_TIME, _START, _PAUSED_AT, _N_HELD = range(4)
 
 
 class _Workspace(NamedTuple):
@@ -63,7 +65,7 @@ class TDLoop:
         constants_type: the class of `step.constants`.
 
     Attributes:
-        pauses: whether to call `run_with_pauses`, and not `run`.
+        pauses: whether to call `run_with_pauses` or `run_with_stages`, and not `run`.
         outbox: in a pause, each agent's message, (N, vectors, entries). Replace it with what
             the agent heard.
     """
@@ -99,7 +101,7 @@ class TDLoop:
             starts=own_rows.astype(np.uint64) if links is None else links.starts,
             senders=own_rows.astype(np.uint32) if links is None else links.senders,
             pauses=self.pauses,
-            bookmark=np.zeros(3, np.int64),
+            bookmark=np.zeros(4, np.int64),
             shrunk_by=np.ones(1),
         )
         self._box = boxed(self._space)
@@ -134,17 +136,36 @@ class TDLoop:
         """
         arguments = self._box, samples.box, step_sizes, self._own_weights, errors
         outcome = _loop(*arguments, False)
-        while True:
-            if (factor := self._space.shrunk_by.item()) != 1:
-                shrink(factor)
-            if outcome != _PAUSED:
-                return None if outcome == _DONE else outcome
+        while self._is_paused(outcome, shrink):
             pause()
             outcome = _loop(*arguments, True)
+        return None if outcome == _DONE else outcome
+
+    def run_with_stages(
+        self,
+        samples: Samples,
+        step_sizes: Floats,
+        errors: Floats,
+        stages: Box[Stages],
+        chances: Chances,
+        shrink: Callable[[float], None],
+    ) -> int | None:
+        """As `run_with_pauses`, but the stages hold the rounds, within compiled code."""
+        arguments = self._box, samples.box, step_sizes, self._own_weights, errors, stages, chances
+        outcome = _loop_with_stages(*arguments, False)
+        while self._is_paused(outcome, shrink):
+            outcome = _loop_with_stages(*arguments, True)
+        return None if outcome == _DONE else outcome
+
+    def _is_paused(self, outcome: int, shrink: Callable[[float], None]) -> bool:
+        """Whether a kernel has more to do. First `shrink` gets any factor that it has applied."""
+        if (factor := self._space.shrunk_by.item()) != 1:
+            shrink(factor)
+        return outcome == _PAUSED
 
     def last_step(self) -> tuple[int, float, Floats]:
         """In a pause that ends a time step: its number, its step size, and g, (N, entries)."""
-        first_time, start, paused_at = self._space.bookmark.tolist()
+        first_time, start, paused_at, _ = self._space.bookmark.tolist()
         row = paused_at - 1
         g = np.einsum("mi,mij->ij", self._delta, self._z[row])  # the sum of delta z over the terms
         return first_time + start + row, self._space.stretch_rows.item(0, row), g
@@ -217,3 +238,43 @@ def _loop(
     resumes: bool,
 ) -> int:
     return _take_steps(space.content, samples.content, step_sizes, weights, errors, resumes)
+
+
+@rule
+def _take_steps_and_rounds(
+    space: _Workspace,
+    samples: Samples,
+    step_sizes: Floats,
+    weights: Floats,
+    errors: Floats,
+    stages: Stages,
+    chances: Chances,
+    resumes: bool,
+) -> int:
+    """Hold the round of each pause. Only one in which the stages must shrink is returned."""
+    if not resumes:
+        space.bookmark[_N_HELD] = 0
+    while True:
+        if resumes:
+            hold_round(stages, chances, space.bookmark[_N_HELD], space.buffers.outbox)
+            space.bookmark[_N_HELD] += 1
+        outcome = _take_steps(space, samples, step_sizes, weights, errors, resumes)
+        if outcome != _PAUSED or space.shrunk_by[0] != 1:
+            return outcome
+        resumes = True
+
+
+@unchecked
+@kernel
+def _loop_with_stages(
+    space: Box[_Workspace],
+    samples: Box[Samples],
+    step_sizes: Floats,
+    weights: Floats,
+    errors: Floats,
+    stages: Box[Stages],
+    chances: Chances,
+    resumes: bool,
+) -> int:
+    given = space.content, samples.content, step_sizes, weights, errors
+    return _take_steps_and_rounds(*given, stages.content, chances, resumes)

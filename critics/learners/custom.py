@@ -14,11 +14,11 @@ from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop
 from marlpe.critics.kernels.state import RUNNING
-from marlpe.critics.messaging.stages import PENDING
+from marlpe.critics.messaging.channel import HELD
 from marlpe.critics.rules.samples import Samples
 from marlpe.critics.rules.scheme import NoConstants, Scheme, Step, Vector, Vectors, rounds_due
 
-_TAKEN = {*RUNNING, PENDING, "traces", "mean_weights", "traffic", "agents"}
+_TAKEN = {*RUNNING, *HELD, "traces", "mean_weights", "traffic", "agents"}
 
 
 @rule
@@ -54,6 +54,7 @@ class CustomTD(TDCritic):
     keeps: ClassVar[tuple[str, ...]] = ("weights",)
     pushes: ClassVar[bool] = False
     local_steps: int = 1
+    _has_python_rules = True
 
     def start(self, kept: Vectors) -> Vectors:
         """What an agent keeps at first, given its initial weights followed by zeros."""
@@ -73,7 +74,7 @@ class CustomTD(TDCritic):
 
     def floats_a_message(self) -> int:
         """What `traffic` counts for one message. Override it if you compress."""
-        return self._channel.form.floats
+        return self._channel.floats
 
     def __init_subclass__(cls) -> None:
         for name in vars(cls).keys() & cls.__dataclass_fields__.keys() - {"keeps", "pushes"}:
@@ -152,7 +153,7 @@ class CustomTD(TDCritic):
 
     @property
     def _needs(self) -> Guarantee:  # type: ignore[override]
-        return Guarantee.MASS if self.pushes else Guarantee.MEAN
+        return Guarantee.SHARES if self.pushes else Guarantee.MEAN
 
 
 def _are_distinct_names(names: Any) -> bool:

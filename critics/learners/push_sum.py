@@ -8,7 +8,6 @@ from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.messaging.agreement import average
-from marlpe.critics.messaging.stages import PENDING
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 
 _TINY = 1e-100
@@ -58,7 +57,7 @@ class PushSumTD(TDCritic):
         merge=merge,
         pushes=True,
     )
-    _needs = Guarantee.MASS
+    _needs = Guarantee.SHARES
 
     def __post_init__(self) -> None:
         if self.radius is not None:
@@ -85,15 +84,12 @@ class PushSumTD(TDCritic):
 
     def _agree(self, tol: float, minimize: str) -> None:
         w, x, y = self._kept
-        if self._topology.is_balanced:  # every mass is 1, so the usual averaging serves
+        topology = self._topology
+        if topology.is_balanced and not topology.conditions.delay:  # every mass is 1
             super()._agree(tol, minimize)
             x[:] = w
             return
-        if PENDING in self._channel.held:  # the two ends of each link know what it owes
-            pending = self._channel.held_vectors()[PENDING]
-            for vector, owed in zip((x, y), pending, strict=True):
-                np.add.at(vector, self._channel.links.receivers, owed)
-            pending[...] = 0
+        self._channel.claim_shares(self._kept[1:])
         mean_w = w[:, :0] if self.average_from is None else self._entries()
         amounts = np.hstack([x, mean_w * y[:, :1], y[:, :1]])
         agreed = average(self._channel, amounts, tol, minimize)

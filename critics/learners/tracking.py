@@ -57,7 +57,7 @@ class TrackingTD(TDCritic):
         merge=merge,
         learn=learn,
     )
-    _needs = Guarantee.MEAN | Guarantee.SYMMETRY
+    _needs = Guarantee.MEAN | Guarantee.SYMMETRY | Guarantee.MEMBERSHIP
 
     def __post_init__(self) -> None:
         super().__post_init__()

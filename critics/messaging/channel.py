@@ -1,16 +1,18 @@
 """The channel, which moves a critic's messages and counts them."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, Integers
 from marlpe.critics.graphs.rounds import Drawn
 from marlpe.critics.graphs.topology import Topology
-from marlpe.critics.messaging.messages import MessageForm, Stage, Tally
+from marlpe.critics.messaging.messages import FLOAT_BITS, MessageForm, Tally
 from marlpe.critics.messaging.placement import Placement
+
+PENDING, IN_FLIGHT, ESTIMATES = HELD = "pending", "in_flight", "estimates"
+"""The names in files of all that stages may hold."""
 
 _NO_WEIGHTS = np.zeros((1, 0))
 _MOST_ANNOUNCED = 1000  # rounds. Only after them do processes learn that one of them has failed.
@@ -25,13 +27,13 @@ class Channel:
 
     Attributes:
         links: those that end in this process.
-        held: what the stages keep between rounds, by name, each (L, k).
+        floats: the numbers in one message.
+        held: what stages keep between rounds, by name, each (vectors, links or agents, ...). It is
+            saved and rolled back with the critic.
+        held_places: for each of those, which of the whole network's links or agents it has.
         has_weights: whether a round is only a weighted sum of rows that are all in this process.
-        can_skip: whether the effect of rounds may be worked out, without their messages.
         most_rounds: how many to announce or take at a time, or `None` for any number.
     """
-
-    stages: Sequence[Stage] = ()
 
     def __init__(
         self, topology: Topology, placement: Placement, tally: Tally, form: MessageForm
@@ -42,9 +44,10 @@ class Channel:
         self.form = form
         self.links = placement.local_links(topology)
         self.held: dict[str, Floats] = {}
+        self.held_places: dict[str, Integers] = {}
         self.has_weights = placement.has_all_agents
-        self.can_skip = True
-        self._floats = form.floats
+        self.floats = form.floats
+        self._bits = FLOAT_BITS * form.floats
         self._rounds = topology.rounds(form.weighting)
         self.most_rounds = None if self._rounds.are_alike else self._rounds.most
         if not placement.has_all_agents:
@@ -79,27 +82,15 @@ class Channel:
         self._count(n_rounds, drawn)
         return drawn.weights
 
-    def skip(self, n_rounds: int) -> None:
-        """Count rounds whose effect the caller has worked out, which needs `can_skip`."""
-        while n_rounds:
-            count = min(n_rounds, self.most_rounds or n_rounds)
-            self._count(count, self._rounds.draw(self.next_round, count))
-            n_rounds -= count
+    def claim_shares(self, shares: Floats) -> None:
+        """Add all pushed shares that are lost or late to their receivers', (vectors, N, length).
 
-    def require_exact(self) -> None:
-        """Refuse a protocol that a changed or late message would throw off."""
-        for stage in self.stages:
-            if not stage.is_exact:
-                raise ValueError(f"no protocol averages through the stage {type(stage).__name__}")
-
-    def held_vectors(self) -> dict[str, Floats]:
-        """Views of `held`, each (the vectors in a message, L, their length)."""
-        shape = len(self.links.senders), self.form.n_vectors, self.form.length
-        return {name: array.reshape(shape).swapaxes(0, 1) for name, array in self.held.items()}
+        An agreement may, since each agent knows the sum of all that it has sent and got.
+        """
 
     def shrink_held(self, factor: float) -> None:
         """Multiply what the stages hold by the factor by which the agents shrank their vectors."""
-        for vectors in self.held_vectors().values():
+        for vectors in self.held.values():
             without_mass = vectors[:-1] if self.form.has_mass else vectors
             without_mass *= factor
 
@@ -108,8 +99,10 @@ class Channel:
             n_messages = n_rounds * self.topology.n_edges
         else:
             n_messages = sum(drawn.n_messages.tolist())
-        each = self._floats if floats is None else floats
-        self.tally.add(n_rounds, n_messages, n_messages * each)
+        if floats is None or floats == self.floats:
+            self.tally.add(n_rounds, n_messages, n_messages * self.floats, n_messages * self._bits)
+        else:
+            self.tally.add(n_rounds, n_messages, n_messages * floats)
 
     @cached_property
     def _matrix(self) -> sparse.csr_array:

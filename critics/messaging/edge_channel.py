@@ -1,21 +1,37 @@
-"""The per-edge path: each message is a row of its own, and passes through stages."""
-
-from collections.abc import Sequence
+"""The per-edge path, on which each message passes stages: it may be false, coarse or late."""
 
 import numpy as np
 
-from marlpe._core.arrays import Floats, limited_zeros
-from marlpe.critics.graphs.rounds import LOST
+from marlpe._core.arrays import Floats, Integers
+from marlpe.critics.boxes import boxed
 from marlpe.critics.graphs.topology import Topology
-from marlpe.critics.kernels.weighted_sum import add_weighted_rows
-from marlpe.critics.messaging.channel import Channel
-from marlpe.critics.messaging.messages import MessageForm, Messages, Stage, Tally
+from marlpe.critics.kernels.stages.compression import Compression
+from marlpe.critics.kernels.stages.delays import Inboxes
+from marlpe.critics.kernels.stages.edges import Edges, Indices, Rows
+from marlpe.critics.kernels.stages.lying import Lying
+from marlpe.critics.kernels.stages.pushing import Pushing
+from marlpe.critics.kernels.stages.round import Chances, Stages, hold_one_round
+from marlpe.critics.kernels.stages.trimming import Trimming
+from marlpe.critics.messaging import attacks
+from marlpe.critics.messaging.channel import ESTIMATES, IN_FLIGHT, PENDING, Channel
+from marlpe.critics.messaging.messages import FLOAT_BITS, MessageForm, Tally
+from marlpe.critics.messaging.neighbourhood import Neighbourhood
 from marlpe.critics.messaging.placement import Placement
-from marlpe.critics.messaging.stages import RunningSums
+
+_MOST_OFFSETS = 2**20  # of liars, over all the rounds of one draw
 
 
 class EdgeChannel(Channel):
-    """A channel that copies each message to its link, applies the stages, counts and aggregates."""
+    """A channel whose rounds are those of `kernels/stages/round.py`, whose arrays it lays out.
+
+    Args:
+        averages: serve one agreement. Its messages are not compressed, and the furthest are
+            clipped and not left out.
+
+    Attributes:
+        stages: their settings and state, as kernels take them.
+        is_compiled: whether a kernel may `take_chances`, and hold those rounds itself.
+    """
 
     def __init__(
         self,
@@ -23,51 +39,139 @@ class EdgeChannel(Channel):
         placement: Placement,
         tally: Tally,
         form: MessageForm,
-        stages: Sequence[Stage],
+        averages: bool = False,
     ) -> None:
         super().__init__(topology, placement, tally, form)
-        self.stages = stages
-        shape = len(self.links.senders), form.width
-        self.held = {name: limited_zeros(shape) for stage in stages for name in stage.holds}
+        conditions = topology.conditions
+        if averages:
+            conditions = conditions._replace(bits=None, keep=None)
+        self._conditions = conditions
+        self._near = Neighbourhood(topology, placement)
+        self._rows = Rows(form.n_vectors, form.length)
+        self._outbox = self._rows.outbox(self._near.n_rows)
+        self._has_fates = bool(conditions.message_loss or conditions.delay)
+        self._no_fates = np.zeros((1, len(topology.links.senders)), np.int16)
+        self._rounds = topology.rounds(form.weighting, marks_losses=self._has_fates)
+
+        self.stages = boxed(self._stages(clips=averages))
         self.has_weights = False
-        # Running sums belong to the protocol. Any other stage must see the real messages.
-        self.can_skip = all(isinstance(stage, RunningSums) for stage in stages)
-        self._rounds = topology.rounds(form.weighting, marks_losses=True)
-        self._senders = topology.links.senders[placement.links].astype(np.int64)
-        self._receivers = topology.links.receivers[placement.links]
-        self._is_edge = ~self.links.is_own
+        self.is_compiled = placement.has_all_agents and not callable(conditions.attack)
+        if conditions.liars and conditions.attack == "noise":
+            most = max(1, _MOST_OFFSETS // (len(conditions.liars) * form.width))
+            self.most_rounds = min(self.most_rounds or most, most)
 
     def exchange(self, sent: Floats, floats: int | None = None) -> Floats:
-        return self._aggregate(sent, self.deliver(sent, floats))
+        messages = self.placement.with_neighbours(sent)
+        chances = self.take_chances(1, floats)
+        if callable(attack := self._conditions.attack):
+            true_messages = messages[self._near.row_of[self._near.liars]]
+            chances = chances._replace(offsets=attacks.users_offsets(attack, true_messages))
+        vectors = self._outbox[..., : self.form.length].swapaxes(0, 1)
+        vectors[...] = messages.reshape(vectors.shape)
+        hold_one_round(self.stages, chances, self._outbox)
+        return vectors[: len(sent)].copy().reshape(sent.shape)
 
-    def deliver(self, sent: Floats, floats: int | None = None) -> Messages:
-        """One round, as the messages that come out of the last stage."""
-        drawn = self._rounds.draw(self.next_round, 1)
-        weights = drawn.weights[0, self.placement.links]
-        up = np.flatnonzero(self._is_edge & (weights != 0))
-        messages = Messages(
-            round=self.next_round,
-            links=up,
-            senders=self._senders[up],
-            receivers=self._receivers[up],
-            payload=self.placement.with_neighbours(sent).take(self.links.senders[up], axis=0),
-            is_lost=drawn.fates[0, self.placement.links][up] == LOST,
-            weights=weights[up],
-            own_weights=weights[self.links.is_own],
-            floats=self.form.floats if floats is None else floats,
+    def take_chances(self, n_rounds: int, floats: int | None = None) -> Chances:
+        """Count the next rounds, and return what is drawn for them."""
+        first = self.next_round
+        drawn = self._rounds.draw(first, n_rounds)
+        self._count(n_rounds, drawn, floats)
+        fates = drawn.fates if self._has_fates else self._no_fates
+        width, liars = self.form.width, self._near.liars
+        offsets = attacks.named_offsets(self._conditions, liars, first, n_rounds, width)
+        return Chances(first, drawn.weights, fates, offsets)
+
+    def claim_shares(self, shares: Floats) -> None:
+        if PENDING in self.held:
+            rows = self._near.rows_here(self.topology.links.receivers[self._near.links])
+            ends_here = rows < len(self._near.agents)
+            for vector, pending in zip(shares, self.held[PENDING], strict=True):
+                np.add.at(vector, rows[ends_here], pending[ends_here])
+            self.held[PENDING][...] = 0
+        if IN_FLIGHT in self.held:
+            shares += self.held[IN_FLIGHT].sum(axis=2)
+            self.held[IN_FLIGHT][...] = 0
+
+    def _stages(self, clips: bool) -> Stages:
+        conditions, form = self._conditions, self.form
+        edges, compressed_edges = self._edges()
+        n_masses = int(form.has_mass)
+        n_vectors = form.n_vectors - n_masses
+        compression = Compression.of(
+            conditions.bits, conditions.keep, form.length, n_vectors, compressed_edges
         )
-        for stage in self.stages:
-            messages = stage(messages, self.held)
-        self._count(1, drawn, messages.floats)
-        return messages
+        self.floats = n_vectors * compression.keep + n_masses
+        self._bits = n_vectors * compression.bits_a_vector(FLOAT_BITS) + n_masses * FLOAT_BITS
+        pushes = form.weighting == "push"
+        return Stages(
+            edges,
+            self._lying(),
+            compression,
+            Trimming(conditions.trim, clips, np.zeros(len(edges.links))),
+            self._pushing(),
+            self._inboxes(),
+            pushes=pushes,
+            compresses_ratios=pushes and conditions.compresses,
+            own_weight=0.0 if form.weighting == "laplacian" else 1.0,
+            # Agents act on stale news for many rounds, and overshoot unless each move is smaller.
+            pace=compression.fidelity / (1 + 2 * conditions.mean_wait),
+        )
 
-    def _aggregate(self, sent: Floats, messages: Messages) -> Floats:
-        """Each agent's weighted sum of its own message and those that it got."""
-        rows = self.links.receivers[messages.links]
-        weights = np.where(messages.is_lost, 0.0, messages.weights)
-        own_weights = messages.own_weights
-        if self.form.weighting != "push":  # a receiver's own message stands in for a lost one
-            own_weights = own_weights + np.bincount(rows, messages.weights - weights, len(sent))
-        heard = own_weights[:, None] * sent
-        add_weighted_rows(heard, rows, weights, messages.payload)
-        return heard
+    def _edges(self) -> tuple[Edges, Indices]:
+        """Also one edge for each estimate that compression keeps."""
+        near = self._near
+        senders, receivers = near.row_of[near.senders], near.rows_here(near.receivers)
+        lies = near.n_rows + np.searchsorted(near.liars, near.senders)
+        carried = told = np.where(near.is_lie(), lies, senders)
+
+        first_estimate = near.n_rows + len(near.liars)
+        histories = near.histories() if self._conditions.compresses else np.zeros(0, int)
+        places, firsts, estimates = np.unique(histories, return_index=True, return_inverse=True)
+        table = self._rows.zeros(first_estimate + len(places))
+        if self._conditions.compresses:
+            carried = first_estimate + estimates
+            self._hold(ESTIMATES, self._rows.vectors(table[first_estimate:]), places)
+
+        given = np.where(near.is_lie(), senders, carried)  # a liar gives up its true message
+        if self.form.weighting != "push":  # the receiver gives up its answer, or its own message
+            answers = near.answers()
+            given = np.where(answers >= 0, given[answers], np.minimum(receivers, near.n_rows - 1))
+
+        indices = near.starts(), near.edges, senders, receivers, told, carried, given
+        in_a_round = np.zeros(len(told)), np.zeros(len(told), np.int16)
+        return Edges._make([table, *map(_unsigned, indices), *in_a_round]), _unsigned(firsts)
+
+    def _lying(self) -> Lying:
+        attack = self._conditions.attack
+        return Lying(
+            true_rows=_unsigned(self._near.row_of[self._near.liars]),
+            first_lie=self._near.n_rows,
+            columns=_unsigned(self._rows.columns()),
+            gain=attacks.GAINS[attack] if isinstance(attack, str) else 0.0,
+        )
+
+    def _pushing(self) -> Pushing:
+        near = self._near
+        loses_shares = self.form.weighting == "push" and self._conditions.message_loss
+        pending = self._rows.zeros(len(near.links) if loses_shares else 0)
+        if loses_shares:
+            self._hold(PENDING, self._rows.vectors(pending), near.links)
+        pending_rows = _unsigned(np.searchsorted(near.links, near.edges))
+        return Pushing(pending, pending_rows, units=np.ones(near.n_rows))
+
+    def _inboxes(self) -> Inboxes:
+        conditions, form = self._conditions, self.form
+        n_slots, n_rows = conditions.delay + 1, len(self._near.agents) + 1
+        sums = self._rows.zeros(n_slots * n_rows)
+        if conditions.delay:
+            by_slot = self._rows.vectors(sums).reshape(form.n_vectors, n_slots, n_rows, form.length)
+            self._hold(IN_FLIGHT, by_slot[:, :, :-1].swapaxes(1, 2), self._near.agents)
+        return Inboxes(sums, n_slots, n_rows, conditions.least_wait)
+
+    def _hold(self, name: str, array: Floats, places: Integers) -> None:
+        self.held[name] = array
+        self.held_places[name] = places
+
+
+def _unsigned(indices: Integers) -> Indices:
+    return indices.astype(np.uint32)

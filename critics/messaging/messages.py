@@ -1,9 +1,8 @@
-"""Messages, the stages that they may pass on their way, and their count."""
+"""The form of messages, and their count."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe.critics.graphs.rounds import Weighting
 
 FLOAT_BITS = 64
@@ -71,36 +70,3 @@ class MessageForm(NamedTuple):
     def floats(self) -> int:
         """What `Traffic` counts for one message."""
         return self.width - self.length + 1 if self.has_mass else self.width
-
-
-class Messages(NamedTuple):
-    """The E messages of one round to the agents in this process, sorted by receiver."""
-
-    round: int  # 0, 1, 2, ...
-    links: Integers  # (E,): the row of each one's link in what stages hold
-    senders: Integers  # (E,), as places among all agents
-    receivers: Integers  # (E,), the same
-    payload: Floats  # (E, k)
-    is_lost: Flags  # (E,)
-    weights: Floats  # (E,): what the receiver multiplies the payload by
-    own_weights: Floats  # (N,): what each agent multiplies its own message by
-    floats: int  # what `Traffic` counts for each message
-
-
-class Stage(Protocol):
-    """Something that happens to every message on its way, such as a fault or a compression.
-
-    A random one draws by the seed, the round, the sender and the receiver. Its results then do not
-    depend on how calls are cut, or on which process holds an agent.
-
-    Attributes:
-        holds: the names of the arrays that it keeps from round to round. Each starts at zero, has
-            a payload for each link, (L, k), and is saved and rolled back with the critic.
-        is_exact: a message that arrives is what was sent, and on time. Averaging relies on that.
-    """
-
-    holds: tuple[str, ...]
-    is_exact: bool
-
-    def __call__(self, messages: Messages, held: dict[str, Floats]) -> Messages:
-        """The messages as they leave this stage. It may change `held` in place."""

@@ -49,7 +49,7 @@ class Ranks(Placement):
             agents=zlib.crc32(repr(list(map(storable_label, labels))).encode()),
             links=zlib.crc32(links.starts.tobytes() + links.senders.tobytes()),
             weights=[zlib.crc32(matrix.data.tobytes()) for matrix in topology.matrices],
-            faults=topology.conditions,
+            faults=topology.conditions.without_code(),
         )
         blocks = np.array_split(np.arange(len(labels)), comm.size)
         self._find_neighbours(links, np.repeat(np.arange(comm.size), list(map(len, blocks))))

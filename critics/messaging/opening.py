@@ -10,7 +10,6 @@ from marlpe.critics.messaging.edge_channel import EdgeChannel
 from marlpe.critics.messaging.messages import MessageForm, Tally
 from marlpe.critics.messaging.placement import Placement
 from marlpe.critics.messaging.server import ServerChannel
-from marlpe.critics.messaging.stages import stages_for
 
 
 def place_agents(comm: Any, topology: Topology, agents: tuple[Hashable, ...]) -> Placement:
@@ -32,11 +31,9 @@ def open_channel(
     """The channel for such messages: on the per-edge path only if they have a stage to pass."""
     if isinstance(topology, Server):
         return ServerChannel(topology, placement, tally, form)
-    if stages := stages_for(topology.conditions, form.weighting):
-        return EdgeChannel(topology, placement, tally, form, stages)
+    conditions = topology.conditions
+    loses_shares = form.weighting == "push" and conditions.message_loss
+    changes_messages = conditions.compresses or conditions.liars or conditions.trim
+    if form.width and (loses_shares or changes_messages or conditions.delay):
+        return EdgeChannel(topology, placement, tally, form)
     return Channel(topology, placement, tally, form)
-
-
-def reopen(channel: Channel, form: MessageForm) -> Channel:
-    """A channel for other messages of the same critic. Its stages start empty."""
-    return open_channel(channel.topology, channel.placement, channel.tally, form)

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from mpi4py import MPI
 from numpy.testing import assert_allclose
-from stages import Recorder, added_stage
 from transcriptions import random_samples
 
 from marlpe.critics import (
@@ -82,7 +81,7 @@ def agreements():
         assert np.array_equal(spread.weights, whole.weights[list(spread.network.local_agents)])
     matches("lstd", Network.ring(12).unreliable(message_loss=0.02))
     matches("lstd", Network.complete(12).gossip().unreliable(message_loss=0.1))
-    cut = ConsensusLSTD(Network.path(8).unreliable(crashes={3: 1}).over(COMM), 1)
+    cut = ConsensusLSTD(Network.path(8).unreliable(crashes={3: 1}).over(COMM), 1, allow_bias=True)
     with pytest.raises(ValueError, match="2 parts"):
         cut.agree(1e-9)
 
@@ -126,25 +125,32 @@ def only_neighbours_hear():
     assert {rank: rows.tolist() for rank, rows in rows_to.items()} == expected[COMM.rank]
 
 
-def stages_see_each_message_on_one_rank():
-    recorder = Recorder()
-    reliable = Network.erdos_renyi(22)
-    networks = {
-        "primal-dual": reliable.unreliable(link_failure=0.3),
-        "custom": reliable,
-        "push-sum": reliable.unreliable(message_loss=0.3),
-    }
-    for name, network in networks.items():
-        _, whole, _, given, local = matches(name, network)
-        whole = replace(whole)
+def stages():
+    """Each rank keeps the state of its links, and a file has all of it."""
+    folder, graph = Path(sys.argv[1]), Network.k_regular(10, 6)
+    one_way = Network(nx.cycle_graph(9, nx.DiGraph))
+    cases = [
+        ("tracking", graph.unreliable(delay=2, asleep=0.2).compressed(4, keep=2)),
+        ("local", one_way.compressed(4)),
+        ("push-sum", one_way.unreliable(delay=2, message_loss=0.3)),
+        ("push-sum", one_way.unreliable(link_failure=0.3).compressed(3)),
+        ("custom", graph.unreliable(delay=2, crashes={4: 9})),
+        ("consensus", graph.attacked([0, 5], "noise").robust(2).compressed(8)),
+        ("lstd", graph.attacked([3]).robust().unreliable(crashes={4: 9})),
+    ]
+    for name, network in cases:
+        _, whole, spread, given, local = matches(name, network, "own")
+        spread.update(*local)
         whole.update(*given)
-        with added_stage(recorder):
-            spread = LINEAR[name](network.over(COMM), 3)
-            spread.update(*local)
-        assert_same(spread, whole)
-        assert set(recorder.receivers) == set(spread.network.local_agents)
-        assert COMM.allreduce(len(recorder.receivers)) == whole.traffic.messages
-        recorder.receivers.clear()
+        spread.save(folder / "stages")
+        gathered, scattered = load(folder / "stages"), load(folder / "stages", comm=COMM)
+        for critic, samples in ((whole, given), (gathered, given), (scattered, local)):
+            critic.update(*samples)
+            critic.agree()
+        assert_same(scattered, whole)
+        assert_same(scattered, gathered)
+        assert scattered.faulty.tolist() == whole.faulty[list(spread.network.local_agents)].tolist()
+    matches("consensus", graph.attacked([0], lambda message: message + 1).robust())
 
 
 def errors():
@@ -237,6 +243,6 @@ else:
     checkpoints()
     offsets()
     only_neighbours_hear()
-    stages_see_each_message_on_one_rank()
+    stages()
     errors()
     print("all checks passed")

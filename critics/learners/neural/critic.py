@@ -14,9 +14,11 @@ from marlpe._core.errors import DivergenceError
 from marlpe.critics.base.advantages import gae
 from marlpe.critics.base.critic import Critic
 from marlpe.critics.base.transaction import Save
+from marlpe.critics.graphs.guarantees import is_exposed
 from marlpe.critics.kernels.divergence import BLOW_UP
 from marlpe.critics.learners.neural.buffer import FIELDS, RolloutBuffer, both_values, with_flags
 from marlpe.critics.learners.neural.normaliser import Normaliser
+from marlpe.critics.learners.neural.rounds import exchange, message_form
 from marlpe.critics.messaging.agreement import average
 from marlpe.critics.messaging.messages import MessageForm
 from marlpe.critics.rules.samples import Samples
@@ -183,8 +185,8 @@ class NeuralTD(Critic):
                     ensemble.step(features[batch], targets[batch], step_size)
                     state["steps"] += 1
                     if self.local_steps and state["steps"] % self.local_steps == 0:
-                        self._channel.announce(1)
-                        ensemble.hear(self._channel.exchange(ensemble.message()))
+                        message = ensemble.message()
+                        ensemble.hear(exchange(self._channel, ensemble.message_parts, message))
 
     def _lambda_returns(self, rollout: Samples, number: int) -> Floats:
         values, next_values = both_values(rollout, self._values)
@@ -227,10 +229,13 @@ class NeuralTD(Critic):
         horizon = 1 / (1 - self.gamma) if self.gamma < 1 else time
         _, scale = self._units()
         allowed = self._state["largest_reward"] * horizon + scale.max()
-        if not np.abs(values).max() < BLOW_UP * allowed:
+        remedy = "lower step_size, or standardise the features"
+        if is_exposed(self._topology):  # lies can take values anywhere, until they overflow
+            allowed, remedy = np.inf, "make the network robust"
+        if not np.abs(values[..., ~self.faulty]).max(initial=0) < BLOW_UP * allowed:
             raise DivergenceError(
                 f"NeuralTD blew up by time step {time}: its values grew {BLOW_UP:g} times past any "
-                "that the rewards allow. To cure it, lower step_size, or standardise the features"
+                f"that the rewards allow. To cure it, {remedy}"
             )
 
     def _agree(self, tol: float, minimize: str) -> None:
@@ -249,7 +254,7 @@ class NeuralTD(Critic):
         return self._state
 
     def _message_form(self) -> MessageForm:
-        return MessageForm("mix", self._ensemble.message_length)
+        return message_form(self._ensemble.message_parts, self._topology.conditions)
 
     def _identity(self) -> dict[str, Any]:
         return super()._identity() | {

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from marlpe._core.arrays import Floats
+from marlpe.critics.learners.neural.rounds import MessageParts
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -51,7 +52,7 @@ class Ensemble:
 
     Attributes:
         start: what `arrays` gave before any step.
-        message_length: the numbers in one agent's `message`.
+        message_parts: what one agent's `message` is made of.
         frozen: a checksum of the parameters that are not trained, and so not saved, if any.
     """
 
@@ -86,9 +87,11 @@ class Ensemble:
         self._tensors = {"parameters": self._flat.detach().view(n_agents, -1)} | stacked
         self._mixed = [name for name, each in self._tensors.items() if each.is_floating_point()]
         self._try_module(state_shape)
+        n_parameters, *buffered = (self._tensors[name][0].numel() for name in self._mixed)
         self._start_optimizer(optimizer or default_optimizer)
         self.start = self.arrays()
-        self.message_length = sum(self._tensors[name][0].numel() for name in self._mixed)
+        n_divisors = sum(name.startswith("optimizer.") for name in self._mixed)
+        self.message_parts = MessageParts(n_parameters, sum(buffered), n_divisors)
 
     def arrays(self) -> Arrays:
         """A copy of all that steps change."""

@@ -59,17 +59,21 @@ class Normaliser(NamedTuple):
         rewards = rollout.rewards.mean((0, 1))
         if number == 1 and view == "shared":
             shift = average(channel, rewards[:, None], TOLERANCE)[:, 0] - rewards
+        is_alive = channel.topology.alive(channel.next_round)
+        if shift[~is_alive].any():  # the shifts of the agents that are left must sum to zero again
+            shift = shift - average(channel, shift[:, None], TOLERANCE)[:, 0]
         returns = _returns(rollout, rollout.rewards + shift, gamma)
         latest = rewards, returns.mean((0, 1)), np.square(returns).mean((0, 1))
         moments = self.moments + np.column_stack(latest)
         if number.bit_count() > 1:
-            return self._replace(moments=moments)
+            return self._replace(shift=shift, moments=moments)
 
         own = moments / math.ceil(number / 2)  # over the rollouts since the last agreement
         team_reward, mean, square = average(channel, own, TOLERANCE).T
         spread = np.sqrt(np.maximum(square - mean**2, (_LEAST_SPREAD * mean) ** 2))
         size = np.hypot(spread, mean - self.centre)
         is_off = (spread > 0) & ((size > _SLACK * self.scale) | (spread < self.scale / _SLACK))
+        is_off &= channel.topology.alive(channel.next_round)  # all would start again with it
         return self._replace(
             centre=np.where(is_off, mean, self.centre),
             scale=np.where(is_off, spread, self.scale),

@@ -1,7 +1,7 @@
 """Choosing the protocol for an averaging."""
 
 from marlpe._core.arrays import Floats
-from marlpe.critics.messaging.agreement import by_plan, by_ratios, on_tree
+from marlpe.critics.messaging.agreement import by_plan, by_ratios, by_trimming, on_tree
 from marlpe.critics.messaging.agreement.offers import Offer, Protocol, Request
 from marlpe.critics.messaging.channel import Channel
 from marlpe.critics.messaging.server import ServerChannel
@@ -17,9 +17,13 @@ def average(channel: Channel, values: Floats, tol: float, minimize: str = "round
     """Talk until each row of the (N, k) `values` is within a relative `tol` of their mean.
 
     The mean is that of the agents who are alive at the end. A crashed agent's row stays as it is.
+    Among liars, the honest agents reach a value that is typical of theirs.
     """
     if isinstance(channel, ServerChannel):
         return channel.average(values)
+    conditions = channel.topology.conditions
+    if conditions.liars or conditions.trim:
+        return by_trimming.average(channel, values, tol)
     request = Request(
         channel.topology, channel.placement, channel.next_round, values.shape[1], tol, minimize
     )

@@ -101,7 +101,7 @@ def test_the_seed_decides_the_rounds(make):
         (lambda: RING.unreliable(message_loss=30), "from 0 to 0.99, got 30"),
         (lambda: RING.unreliable(link_failure=1), "from 0 to 0.99"),
         (lambda: RING.unreliable(link_failure=0.1).unreliable(message_loss=0.1), "in one call"),
-        (lambda: RING.unreliable(link_failure=0.1).gossip(), "fixed, reliable"),
+        (lambda: RING.gossip().gossip(), "from a fixed one"),
         (lambda: RING.gossip(seed=-1), "seed must be"),
         (lambda: Network(GRAPH).gossip(), "both ways"),
         (lambda: Network.changing(GRAPH), "list of graphs"),
