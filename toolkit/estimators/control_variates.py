@@ -15,6 +15,7 @@ from marlpe.estimators.episodes import sums_by_episode
 
 _N_FOLDS = 5  # episode e is in fold e % 5
 _FEWEST_EPISODES = 50
+_REFIT_GROWTH = 1.5  # in the episodes, for the critics to be worth fitting again
 _MOST_FEATURES = 2560
 _MOST_STEPS = 2**18  # that are held, and fitted to
 _MOST_NUMBERS = 2**25  # in their features: 128 MiB
@@ -23,7 +24,7 @@ _LARGEST_FEATURE = 1e15  # so that float32 holds their products
 _ROUNDING = 1e-5  # of float32, relative to the largest reward
 
 _LEAST_START_SHARE = 0.08  # of the variance, for further starts to be worth their resets
-_RESET_STEPS = 0.4  # what a reset is taken to cost. A measured cost would differ from run to run.
+_RESET_STEPS = 0.5  # what a reset is taken to cost. A measured cost would differ from run to run.
 # The j-th further start of episode e is that of the episode 2^29 + 2^23 j + e, which is not played.
 _FIRST_FURTHER = 2**29
 _MOST_WITH_FURTHER = 2**23
@@ -59,6 +60,7 @@ class ControlVariates(Estimator):
         self._gammas = gammas
         self._held: list[Rows] | None = []  # `None` once the critics are final
         self._weights: list[Weights] = []  # by fold, or none if there is too little to fit
+        self._next_fit: float = _FEWEST_EPISODES  # the episodes that it waits for
         self._reward_size = 1.0  # the unit of the critics, so that float32 holds them
         self._n_each: int | None = None  # further starts for each episode, once that is decided
         self._start_luck = np.zeros((0, len(gammas)))
@@ -95,7 +97,7 @@ class ControlVariates(Estimator):
 
     def likely_luck(self, returns: Floats, starts: Starts) -> Floats | None:
         """What leaves about the same variance as `luck` would. It takes no further starts."""
-        self._fit()
+        self._value_held()
         if not self._weights:
             return None
         removed = 1 - 1 / math.sqrt(1 + self._further_starts_wanted(returns, starts))
@@ -114,23 +116,29 @@ class ControlVariates(Estimator):
         )
 
     def _settle(self) -> None:
-        self._fit()
+        self._value_held()
         self._held = None
 
-    def _fit(self) -> None:
-        """Fit the critics to the episodes that are held, and value all held steps anew."""
-        if not self._held or sum(each.ends.sum() for each in self._held) < _FEWEST_EPISODES:
+    def _value_held(self) -> None:
+        """Value all held steps anew, with new critics if there is enough for those."""
+        if not self._held:
             return
         rows = Rows._make(map(np.concatenate, zip(*self._held, strict=True)))
         self._held = [rows]
-        self._reward_size = float(np.abs(rows.rewards).max()) or 1.0
-        whole = rows.select(slice(np.flatnonzero(rows.ends)[-1] + 1))
-        whole = whole._replace(rewards=whole.rewards / self._reward_size)
-        folds = (whole.ends.cumsum() - whole.ends) % _N_FOLDS
-        by_fold = [whole.select(folds == fold) for fold in range(_N_FOLDS)]
+        n_episodes = np.count_nonzero(rows.ends)
+        if n_episodes >= self._next_fit:
+            self._fit(rows.select(slice(np.flatnonzero(rows.ends)[-1] + 1)))
+            self._next_fit = _REFIT_GROWTH * n_episodes
+        if self._weights:
+            self._forget_episodes()
+            self._apply(rows)
+
+    def _fit(self, episodes: Rows) -> None:
+        self._reward_size = float(np.abs(episodes.rewards).max()) or 1.0
+        scaled = episodes._replace(rewards=episodes.rewards / self._reward_size)
+        folds = (scaled.ends.cumsum() - scaled.ends) % _N_FOLDS
+        by_fold = [scaled.select(folds == fold) for fold in range(_N_FOLDS)]
         self._weights = cross_fit(by_fold, self._gammas)
-        self._forget_episodes()
-        self._apply(rows)
 
     def _forget_episodes(self) -> None:
         self._n_episodes = 0
