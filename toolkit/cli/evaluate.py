@@ -85,12 +85,12 @@ def evaluate(
         texts = policy or ["random"]
         with running(options.scheduler):
             from marlpe.evaluation.evaluate import evaluate
+            from marlpe.reports.report import rename_policy
 
             lineup = values.one_or_by_name("--policy", texts, values.policy)
             report = evaluate(values.environment(env), lineup, **_settings(options))
         if not values.is_log(env):
-            for each in (report, *report.teams.values()):
-                each.settings["policy"] = " ".join(texts)
+            rename_policy(report, " ".join(texts))
         _outputs(options).write(report, as_dict=report.scalars() if flat else None)
 
 

@@ -28,9 +28,13 @@ class Runs(NamedTuple):
     luck: Sequence[Floats | float] | None = None
 
     def without_luck(self) -> "Runs":
+        """With NaN where the luck is unknown."""
         if self.luck is None:
             return self
         return Runs([a - b for a, b in zip(self.returns, self.luck, strict=True)], self.vary)
+
+    def after(self, n_episodes: int) -> "Runs":
+        return Runs([each[n_episodes:] for each in self.returns], self.vary)
 
     @property
     def means(self) -> Floats:
@@ -53,7 +57,10 @@ def contrast(plus: Runs, minus: Runs | None, alpha: float) -> Estimate:
     luckless = [(sign, runs.without_luck()) for sign, runs in signed]
     luck = by_episode - _by_episode(luckless, n_episodes)
     if narrower := controlled(by_episode, luck, alpha, scale=largest_return):
-        signed, by_episode, over_episodes = luckless, by_episode - luck, narrower
+        n_unknown = int(np.isnan(luck).sum())  # those come first
+        signed = [(sign, runs.after(n_unknown)) for sign, runs in luckless]
+        by_episode = (by_episode - luck)[n_unknown:]
+        over_episodes = narrower
     trained = [runs for _, runs in signed if runs.vary]
     if not trained:
         return over_episodes

@@ -15,7 +15,7 @@ from marlpe.comparisons.contrasts import Runs, contrast
 from marlpe.comparisons.cross_play import CrossPlay
 from marlpe.evaluation.evaluate import evaluate
 from marlpe.progress import progress_bar
-from marlpe.reports.report import Report
+from marlpe.reports.report import Report, rename_policy
 from marlpe.text import name_of, number
 from marlpe.wrappers.environments.opening import env_maker
 from marlpe.wrappers.policies.forms import as_policy
@@ -111,8 +111,7 @@ def _evaluate_each(
                 report = evaluate(env, policy, **settings | {"progress": of_run})
             except PolicyError as error:
                 raise PolicyError(f"{label!r}: {error}") from error.__cause__
-            for each in (report, *report.teams.values()):
-                each.settings["policy"] = label
+            rename_policy(report, label)
             reports.append(report)
         if env_maker(env, settings.get("env_kwargs")) is None:  # all policies met this one object
             _require_unchanged(env, runs[0][1], reports[0], settings)

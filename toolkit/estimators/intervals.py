@@ -141,10 +141,10 @@ def controlled(
     """The mean of the samples less their `luck`, whose own mean is 0; `None` if no narrower.
 
     An outcome that never came is as far off as it would be without the luck. So the extremes of the
-    samples themselves still count.
+    samples themselves still count. Samples whose luck is NaN count for nothing else.
     """
     plain = estimate(samples, alpha, scale)
-    moments = Moments.of((samples - luck)[:, None])
+    moments = Moments.of((samples - luck)[~np.isnan(luck), None])
     moments.least = np.minimum(moments.least, samples.min())
     moments.most = np.maximum(moments.most, samples.max())
     (result,) = moments.estimates(alpha, scale)

@@ -49,8 +49,9 @@ def evaluate(
 
     Args:
         env: an id, an environment, a function that makes one, or logged `Transitions`.
-        policy: "random"; a function of one observation; an object with `predict`; a dict of those
-            by agent or team; a `JointPolicy`, `BatchPolicy` or `TabularPolicy`.
+        policy: "random"; a function of one observation; a `TorchPolicy`, a TorchRL actor or an
+            object with `predict`; a `JointPolicy`, `BatchPolicy` or `TabularPolicy`; or a dict of
+            those by agent or team.
         gamma: the discount. It may be 1 where episodes end.
         horizon: the most steps in an episode; by default the environment's own limit.
         continuing: estimate the value with no time limit.

@@ -67,10 +67,14 @@ class Evaluation:
         tables = {each: each.estimators.returns.by_episode() for each in self.assessments}
         keys = [(each, name) for each in tables for name in RETURN_COLUMNS.values()]
         returns = np.column_stack([tables[each][name] for each, name in keys])
+        n_studied = self.featuriser.n_studied
+        if len(returns) < 2 * n_studied:  # too few would be left
+            return
         variates = self._control_variates
         luck = (variates.luck if is_final else variates.likely_luck)(returns, self.starts)
         self.luck = {each: {} for each in tables}
         if luck is not None:
+            luck[:n_studied] = np.nan  # even a critic that has not seen them fits them too well
             for (each, name), column in zip(keys, luck.T, strict=True):
                 self.luck[each][name] = column
 

@@ -1,6 +1,7 @@
 """The result of an evaluation."""
 
 import math
+import re
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -38,7 +39,8 @@ class Report:
         exact: the true start value, where the environment can give it.
         table: columns by name, with a row for each episode.
         luck: for the columns `return` and `discounted_return`, the control variate of each episode,
-            whose mean is 0. It is empty where no critic could be fitted for that.
+            whose mean is 0. It is NaN for the first episodes if they served to choose the features,
+            and empty where no critic could be fitted.
         agent_returns: each agent's undiscounted return.
         explained_variance: the share of the variance of held-out returns, at every step, that the
             critic explains. `None` if no episode was held out, or returns do not vary.
@@ -218,6 +220,13 @@ class Report:
             features = counted(self.critic.n_features, "feature")
             critic = f"{type(self.critic).__name__} with {features}"
         return report_text(summarise(self), critic)
+
+
+def rename_policy(report: Report, name: str) -> None:
+    """Give it the user's name for the policy, and keep what we chose of its manner."""
+    manner = re.search(r" \((greedy|sampled)\)$", report.settings["policy"])
+    for each in (report, *report.teams.values()):
+        each.settings["policy"] = name + (manner[0] if manner else "")
 
 
 def report_to_tree(report: Report) -> dict[str, Any]:

@@ -110,6 +110,12 @@ def default_features(warm_up: WarmUp, context: Context) -> Default:
     return both._replace(lam=default.lam)
 
 
+def follows_rewards(warm_up: WarmUp, context: Context) -> bool:
+    """Whether the default features are chosen for how well they fit the warm-up's rewards."""
+    is_large = warm_up.states[0].size > _MOST_CURVED
+    return is_large or bool(context.geometry and context.geometry.paid)
+
+
 def _for_states(warm_up: WarmUp, context: Context) -> Default:
     space = warm_up.space
     if space is None or not _can_afford_table(warm_up, int(space.n), context):

@@ -15,7 +15,7 @@ from marlpe._core.steps import ALL, Steps, join
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers.environments.time_limits import observed_limit
 from marlpe.wrappers.features.base import FeatureMap, WarmUp, as_map
-from marlpe.wrappers.features.default import Context, Default, default_features
+from marlpe.wrappers.features.default import Context, Default, default_features, follows_rewards
 from marlpe.wrappers.features.motion import find_geometry
 from marlpe.wrappers.rollout import seeds
 from marlpe.wrappers.rollout.task import require_finite
@@ -93,6 +93,7 @@ class Featuriser:
         horizon: the time limit that the map was fitted to.
         default: what goes with the default features, if they are in use.
         chunk_size: how many steps to hold at a time.
+        n_studied: the first episodes, whose rewards had a part in the choice of the features.
     """
 
     features: FeatureMap
@@ -101,6 +102,7 @@ class Featuriser:
     horizon: int | None
     default: Default | None
     chunk_size: int
+    n_studied: int
 
     @classmethod
     def fit(cls, features: Any, task: Experience, steps: Steps, is_stream: bool) -> "Featuriser":
@@ -115,6 +117,7 @@ class Featuriser:
         rng = np.random.default_rng(seeds.derive(task.seed, seeds.Purpose.FEATURES))
         seen = WarmUp(states, times, task.quantity.gamma, _horizon(task, steps), task.space, rng)
         default = None
+        n_studied = 0
         if features is None:
             rewards, n_viewers = _viewers_rewards(task, steps)
             geometry = None if is_stream else find_geometry(steps)
@@ -122,12 +125,14 @@ class Featuriser:
                 rewards, n_viewers, task.is_tabular, starts_differ, is_stream, geometry
             )
             default = default_features(seen, context)
+            if follows_rewards(seen, context):
+                n_studied = int(np.count_nonzero(steps.times == 0))
         fitted = default.features if default else as_map(features).fit(seen)
         n_features = fitted(steps.states[:1]).shape[-1]
         feature_bytes = 8 * n_features * steps.present[0].size
         step_bytes = max(steps.states[0].nbytes, feature_bytes, steps.rewards[0].nbytes)
         chunk = min(max(_CHUNK_BYTES // step_bytes, 1), _CHUNK_STEPS)
-        return cls(fitted, n_features, states.shape[1:], seen.horizon, default, chunk)
+        return cls(fitted, n_features, states.shape[1:], seen.horizon, default, chunk, n_studied)
 
     def __call__(self, steps: Steps, out: Floats | None = None) -> Steps:
         """The same steps, with features in place of states and next states.

@@ -85,3 +85,12 @@ def test_partners_who_earn_the_same_sooner_are_not_opposed():
     policies = {"soon": lambda seen: 0, "late": lambda seen: 2}
     comparison = compare(Hurry((1, 3), labels=["red_0", "blue_0"]), policies, gamma=0.5, episodes=2)
     assert comparison.difference("soon", "late").mean == 2 * (1 - 0.25)
+
+
+def test_a_label_keeps_the_manner_that_we_chose():
+    torch = pytest.importorskip("torch")
+    from marlpe import TorchPolicy
+
+    policies = {"net": TorchPolicy(torch.nn.Linear(4, 2)), "chance": "random"}
+    reports = compare("CartPole-v1", policies, episodes=2, critic=None).reports
+    assert [each.settings["policy"] for each in reports.values()] == ["net (greedy)", "chance"]

@@ -257,3 +257,29 @@ def test_a_difference_loses_the_luck_that_the_seeds_do_not_cancel():
     paired = estimate(one.episode_returns - random.episode_returns)
     assert half_width(difference) < half_width(paired) / 2
     assert comparison.score("one") == one.estimate()
+
+
+def test_episodes_that_chose_the_features_are_left_out(monkeypatch):
+    monkeypatch.setattr("marlpe.wrappers.rollout.featurising._WARM_UP_STEPS", 90)
+
+    class Wide(Drift):
+        """Among so many numbers, some fit the first episodes' rewards by chance."""
+
+        observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (130,), np.float64)
+
+        def reset(self, **options):
+            x, info = super().reset(**options)
+            self.seen = np.append(x, self.np_random.normal(size=129))
+            return self.seen, info
+
+        def step(self, action):
+            return self.seen, *super().step(action)[1:]
+
+    comparison = compare(Wide, {"one": [always_one] * 2, "random": "random"}, episodes=200)
+    report = comparison.reports["random"]
+    is_known = ~np.isnan(report.luck["return"])
+    assert is_known.tolist() == [False] * 30 + [True] * 170
+    luckless = (report.episode_returns - report.luck["return"])[30:]
+    assert report.estimate(discounted=False).mean == pytest.approx(luckless.mean())
+    assert covers(comparison.score("one", discounted=False), 9)
+    assert covers(comparison.difference("one", "random", discounted=False), 3)
