@@ -19,7 +19,7 @@ from marlpe.estimators.episodes import EpisodeBuffer, returns_to_go
 
 _FIRST_FOLD = 16  # steps
 _MOST_CUTS = 6  # with as many, neighbouring folds are merged
-_MOST_ROWS = 2**15  # in the sample
+_MOST_ROWS = 2**17  # in the sample
 _MOST_NUMBERS = 2**22  # likewise
 
 _POWERS = (4, 2, 0, -2, -4, -6)  # of 10, by which the first strengths to try differ from a guess

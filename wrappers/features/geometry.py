@@ -15,7 +15,7 @@ from marlpe.wrappers.features.base import Array, FeatureMap, VectorMap
 
 NO_PLACE = -1
 
-_SHARPNESS = 3.0  # of `Closeness`
+_SHARPNESS = 5.0  # a mean distance, over the scale of its `Closeness`
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ chance. The changes from step to step are hundreds of separate tests, so those a
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, product
+from itertools import combinations, compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from marlpe.wrappers.features.geometry import NO_PLACE, Closeness, Distances, Lo
 from marlpe.wrappers.features.scaling import Standardised, has_moved
 from marlpe.wrappers.features.selection import SHARE_USED, relevance
 
+_Group = tuple[int, int, int, int]  # a row of `Distances.groups`
 _NO_GOAL = (NO_PLACE, 0.0)
 
 _STEP_RANGE = (100, 600)  # that are studied
@@ -30,6 +31,8 @@ _STEPS_AHEAD = 3
 _RIDGE = 1e-3  # for each step, in the fit of the next state
 
 _MOST_LENGTHS = 48
+_MOST_FIXED = 16
+_ROUNDING = 1e-5  # of float32, after a few operations
 _MOST_POINTS = 64  # among which distances are sought
 _LARGEST_GROUP = 8
 _MOST_GOALS = 32
@@ -47,7 +50,7 @@ class Geometry(NamedTuple):
 
     Attributes:
         ahead: the state a few steps on.
-        lengths: those of its points, or of the ones that go most with the rewards.
+        lengths: those of its points, and the distances between points that stay fixed.
         paid: the distances that rewards depend on, if any were found.
     """
 
@@ -132,21 +135,37 @@ def _look_ahead(motion: _Motion) -> LookAhead:
 
 
 def _lengths(motion: _Motion) -> Distances:
-    """Each run of coordinates is read as points from its start. Repeated lengths are left out."""
-    places: list[int] = []
+    """The lengths of points, and the distances between points that stay fixed in an episode.
+
+    Those tell the layout of an episode, such as how close its landmarks are to each other.
+    """
+    places: list[int] = []  # each run of coordinates is read as points from its start
     for place in motion.points.tolist():
         if not places or place > places[-1] + 1:
             places.append(place)
-    lengths = _lengths_at(places)(motion.next_states)
-    _, distinct = np.unique(lengths, axis=1, return_index=True)
-    closeness = Closeness.for_distances(lengths)(lengths)
-    chosen = _most_relevant(closeness[:, distinct], motion.rewards, _MOST_LENGTHS)
-    return _lengths_at(np.take(places, distinct[chosen]).tolist())
+    groups = _distinct(motion, [(place, 0, 1, NO_PLACE) for place in places], _MOST_LENGTHS)
+    pairs = [(point, 0, 1, centre) for centre, point in combinations(places[:_MOST_POINTS], 2)]
+    if pairs:
+        distances = _without_goals(pairs)(motion.next_states).T
+        is_fixed = motion.changes(distances).std(1) < _ROUNDING * distances.std(1)
+        groups += _distinct(motion, list(compress(pairs, is_fixed)), _MOST_FIXED)
+    return _without_goals(groups)
 
 
-def _lengths_at(places: list[int]) -> Distances:
-    groups = [(place, 0, 1, NO_PLACE) for place in places]
-    return Distances(np.array(groups), np.array([_NO_GOAL] * len(places)))
+def _distinct(motion: _Motion, groups: list[_Group], most: int) -> list[_Group]:
+    """Those that repeat no other's distance. Beyond `most`, those that go most with the rewards."""
+    if not groups:
+        return []
+    distances = _without_goals(groups)(motion.next_states)
+    means = distances.mean(0)
+    is_repeat = np.tril(np.isclose(means, means[:, None], rtol=_ROUNDING, atol=0), -1).any(1)
+    closeness = Closeness.for_distances(distances)(distances)
+    chosen = _most_relevant(closeness[:, ~is_repeat], motion.rewards, most)
+    return [groups[place] for place in np.flatnonzero(~is_repeat)[chosen]]
+
+
+def _without_goals(groups: list[_Group]) -> Distances:
+    return Distances(np.array(groups), np.array([_NO_GOAL] * len(groups)))
 
 
 def _most_relevant(columns: Floats, rewards: Floats, count: int) -> Integers:
@@ -158,7 +177,9 @@ def _most_relevant(columns: Floats, rewards: Floats, count: int) -> Integers:
 def _paid_distances(motion: _Motion) -> Distances | None:
     """The distances that best explain how rewards change from step to step, if any do."""
     reward_changes = _without_events(motion.changes(motion.rewards.T))
-    lengths = _lengths_at(motion.points.tolist())(motion.next_states)
+    lengths = _without_goals([(place, 0, 1, NO_PLACE) for place in motion.points])(
+        motion.next_states
+    )
     likely = _most_relevant(motion.changes(lengths.T).T, reward_changes.T, _MOST_POINTS)
     candidates = _candidates(motion, motion.points[likely].tolist())
     found = _select(motion.changes(candidates(motion.next_states).T), reward_changes)

@@ -128,6 +128,14 @@ def test_default_features_of_huge_discrete_spaces_are_bounded():
     assert default.features([7]).size < 2200
 
 
+@pytest.mark.parametrize(("n_occurring", "has_table"), [(3000, True), (50, False)])
+def test_a_large_discrete_space_gets_a_whole_table_if_most_states_occur(n_occurring, has_table):
+    states = np.random.default_rng(0).integers(n_occurring, size=500)
+    seen = warm_up(states, space=Discrete(3000))
+    default = default_features(seen, Context(np.zeros(500), 1, False))
+    assert (len(default.penalised) > 3000) == has_table
+
+
 def test_default_features_stay_short_far_from_the_warm_up():
     """TD's step is divided by the largest squared length."""
     default = default_features(warm_up(STATES * [1, 1, 1, 0]), Context(STATES[:, 0], 1, False))

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from marlpe import FeatureStream, Report, evaluate
 from marlpe._core.steps import Steps
+from marlpe.wrappers.features import Flattened
 from marlpe.wrappers.features.motion import find_geometry
 
 NAVIGATION = "marlpe/navigation-v0"
@@ -60,6 +61,18 @@ def test_points_are_carried_on_by_their_velocities_and_goals_stay():
     ahead = find_geometry(steps).ahead(states)
     assert_allclose(ahead[:, :3], states[:, :3])
     assert_allclose(ahead[:, 3:15], states[:, 3:15] + 3 * states[:, 15:], atol=0.05)
+
+
+def test_lengths_come_once_and_with_the_distances_that_stay_fixed():
+    """Three agents each see their velocity, place, three landmarks and two others."""
+    steps = FeatureStream(NAVIGATION, features=Flattened()).take(500)
+    ends = steps.terminated
+    states, next_states = steps.features, steps.next_features
+    warm_up = Steps(states, steps.rewards, next_states, ends, ends, ends | True, steps.times, ends)
+    lengths = find_geometry(warm_up).lengths(states)
+    assert lengths.shape[1] == 3 * 5 + 3 + 3
+    landmarks = states[:, 4:10:2] + 1j * states[:, 5:10:2]
+    assert_allclose(lengths[:, -3:], abs(landmarks[:, [0, 0, 1]] - landmarks[:, [1, 2, 2]]))
 
 
 def test_in_the_own_view_each_agents_steps_are_followed_by_themselves():
