@@ -176,8 +176,9 @@ def _note_on_fonts(results: Results, plots: list[Plot]) -> str | None:
     """One sentence for all figures, in place of a warning from each."""
     texts = []
     for plot in plots:
-        by_heading, by_line, _ = arrange(results.runs, results.metrics, plot)
-        texts += [plot.title or results.settings["title"], *by_heading, *by_line, *plot.x]
+        shown = arrange(results.runs, results.metrics, plot)
+        title = results.settings["title"] if plot.title is None else plot.title
+        texts += [title, *shown.by_heading, *shown.by_line, *plot.x]
     if all(map(str.isascii, texts)):
         return None
     from marlpe.drawing.lettering import why_undrawable  # matplotlib is slow to load

@@ -39,15 +39,16 @@ _PANEL_LETTERS = 48  # in a heading
 
 @lettered
 def draw(runs: list[StudyRun], measured: list[str], plot: Plot, title: str) -> Figure:
-    by_heading, by_line, metrics = arrange(runs, measured, plot)
-    places = _places_in_palette(by_line, runs)
+    arrangement = arrange(runs, measured, plot)
+    by_heading, by_x, metrics = arrangement
+    places = _places_in_palette(arrangement.by_line, runs)
     figure, all_axes = _blank_figure(len(by_heading), len(metrics) * len(plot.x), places, title)
     comparable = defaultdict(list)  # panels with the same x and y share their scale of y
     for axes, (heading, y, x) in zip(all_axes, product(by_heading, metrics, plot.x), strict=True):
         axes.set_title(textwrap.fill(drawable(heading), _PANEL_LETTERS), size=10)
         axes.set(xlabel=_axis_name(x), ylabel=_axis_name(y))
         here = {id(run) for run in by_heading[heading] if run.trials}
-        lines = {label: [run for run in line if id(run) in here] for label, line in by_line.items()}
+        lines = {label: [run for run in line if id(run) in here] for label, line in by_x[x].items()}
         comparable[x, y].append((axes, make_panel(lines, x, y, plot)))
     for (x, y), group in comparable.items():
         for axes, panel in group:

@@ -16,11 +16,16 @@ _MOST_LINES = 60
 
 
 class Arrangement(NamedTuple):
-    """A figure has a panel for each heading, metric and x, and the same lines in all of them."""
+    """A figure has a panel for each heading, metric and x. Those of one x have the same lines."""
 
     by_heading: dict[str, list[StudyRun]]
-    by_line: dict[str, list[StudyRun]]  # by its label in the legend
+    by_x: dict[str, dict[str, list[StudyRun]]]  # each line's runs, by its label in the legend
     metrics: list[str]
+
+    @property
+    def by_line(self) -> dict[str, list[StudyRun]]:
+        """The lines of all panels."""
+        return {label: runs for lines in self.by_x.values() for label, runs in lines.items()}
 
 
 def arrange(all_runs: list[StudyRun], measured: list[str], plot: Plot) -> Arrangement:
@@ -36,24 +41,29 @@ def arrange(all_runs: list[StudyRun], measured: list[str], plot: Plot) -> Arrang
         checks.choice("x", x, [*PROGRESS, *numeric])
     for axis in plot.limits:
         checks.choice("a key of limits", axis, [*plot.x, *metrics])
-    if set(plot.x).isdisjoint(PROGRESS):
-        runs = [run for run in runs if any(map(run.has_number, plot.x))]
+    runs = [run for run in runs if any(_has_axis(run, x) for x in plot.x)]
 
     by_heading = {"": runs}
     if plot.panels is not None:
         present = [name for name in names if any(name in run.columns for run in runs)]
         by_heading = _by_heading(runs, checks.choice("panels", plot.panels, present))
-    by_line = _by_line(runs, plot)
-    if len(by_heading) * len(plot.x) * len(metrics) > _MOST_PANELS or len(by_line) > _MOST_LINES:
+    by_x = {x: _by_line([run for run in runs if _has_axis(run, x)], x, plot) for x in plot.x}
+    arrangement = Arrangement(by_heading, by_x, metrics)
+    n_panels = len(by_heading) * len(plot.x) * len(metrics)
+    if n_panels > _MOST_PANELS or len(arrangement.by_line) > _MOST_LINES:
         raise ValueError(
             f"a figure holds up to {_MOST_PANELS} panels and {_MOST_LINES} lines: give plots that "
             "choose fewer runs with `only`, or set plots = []"
         )
-    return Arrangement(by_heading, by_line, metrics)
+    return arrangement
 
 
 def without_prefix(column: str) -> str:
     return column.removeprefix("env_").removeprefix("network_")
+
+
+def _has_axis(run: StudyRun, x: str) -> bool:
+    return x in PROGRESS or run.has_number(x)
 
 
 def _by_heading(runs: list[StudyRun], column: str) -> dict[str, list[StudyRun]]:
@@ -65,9 +75,9 @@ def _by_heading(runs: list[StudyRun], column: str) -> dict[str, list[StudyRun]]:
     }
 
 
-def _by_line(runs: list[StudyRun], plot: Plot) -> dict[str, list[StudyRun]]:
+def _by_line(runs: list[StudyRun], x: str, plot: Plot) -> dict[str, list[StudyRun]]:
     """Runs share a line if they differ only in what an axis or a heading shows, or tuning chose."""
-    on_axes = set(plot.x) - set(PROGRESS)
+    on_axes = {x} - set(PROGRESS)
     shown = {*on_axes, plot.panels or ""} - {"", "learner", "critic"}
     if plot.panels == "network":
         shown |= {name for name in column_names(runs) if name.startswith("network")}

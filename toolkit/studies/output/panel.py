@@ -48,7 +48,7 @@ def _line(runs: list[StudyRun], x: str, y: str, plot: Plot) -> Floats:
     if x in PROGRESS:
         parts = [_points(run.curves[x].mean(0), run.curves[y]) for run in runs]
     else:
-        runs = sorted((run for run in runs if run.has_number(x)), key=lambda run: run.columns[x])
+        runs = sorted(runs, key=lambda run: run.columns[x])
         parts = [_points(run.columns[x], run.curves[y][:, -1:]) for run in runs]
     line = _joined(parts)
     if "x" in plot.log:

@@ -53,3 +53,12 @@ def test_the_summary_counts_the_trials_that_reach_the_level():
     best = np.sort(run(learners="local", trials=3).runs[0].curves["relative_error"].min(1))
     assert str(run(learners="local", trials=3, level=best[1:].mean())).endswith("2 of 3")
     assert str(run(learners="local", trials=3, level=best[0] / 2)).endswith("never")
+
+
+def test_each_x_has_lines_of_its_own():
+    results = run(learners=LOCAL | {"step_size": [0.1, 0.3]})
+    in_time, by_step = results.plot(x=["samples", "step_size"]).axes
+    assert in_time.get_legend_handles_labels()[1] == [f"local, step_size = {a}" for a in (0.1, 0.3)]
+    assert in_time.lines[0].get_xdata().tolist() == [0, 50, 100, 150, 200]
+    (line,), labels = by_step.get_legend_handles_labels()
+    assert (labels, line.get_xdata().tolist()) == (["local"], [0.1, 0.3])
