@@ -86,24 +86,28 @@ def seconds(critic, batch):
 
 
 def speed():
-    features = {
-        "4 bits": (ConsensusTD, lambda network: network.compressed(bits=4)),
-        "keep 2": (ConsensusTD, lambda network: network.compressed(keep=2)),
-        "delay 5": (ConsensusTD, lambda network: network.unreliable(delay=5)),
-        "robust": (ConsensusTD, lambda network: network.attacked([0]).robust()),
-        "lossy push-sum": (PushSumTD, lambda network: network.unreliable(message_loss=0.3)),
-    }
-    heading("Time with K = 1, over that on the fused path", "N, d, degree", *features)
+    heading(
+        "Time with K = 1, over that of the same learner and links on the fused path",
+        *("N, d, degree", "links down", "4 bits", "keep 2", "delay 5", "robust", "lossy push-sum"),
+    )
     for n_agents, d, degree in ((20, 5, 2), (20, 5, 6), (20, 32, 4), (300, 70, 4)):
         batch, _ = task(0, 200_000 // n_agents, n_agents=n_agents, n_features=d)
-        plain = Network.k_regular(n_agents, degree)
-        cells = []
-        for kind, change in features.values():
-            critics = kind(plain, d), kind(change(plain), d, allow_bias=True)
-            times = [[seconds(critic, batch) for critic in critics] for _ in range(7)]
-            fused, per_edge = np.min(times, axis=0)
-            cells.append(f"{per_edge / fused:.1f}")
-        row(f"{n_agents}, {d}, {degree}", *cells)
+        graph = Network.k_regular(n_agents, degree)
+        for failure in (0, 0.3):
+            plain = graph.unreliable(link_failure=failure)
+            cells = []
+            for kind, network in (
+                (ConsensusTD, plain.compressed(bits=4)),
+                (ConsensusTD, plain.compressed(keep=2)),
+                (ConsensusTD, graph.unreliable(link_failure=failure, delay=5)),
+                (ConsensusTD, plain.attacked([0]).robust()),
+                (PushSumTD, graph.unreliable(link_failure=failure, message_loss=0.3)),
+            ):
+                critics = kind(plain, d), kind(network, d, allow_bias=True)
+                times = [[seconds(critic, batch) for critic in critics] for _ in range(7)]
+                fused, per_edge = np.min(times, axis=0)
+                cells.append(f"{per_edge / fused:.1f}")
+            row(f"{n_agents}, {d}, {degree}", f"{failure:.0%}", *cells)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,21 @@ def test_critics_go_on_where_they_stood(answers, name):
         assert_allclose(critic.weights, expected[name], rtol=1e-8)
 
 
+@pytest.mark.parametrize("name", ["late-push-sum", "attacked"])
+def test_critics_go_on_with_what_their_links_held(name):
+    """As above. Between them they have pending, late and compressed messages."""
+    critic = load(FOLDER / f"{name}.npz")
+    critic.update(Transitions.load(FOLDER / "transitions.npz"))
+    with np.load(FOLDER / "expected-stages.npz") as expected:
+        assert_allclose(critic.weights, expected[name], rtol=1e-8)
+        assert critic.traffic.bits == expected[f"{name} bits"]
+
+
+def test_a_critic_from_before_bits_were_counted_has_64_for_each_number():
+    traffic = load(FOLDER / "consensus.npz").traffic
+    assert traffic.bits == 64 * traffic.floats > 0
+
+
 def test_least_squares_goes_on_from_its_origin():
     """It has been paid 0, 2 and 4 at the features below, and has not agreed since."""
     features = np.array([[1.7e9, 1], [1.7e9 + 1, 1], [1.7e9 + 2, 1]])

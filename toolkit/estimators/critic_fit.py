@@ -29,6 +29,7 @@ class CriticFit(Estimator):
         self._values = EpisodeBuffer()
         self._counts = np.zeros(0)  # of the training returns from each time
         self._sums = np.zeros(0)
+        self._has_all_agents = True  # or else the baseline has learned from other rewards
         self._errors = Moments(3)  # of predicting 0, the critic's value, and the baseline
 
     def add(self, steps: Steps) -> None:
@@ -39,18 +40,24 @@ class CriticFit(Estimator):
 
     def add_held_out(self, steps: Steps, critic: Critic) -> None:
         present = steps.present.reshape(len(steps.ends), -1)
-        team_values = (critic.value(steps.states) * present).mean(-1)
+        agents = counted_agents(critic)
+        self._has_all_agents = isinstance(agents, slice)
+        team_values = (critic.value(steps.states) * present)[:, agents].mean(-1)
         values, _ = self._values.push(team_values, steps.ends)
-        returns, times, is_known = self._ended_returns(steps)
+        their_steps = steps._replace(rewards=steps.rewards[:, agents])
+        returns, times, is_known = self._ended_returns(their_steps)
         self._score(values[is_known], returns[is_known], times[is_known])
 
     def explained_variances(self, largest_reward: float) -> tuple[float | None, float | None]:
-        """The critic's and the baseline's, or `None` where held-out returns do not vary."""
+        """The critic's and the baseline's, or `None` where held-out returns do not vary.
+
+        There is no baseline where agents have crashed or lied.
+        """
         total, critic, baseline = self._errors.squares.tolist()
         rounding = 1e-9 * max(abs(self._errors.mean[0]), largest_reward)
         if total <= self._errors.count * rounding**2:
             return None, None
-        return 1 - critic / total, 1 - baseline / total
+        return 1 - critic / total, 1 - baseline / total if self._has_all_agents else None
 
     def _ended_returns(self, steps: Steps) -> tuple[Floats, Integers, Flags]:
         """`returns_to_go` of the episodes that end among these steps."""
@@ -63,6 +70,12 @@ class CriticFit(Estimator):
         self._errors.add(np.column_stack([returns, returns - values, returns - baseline]))
         room = _MOST_PAIRS - len(self.pairs)
         self.pairs = np.vstack([self.pairs, np.column_stack([values[:room], returns[:room]])])
+
+
+def counted_agents(critic: Critic) -> Flags | slice:
+    """Those whose values count: the honest ones that are alive, or all if there are none."""
+    faulty = critic.faulty
+    return ~faulty if faulty.any() and not faulty.all() else slice(None)
 
 
 def _add_at(totals: Floats, places: Integers, amounts: Floats) -> Floats:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from marlpe.critics import Network
+from marlpe.critics.graphs.guarantees import can_agree
 from marlpe.critics.network import restricted, topology_of
 from marlpe.evaluation.defaults import make_network
 from marlpe.evaluation.teams import Teams, places_of
@@ -43,4 +44,4 @@ def team_networks(given: Any, whole: Network, task: Experience, teams: Teams) ->
 
 
 def is_connected(network: Network) -> bool:
-    return topology_of(network).is_connected
+    return can_agree(topology_of(network))

@@ -85,7 +85,9 @@ def _draw_agents(axes: Axes, summary: Summary) -> None:
         axes.axhspan(low, high, color=_MONTE_CARLO, alpha=0.2, linewidth=0)
     if summary.exact is not None:
         axes.axhline(summary.exact, color=_EXACT, linestyle="--", label="exact")
-    axes.plot(summary.values, "o", color=_CRITIC, label="critic")
+    is_faulty = [agent in summary.faulty for agent in summary.agents]
+    shown = np.where(is_faulty, np.nan, summary.values) if summary.faulty else summary.values
+    axes.plot(shown, "o", color=_CRITIC, label="critic")
     n_agents = len(summary.agents)
 
     if n_agents <= _MOST_LABELS:

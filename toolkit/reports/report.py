@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from marlpe._core.arrays import Floats, as_array, as_finite
 from marlpe.critics import Critic, Traffic
 from marlpe.critics.base.saving import settings_of
 from marlpe.estimators.base import RETURN_COLUMNS, Columns, info_column
+from marlpe.estimators.critic_fit import counted_agents
 from marlpe.estimators.intervals import Estimate, clipped, controlled, estimate, half_width
 from marlpe.reports import files
 from marlpe.reports.scalars import as_scalars
@@ -45,6 +47,7 @@ class Report:
         explained_variance: the share of the variance of held-out returns, at every step, that the
             critic explains. `None` if no episode was held out, or returns do not vary.
         baseline_explained_variance: the same for the mean training return at each time.
+            `None` also where agents are `faulty`.
         held_out: (n, 2), the first held-out steps' values and returns.
         steps: all that were taken, held-out ones included.
         traffic: what the agents sent to reach this result.
@@ -86,13 +89,22 @@ class Report:
 
     @property
     def value(self) -> float | None:
-        """The mean of `values`."""
-        return None if self.critic is None else float(self.values.mean())
+        """The mean of `values`, over the agents that are not `faulty`."""
+        return (
+            None if self.critic is None else float(self.values[counted_agents(self.critic)].mean())
+        )
 
     @property
     def disagreement(self) -> float | None:
-        """The largest of `values` minus the smallest."""
-        return None if self.critic is None else float(np.ptp(self.values))
+        """The largest of those `values` minus the smallest."""
+        if self.critic is None:
+            return None
+        return float(np.ptp(self.values[counted_agents(self.critic)]))
+
+    @property
+    def faulty(self) -> tuple[Hashable, ...]:
+        """The agents that lied or crashed. The critic's figures are of the others' rewards."""
+        return () if self.critic is None else tuple(compress(self.agents, self.critic.faulty))
 
     @property
     def monte_carlo(self) -> Estimate:
@@ -200,7 +212,7 @@ class Report:
         """Read a saved report.
 
         Files hold no code. If the features included a function of yours, `predict` needs the same
-        `features` again. A step size that was your own function is passed as `step_size=`.
+        `features` again. Other functions of yours are passed as `step_size=` or `attack=`.
         """
         with storage.read(path, "report") as tree:
             return report_from_tree(tree, features, callables)

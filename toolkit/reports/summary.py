@@ -22,6 +22,7 @@ class Summary(NamedTuple):
     value: float | None
     values: Floats
     disagreement: float | None
+    faulty: tuple[Hashable, ...]
     exact: float | None
     explained_variance: float | None
     baseline_explained_variance: float | None

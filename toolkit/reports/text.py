@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from marlpe.critics.messaging.messages import FLOAT_BITS
 from marlpe.estimators.intervals import Estimate
 from marlpe.reports.summary import Summary
 from marlpe.text import counted, number, printable, table
@@ -50,10 +51,9 @@ def describe_return(settings: dict[str, Any]) -> str:
 
 
 def describe_fit(summary: Summary) -> str:
-    return (
-        f"{summary.explained_variance:.2f} of held-out variance  "
-        f"(the clock alone: {summary.baseline_explained_variance:.2f})"
-    )
+    explained = f"{summary.explained_variance:.2f} of held-out variance"
+    baseline = summary.baseline_explained_variance
+    return explained if baseline is None else f"{explained}  (the clock alone: {baseline:.2f})"
 
 
 def describe_interval(estimate: Estimate, sign: str = "") -> str:
@@ -126,6 +126,15 @@ def _episode_rows(summary: Summary) -> _Rows:
         yield key, describe_interval(estimate)
 
 
+def _describe_who_is_left(summary: Summary, n_left: int) -> str:
+    if not n_left:
+        return "all its agents, though each has crashed or lied"
+    who = counted(len(summary.faulty), "other")
+    if len(summary.faulty) <= _MOST_AGENTS_LISTED:
+        who = ", ".join(map(str, summary.faulty))
+    return f"the {counted(n_left, 'agent')} left, without {who} (crashed or lying)"
+
+
 def _value_rows(summary: Summary) -> _Rows:
     yield from _mean_rows(summary, "monte_carlo")
     if summary.exact is not None:
@@ -133,12 +142,18 @@ def _value_rows(summary: Summary) -> _Rows:
     if summary.value is None:
         return
     value = number(summary.value)
-    if len(summary.values) > 1:
-        value += f"  (agents from {number(summary.values.min())} to {number(summary.values.max())})"
+    faulty = set(summary.faulty)
+    left = summary.values[[agent not in faulty for agent in summary.agents]]
+    if len(left) > 1:
+        value += f"  (agents from {number(left.min())} to {number(left.max())})"
     yield "critic's value", value
+    if faulty:
+        yield "  of the rewards of", _describe_who_is_left(summary, len(left))
     if summary.explained_variance is not None:
         yield "critic explains", describe_fit(summary)
     if len(summary.values) > 1:
         traffic = summary.traffic
         counts = [counted(traffic[f"{noun}s"], noun) for noun in ("round", "message", "float")]
+        if traffic["bits"] != FLOAT_BITS * traffic["floats"]:
+            counts.append(counted(traffic["bits"], "bit"))
         yield "traffic", ", ".join(counts)

@@ -6,6 +6,7 @@ import numpy as np
 
 from marlpe._core.steps import Steps
 from marlpe.critics.catalogue import CRITICS
+from marlpe.estimators.intervals import estimate
 from marlpe.estimators.returns import MOST_CELLS, AgentReturns
 from marlpe.reports.report import Report
 from marlpe.text import counted, number
@@ -13,6 +14,7 @@ from marlpe.wrappers.rollout.featurising import Experience
 
 _TOLERANCE = 0.05  # how far the critic may be from Monte Carlo, relatively
 _FEW_EPISODES = 10
+_BATCHES = 10
 _OF_A_CRITIC = (
     "critic has not converged",
     "critic explains less",
@@ -89,7 +91,10 @@ def critic_warnings(report: Report, largest_reward: float) -> Iterator[str]:
     # In the own view, only the agents' mean estimates the team's value.
     estimates = np.array([report.value]) if report.settings["view"] == "own" else report.values
     worst = estimates[np.abs(estimates - mean).argmax()]
-    if abs(worst - mean) > max(_TOLERANCE * abs(mean), rounding) and not low <= worst <= high:
+    is_off = abs(worst - mean) > max(_TOLERANCE * abs(mean), rounding) and not low <= worst <= high
+    if report.faulty:  # Monte Carlo is then of other agents' rewards than the critic
+        yield from _misses_those_left(report, rounding)
+    elif is_off:
         yield (
             f"The critic has not converged to the team's value: it gives {number(worst)} where "
             f"Monte Carlo gives {number(mean)}. {_remedy(report)}"
@@ -100,6 +105,23 @@ def critic_warnings(report: Report, largest_reward: float) -> Iterator[str]:
         yield (
             "On held-out episodes the critic explains less than the clock alone, so its values of "
             "single states are unreliable. Give it more episodes, or features that suit the task."
+        )
+
+
+def _misses_those_left(report: Report, rounding: float) -> Iterator[str]:
+    """Held-out returns are those of the agents that neither crashed nor lied."""
+    values, returns = report.held_out.T
+    if len(returns) < _BATCHES:
+        return
+    # Neighbouring steps have alike errors, but the means of long runs of them are independent.
+    errors = np.array([each.mean() for each in np.array_split(values - returns, _BATCHES)])
+    mean, low, high = estimate(errors, scale=0.0)
+    if abs(mean) > max(_TOLERANCE * abs(returns.mean()), rounding) and not low <= 0 <= high:
+        yield (
+            "The critic has not converged to the value of the agents that are left: on held-out "
+            f"steps it gives {number(values.mean())} where their returns are "
+            f"{number(returns.mean())}. Among liars, agents whose rewards are unusual count for "
+            f"less, since nobody can tell them apart. Otherwise: {_remedy(report)}"
         )
 
 
