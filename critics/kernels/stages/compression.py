@@ -13,13 +13,13 @@ import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe._core.compiling import rule
-from marlpe.critics.kernels.simd import Simd, greatest, next_index, zeros
+from marlpe.critics.kernels.simd import greatest, next_index, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, padded, store
 from marlpe.critics.kernels.stages.edges import Edges, Indices, difference
 
 _SCALE_BITS = 32
 _ROUNDING = 1.5 * 2.0**52  # a sum with this has no room for a fraction
-_LEAST_SCALE = 1e-290  # a smaller one is sent as 0, so that nothing is divided by it
+_LEAST_SCALE = 1e-290  # a smaller one is sent as 0
 
 
 class Compression(NamedTuple):
@@ -30,20 +30,21 @@ class Compression(NamedTuple):
     length: int
     n_vectors: int  # that are compressed. Any after them travel exactly.
     edges: Indices  # one for each estimate. Edges that always carry the same share one.
-    is_sent: Floats  # (padded length,): 1 for the entries that are sent, and otherwise 0
-    sizes: Floats  # (length,): room for those of the differences
+    is_entry: Floats  # (padded length,): 1 for the entries, and 0 for the padding
+    sizes: Floats  # (padded length,): room for those of the differences
     winners: Indices  # (2 length,): room for a tournament between them
 
     @classmethod
     def of(
         cls, bits: int | None, keep: int | None, length: int, n_vectors: int, edges: Indices
     ) -> Self:
-        is_sent = np.zeros(padded(length))
-        is_sent[:length] = 1
+        is_entry = np.zeros(padded(length))
+        is_entry[:length] = 1
+        sizes = np.zeros(padded(length))
         winners = np.zeros(2 * length, np.uint32)
         winners[length:] = range(length)
         keep = min(keep or length, length)
-        return cls(bits or 0, keep, length, n_vectors, edges, is_sent, np.zeros(length), winners)
+        return cls(bits or 0, keep, length, n_vectors, edges, is_entry, sizes, winners)
 
     def bits_a_vector(self, exact_bits: int) -> int:
         """With its scale, and the places of the entries that are sent."""
@@ -58,92 +59,104 @@ class Compression(NamedTuple):
         return (1 - rounding_error) * self.keep / self.length
 
 
+class _Vector(NamedTuple):
+    """Where the table has one vector of a message, and of its estimate."""
+
+    told: int  # the row
+    estimate: int
+    start: int  # the column
+    stop: int
+
+
 @rule
 def compress(compression: Compression, edges: Edges) -> None:
     """Bring the estimate of each edge that is up closer to what its sender says."""
     table = edges.table
-    stride = len(compression.is_sent)
+    stride = len(compression.is_entry)
     for start in range(0, table.shape[1], stride):
-        is_exact = start >= compression.n_vectors * stride
         for e in compression.edges:
             if edges.weights[e] == 0:
                 continue
-            told, estimate = edges.told[e], edges.carried[e]
-            if is_exact:
-                for j in range(start, start + stride, WIDTH):
-                    store(table, (estimate, j), load(table, (told, j), WIDTH))
-                continue
-            if compression.keep < compression.length:
-                _choose_largest(compression, table, told, estimate, start)
-            _add_chosen(compression, table, told, estimate, start)
+            vector = _Vector(edges.told[e], edges.carried[e], start, start + stride)
+            if start >= compression.n_vectors * stride:
+                _send_exactly(table, vector)
+            elif compression.keep < compression.length:
+                _send_largest(compression, table, vector)
+            elif compression.bits:
+                _send_rounded(compression, table, vector)
+            else:
+                _send_exactly(table, vector)
 
 
 @rule
-def _add_chosen(
-    compression: Compression, table: Floats, told: int, estimate: int, start: int
-) -> None:
-    """Add the entries of the difference that are sent, each rounded to one of 2^bits levels."""
-    stride = len(compression.is_sent)
-    spacing = per_spacing = 0.0
-    if compression.bits:
-        scale = _scale(table, told, estimate, start, start + stride)
-        if scale < _LEAST_SCALE:
-            return
-        spacing = scale * (2 / (1 << compression.bits))
-        per_spacing = 1 / spacing
-    j = 0
-    while j < stride:
-        change = difference(table, told, estimate, start + j)
-        if compression.bits:
-            change = spacing * _nearest_half(change * per_spacing)
-        change = change * load(compression.is_sent, j, WIDTH)
-        store(table, (estimate, start + j), load(table, (estimate, start + j), WIDTH) + change)
+def _send_exactly(table: Floats, vector: _Vector) -> None:
+    for j in range(vector.start, vector.stop, WIDTH):
+        store(table, (vector.estimate, j), load(table, (vector.told, j), WIDTH))
+
+
+@rule
+def _send_rounded(compression: Compression, table: Floats, vector: _Vector) -> None:
+    """Each entry of the difference, as the nearest of 2^bits levels."""
+    spacing = _spacing(compression.bits, table, vector)
+    if not spacing:
+        return
+    per_spacing = 1 / spacing
+    j = vector.start
+    while j < vector.stop:
+        change = difference(table, vector.told, vector.estimate, j)
+        level = (change * per_spacing - 0.5 + _ROUNDING) - _ROUNDING + 0.5
+        sent = spacing * level * load(compression.is_entry, j - vector.start, WIDTH)
+        store(table, (vector.estimate, j), load(table, (vector.estimate, j), WIDTH) + sent)
         j = next_index(j, WIDTH)
 
 
 @rule
-def _scale(table: Floats, told: int, estimate: int, j: int, stop: int) -> float:
-    """The least number above every difference's size that the first half of a float64 can hold."""
-    largest = zeros(WIDTH)
-    while j < stop:
-        change = difference(table, told, estimate, j)
-        largest = np.maximum(largest, np.maximum(change, 0.0 - change))
-        j = next_index(j, WIDTH)
-    pattern = np.float64(abs(greatest(largest))).view(np.int64)
-    return np.int64(((pattern >> _SCALE_BITS) + 1) << _SCALE_BITS).view(np.float64)
-
-
-@rule
-def _nearest_half(numbers: Simd) -> Simd:
-    """The nearest of ..., -1.5, -0.5, 0.5, 1.5, ..."""
-    return (numbers - 0.5 + _ROUNDING) - _ROUNDING + 0.5
-
-
-@rule
-def _choose_largest(
-    compression: Compression, table: Floats, told: int, estimate: int, start: int
-) -> None:
-    """Mark the `keep` largest differences in `is_sent`.
+def _send_largest(compression: Compression, table: Floats, vector: _Vector) -> None:
+    """The `keep` largest entries of the difference, rounded if there are `bits`.
 
     They are the winners of a knockout tournament, in which match n is between the winners of the
     matches 2 n and 2 n + 1. Each winner withdraws, and only its own matches are played again.
     """
     length, sizes, winners = compression.length, compression.sizes, compression.winners
+    told, estimate = table[vector.told], table[vector.estimate]
+    spacing = _spacing(compression.bits, table, vector) if compression.bits else 0.0
 
     def play(match: int) -> None:
         one, other = winners[np.uint64(2 * match)], winners[np.uint64(2 * match + 1)]
         winners[np.uint64(match)] = other if sizes[other] > sizes[one] else one
 
-    for j in range(length):
-        sizes[j] = abs(table[told, np.uint64(start + j)] - table[estimate, np.uint64(start + j)])
-        compression.is_sent[j] = 0.0
+    for j in range(0, len(sizes), WIDTH):
+        change = difference(table, vector.told, vector.estimate, vector.start + j)
+        store(sizes, j, np.maximum(change, 0.0 - change))
     for match in range(length - 1, 0, -1):
         play(match)
     for n_left in range(compression.keep - 1, -1, -1):
         winner = winners[1]
-        compression.is_sent[winner] = 1.0
+        place = np.uint64(vector.start + winner)
+        sent = told[place] - estimate[place]
+        estimate[place] += spacing * (np.floor(sent / spacing) + 0.5) if spacing else sent
         sizes[winner] = -1.0
         match = (length + int(winner)) >> 1
         while n_left and match:
             play(match)
             match >>= 1
+
+
+@rule
+def _spacing(bits: int, table: Floats, vector: _Vector) -> float:
+    """That of the levels, which fill the range from minus the scale to the scale.
+
+    The scale is the least number above every entry's size that half of a float64 can hold.
+    """
+    sizes = zeros(WIDTH)
+    j = vector.start
+    while j < vector.stop:
+        change = difference(table, vector.told, vector.estimate, j)
+        sizes = np.maximum(sizes, np.maximum(change, 0.0 - change))
+        j = next_index(j, WIDTH)
+    largest = greatest(sizes)
+    if largest < _LEAST_SCALE:
+        return 0.0
+    pattern = np.float64(largest).view(np.int64)
+    scale = np.int64(((pattern >> _SCALE_BITS) + 1) << _SCALE_BITS).view(np.float64)
+    return scale * (2 / (1 << bits))

@@ -118,3 +118,11 @@ def test_four_bits_leave_adams_divisors_whole():
         critic.agree()
         errors.append(np.std(critic.value(features)[:, 0] - rewards.mean(1)))
     assert errors[1] < 1.3 * errors[0]
+
+
+@pytest.mark.parametrize("keep", [None, 1])
+def test_no_change_is_sent_as_none(keep):
+    """Before the first reward, the least error would count as a blow-up."""
+    critic = ConsensusTD(Network.ring(5).unreliable(link_failure=0.3).compressed(2, keep), 3)
+    critic.update(np.ones((20, 3)), np.zeros((20, 5)), np.zeros((20, 3)))
+    assert not critic.state_dict()["estimates"].any()
