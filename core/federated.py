@@ -28,7 +28,7 @@ class Federated(ParallelEnv):
         parts: the same, as parallel environments whose only agent is `agent_0`.
     """
 
-    render_mode = None
+    render_mode: str | None = None
 
     def __init__(self, envs: Sequence[Any], parts: Sequence[ParallelEnv]) -> None:
         self.envs = list(envs)
@@ -46,9 +46,6 @@ class Federated(ParallelEnv):
 
     def action_space(self, agent: str) -> Space[Any]:
         return self._parts[agent].action_space(_ONLY_AGENT)
-
-    def render(self) -> None:
-        """There is no picture of the whole. Each of `envs` may have its own."""
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         observations, infos = {}, {}
@@ -80,3 +77,8 @@ class Federated(ParallelEnv):
     def _reset_part(self, agent: str, seed: int | None, options: Any) -> tuple[Any, Any]:
         observations, infos = self._parts[agent].reset(seed=seed, options=options)
         return observations[_ONLY_AGENT], infos[_ONLY_AGENT]
+
+
+def is_federated(env: Any) -> bool:
+    """Whether, under any wrappers, each agent has an environment of its own."""
+    return isinstance(getattr(env, "unwrapped", env), Federated)

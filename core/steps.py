@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from marlpe._core.arrays import Flags, Floats, Integers
 
 ALL = 2**62  # as a number of steps or episodes: no limit
-_OWN_VIEW = ("states", "next_states", "terminated", "truncated", "present")  # by agent there
+OWN_VIEW = ("states", "next_states", "terminated", "truncated", "present")  # by agent there
 
 
 class Steps(NamedTuple):
@@ -34,7 +34,7 @@ class Steps(NamedTuple):
     @classmethod
     def of_agents(cls, parts: Sequence["Steps"]) -> "Steps":
         """The own view of N agents, from that of each alone. Their episodes must end together."""
-        by_agent = {name: np.hstack([getattr(part, name) for part in parts]) for name in _OWN_VIEW}
+        by_agent = {name: np.hstack([getattr(part, name) for part in parts]) for name in OWN_VIEW}
         return parts[0]._replace(**by_agent, rewards=np.hstack([part.rewards for part in parts]))
 
     def rows(self, rows: slice | Flags | Integers) -> "Steps":
@@ -58,7 +58,7 @@ class Steps(NamedTuple):
     def for_each(self, n_agents: int) -> "Steps":
         """These shared steps in the own view of agents that all observe the state."""
         return self._replace(
-            **{name: getattr(self, name)[:, None].repeat(n_agents, 1) for name in _OWN_VIEW}
+            **{name: getattr(self, name)[:, None].repeat(n_agents, 1) for name in OWN_VIEW}
         )
 
 

@@ -78,6 +78,9 @@ class Garnet(Federated):
         """The agents' states, (N,)."""
         return np.array([mdp.state() for mdp in self.envs])
 
+    def render(self) -> None:
+        """There is nothing to draw."""
+
     def compiled_rollout(
         self, table: PolicyTable, settings: RolloutSettings
     ) -> CompiledRollout | None:

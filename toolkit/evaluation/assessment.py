@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from marlpe._core.steps import Steps
+from marlpe._core.steps import OWN_VIEW, Steps
 from marlpe.critics import Critic, Traffic
 from marlpe.estimators.collection import TeamEstimators
 from marlpe.estimators.intervals import Moments
 from marlpe.evaluation.training import Training
 from marlpe.wrappers.rollout.featurising import Experience, as_transitions
-
-_OWN_VIEW = ("states", "next_states", "terminated", "truncated", "present")  # by agent there
 
 
 @dataclass(eq=False)
@@ -75,5 +73,5 @@ class Assessment:
         if self.weight != 1:
             own["rewards"] = self.weight * own["rewards"]
         if steps.present.ndim == 2:
-            own |= {name: getattr(steps, name)[:, self.places] for name in _OWN_VIEW}
+            own |= {name: getattr(steps, name)[:, self.places] for name in OWN_VIEW}
         return steps._replace(**own)

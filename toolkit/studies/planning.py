@@ -45,9 +45,9 @@ def _try_out(plan: StudyPlan, settings: StudySettings) -> tuple[StudyPlan, list[
         with open_stream(plan, task, seed) as (env, stream):
             truth = find_truth(plan, env, stream)
             if not plan.metrics:  # they depend on what the critics turn out to be
-                recorders = build_recorders(plan, combinations, stream, truth, seed)
+                recorders = build_recorders(plan, combinations, env, stream, truth, seed)
                 plan = replace(plan, metrics=_metrics(settings, recorders, truth))
-            recorders = build_recorders(plan, combinations, stream, truth, seed)
+            recorders = build_recorders(plan, combinations, env, stream, truth, seed)
             for combination, recorder in zip(combinations, recorders, strict=True):
                 with errors_at("metrics"):
                     recorder.measure()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import gymnasium
+import numpy as np
 
 from marlpe._core.arrays import ByAgent
 from marlpe._core.federated import Federated
@@ -43,10 +44,16 @@ class Federation(Federated):
             )
         _require_like_observations(made)
         super().__init__(made, parts)
+        if all(env.render_mode == "rgb_array" for env in made):
+            self.render_mode = "rgb_array"
 
     @property
     def continuing(self) -> bool:
         return super().continuing and not any(map(limit_holders, self.envs))
+
+    def render(self) -> Any:
+        """The agents' pictures side by side, if every environment gives one."""
+        return np.hstack([env.render() for env in self.envs]) if self.render_mode else None
 
     def close(self) -> None:
         for env in self.envs:

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
-from marlpe._core.federated import Federated
+from marlpe._core.federated import is_federated
 from marlpe._core.quantity import layers
 
 # Makes a context for one copy. It must be picklable, and so must the value that it gives.
@@ -21,7 +21,7 @@ _hosts: WeakValueDictionary[int, Any] = WeakValueDictionary()  # this process's 
 
 def has_copies(env: Any) -> bool:
     """Whether it may hold environments: a vector environment's copies, or a federation's."""
-    return isinstance(env, VectorEnv) or isinstance(getattr(env, "unwrapped", env), Federated)
+    return isinstance(env, VectorEnv) or is_federated(env)
 
 
 def local_copies(env: Any) -> list[gymnasium.Env[Any, Any]]:

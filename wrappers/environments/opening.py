@@ -17,7 +17,7 @@ from pettingzoo.utils.conversions import (
 from pettingzoo.utils.wrappers import OrderEnforcingWrapper
 
 from marlpe._core import registry
-from marlpe._core.federated import Federated
+from marlpe._core.federated import is_federated
 from marlpe._core.quantity import layers
 from marlpe.wrappers.environments.dialects import (
     highway,
@@ -136,8 +136,8 @@ def has_tables(env: Any) -> bool:
     if isinstance(env, VectorEnv):
         call = getattr(env.unwrapped, "call", None)  # asks each copy, if there are separate ones
         return bool(call and all(call("has_wrapper_attr", "initial_state_distrib")))
-    if isinstance(layers(env)[-1], Federated):
-        return all(map(has_tables, layers(env)[-1].envs))
+    if is_federated(env):
+        return all(map(has_tables, env.unwrapped.envs))
     marks = ("initial_state_distrib", "follows_tables")  # Gymnasium's, and ours
     return any(hasattr(layers(env)[-1], mark) for mark in marks)
 

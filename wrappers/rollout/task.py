@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from marlpe._core import checks
-from marlpe._core.federated import Federated
+from marlpe._core.federated import is_federated
 from marlpe._core.infos import SUCCESS, never_came
 from marlpe._core.policy import Actor, Copies, Policy
 from marlpe._core.policy_table import PolicyTable
@@ -293,8 +293,7 @@ class Task:
     def _open_source(
         self, rollout: CompiledRollout | None, policy: Policy, cap: int | None
     ) -> Source:
-        is_federated = isinstance(self.env.unwrapped, Federated)
-        if is_federated and not self._is_evaluation:
+        if is_federated(self.env) and not self._is_evaluation:
             if self.view == "shared":
                 raise ValueError(
                     "each agent has an environment of its own, so there is no state that they "

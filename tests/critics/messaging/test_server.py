@@ -10,8 +10,6 @@ from marlpe.critics.catalogue import CRITICS
 from marlpe.critics.network import topology_of
 
 N, D, T = 6, 3, 60
-LINEAR = [name for name in CRITICS if name != "neural"]
-KEEP_SUMS = {"corrected", "tracking", "primal-dual"}
 
 
 def samples(length=T):
@@ -27,7 +25,9 @@ def trained(name, network, length=T):
     return critic
 
 
-@pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.parametrize(
+    "name", ["lstd", "corrected", "primal-dual", "push-sum"]
+)  # each way to hear
 def test_a_server_that_hears_all_gives_what_the_complete_graph_does(name):
     served, complete = (trained(name, make(N)) for make in (Network.server, Network.complete))
     if name != "lstd":
@@ -38,16 +38,18 @@ def test_a_server_that_hears_all_gives_what_the_complete_graph_does(name):
     assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", LINEAR)
-def test_with_sampling_a_learner_reaches_the_fixed_point_or_is_refused(name):
+@pytest.mark.parametrize("name", ["corrected", "tracking", "primal-dual"])
+def test_with_sampling_a_learner_that_keeps_a_sum_is_refused(name):
+    with pytest.raises(ValueError, match="Leave share at 1"):
+        trained(name, Network.server(N, share=0.5))
+
+
+@pytest.mark.parametrize("name", ["lstd", "local", "push-sum"])
+def test_with_sampling_the_others_reach_the_fixed_point(name):
     network = Network.server(N, share=0.5)
-    if name in KEEP_SUMS:
-        with pytest.raises(ValueError, match="Leave share at 1"):
-            trained(name, network)
-        return
     rewards = np.tile(np.arange(N) ** 2, (2000, 1))
     ones = np.ones((len(rewards), 1))
-    settings = {"local": {"local_steps": 2}, "batch": {"batch_size": 2}}.get(name, {})
+    settings = {"local_steps": 2} if name == "local" else {}
     if name != "lstd":
         settings |= {"step_size": 0.1, "average_from": 500}
     critic = CRITICS[name](network, 1, gamma=0.1, **settings)
@@ -111,7 +113,11 @@ def test_each_team_of_an_evaluation_has_a_server(network):
 @pytest.mark.parametrize(
     "change",
     [
+        Network.gossip,
         Network.masked,
+        Network.robust,
+        lambda network: network.compressed(bits=4),
+        lambda network: network.attacked([0]),
         lambda network: network.unreliable(asleep=0.1),
     ],
 )

@@ -134,6 +134,13 @@ def test_the_feature_wrapper_gives_last_observations_and_each_agents_flags():
     assert not env.agents
 
 
+def test_its_picture_has_the_agents_side_by_side():
+    pytest.importorskip("pygame")
+    env = Federation([partial(gymnasium.make, "CartPole-v1", render_mode="rgb_array")] * 2)
+    env.reset(seed=0)
+    assert np.array_equal(env.render()[:, 600:], env.envs[1].render())
+
+
 def test_a_batch_policy_acts_for_all_agents():
     policy = BatchPolicy(lambda observations: np.ones(observations.shape, int))
     assert np.array_equal(walked(policy=policy).times, walked().times)

@@ -28,13 +28,19 @@ class CurveRecorder:
             so far if `msbe` is measured, which uses them all.
         names: the metrics to measure.
         truth: the exact answer, or the reason why there is none.
+        is_federated: each agent has an environment of its own, so the team has no one reward.
 
     Attributes:
         rows: for each point the traffic, whether the critic has diverged, and the metrics.
     """
 
     def __init__(
-        self, build: Callable[[], Critic], agree: bool | None, names: list[str], truth: Truth | str
+        self,
+        build: Callable[[], Critic],
+        agree: bool | None,
+        names: list[str],
+        truth: Truth | str,
+        is_federated: bool,
     ) -> None:
         self._critic = build()
         is_lstd = isinstance(self._critic, ConsensusLSTD)
@@ -48,6 +54,7 @@ class CurveRecorder:
         self._measured = build() if agree else self._critic
         self._names = names
         self._truth = truth
+        self._is_federated = is_federated
         self._samples = 0
         self._has_diverged = False
         self._squared_bellman_errors = 0.0  # summed over the samples
@@ -61,9 +68,10 @@ class CurveRecorder:
             return
         try:
             if "msbe" in self._names:
-                own_errors = self._learn_with_td_errors(batch)
+                errors = self._learn_with_td_errors(batch)
                 # A Bellman error has the team's reward where a TD error has the agent's own.
-                errors = own_errors - batch.rewards + batch.rewards.mean(1, keepdims=True)
+                if not self._is_federated:
+                    errors = errors - batch.rewards + batch.rewards.mean(1, keepdims=True)
                 self._squared_bellman_errors += np.square(errors).mean(1).sum()
             else:
                 self._critic.update(batch)
@@ -118,7 +126,7 @@ class CurveRecorder:
     def _require_defined(self, name: str) -> None:
         if name in EXACT_METRICS and isinstance(self._truth, str):
             raise ValueError(f"the metric {name} needs the exact answer, but {self._truth}")
-        if name == "projected_bellman_error" and self._critic.view == "own":
+        if name == "projected_bellman_error" and self._is_federated:
             raise ValueError(f"the metric {name} is of one shared task: use mean_squared_error")
         if name not in _NEED_NO_WEIGHTS and not self.is_linear:
             raise ValueError(f"the metric {name} needs weights, which this critic does not have")

@@ -2,10 +2,12 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from marlpe._core.arrays import Floats
+from marlpe._core.federated import is_federated
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.settings import TRAFFIC
 from marlpe.studies.trials.curve import CurveRecorder
@@ -26,7 +28,7 @@ def run_trial(plan: StudyPlan, trial: Trial) -> tuple[Trial, dict[str, Floats], 
     checksum = 0
     with noting_files() as files_read, open_stream(plan, trial.task, seed) as (env, stream):
         truth = find_truth(plan, env, stream)
-        recorders = build_recorders(plan, trial.combinations, stream, truth, seed)
+        recorders = build_recorders(plan, trial.combinations, env, stream, truth, seed)
         # Two workers that start from opposite ends compile different critics, and share the cache.
         in_turn = recorders[::-1] if trial.number % 2 else recorders
         for block, (pieces, rest) in enumerate(blocks_cut_at_points(plan, stream), start=1):
@@ -49,6 +51,7 @@ def run_trial(plan: StudyPlan, trial: Trial) -> tuple[Trial, dict[str, Floats], 
 def build_recorders(
     plan: StudyPlan,
     combinations: list[Combination],
+    env: Any,
     stream: FeatureStream,
     truth: Truth | str,
     seed: int,
@@ -67,7 +70,10 @@ def build_recorders(
             network_label = plan.networks[each.network].columns["network"]
             _seed_learner(seed, block=0)
             with errors_at("learners", learner.entry, f"on {network_label}"):
-                recorders.append(CurveRecorder(build, learner.agree, plan.metrics, truth))
+                recorder = CurveRecorder(
+                    build, learner.agree, plan.metrics, truth, is_federated(env)
+                )
+            recorders.append(recorder)
     return recorders
 
 
