@@ -24,7 +24,14 @@ _COLOURS = (
 # Lengths of ink and of gap. Colours that are next to each other in lightness get unlike dashes.
 _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2)), (0, (2.5, 1.5)))
 _MARKERS = "os^Dv*PX<>pd"
-_MARKER_SIZES = {"*": 9, "p": 7, "P": 7, "X": 7, "D": 5, "s": 5.5}  # so that all look about as large
+_MARKER_SIZES = {
+    "*": 9,
+    "p": 7,
+    "P": 7,
+    "X": 7,
+    "D": 5,
+    "s": 5.5,
+}  # so that all look about as large
 N_COLOURS = len(_COLOURS)
 
 

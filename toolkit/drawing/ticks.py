@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 _LEAST_PLAIN = 1e-4
 _MOST_PLAIN = 1e6
 _MOST_DECIMALS = 15
-_ROUNDING = 1e-6  # of the distance between ticks
+_ROUNDING = 1e-4  # of the distance between ticks
 
 
 def set_ticks(axis: Axis, integer: bool = False) -> None:
@@ -37,12 +37,12 @@ class _OneFormat(ticker.Formatter):
         assert self.axis is not None
         low, high = sorted(self.axis.get_view_interval())
         in_view = [value for value in values if low <= value <= high] or list(values)
-        gaps = np.diff(in_view)
+        gaps = np.diff(values)
         is_even = len(gaps) > 1 and np.allclose(gaps, gaps[0], atol=0)
         if is_even:
-            labels = _evenly_spaced(values, max(map(abs, in_view)), gaps[0])
+            labels = _evenly_spaced(values, max(map(abs, in_view)) or 1, gaps[0])
         elif all(_is_plain(abs(value)) for value in in_view if value):
-            labels = [f"{value:,.10g}" for value in values]
+            labels = [f"{value:,.6g}" for value in values]
         else:
             labels = _with_own_powers(values)
         return list(map(self.fix_minus, labels))
@@ -68,7 +68,7 @@ def _with_own_powers(values: Sequence[float]) -> list[str]:
     parts = [f"{value:.9e}".split("e") for value in values]
     if all(float(factor) == 1 for factor, _ in parts):
         return [rf"$\mathdefault{{10^{{{int(power)}}}}}$" for _, power in parts]
-    return [_times_ten_to(f"{float(factor):.10g}", int(power)) for factor, power in parts]
+    return [_times_ten_to(f"{float(factor):g}", int(power)) for factor, power in parts]
 
 
 def _times_ten_to(factor: str, power: int) -> str:
