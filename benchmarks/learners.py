@@ -1,6 +1,7 @@
 """What the corrected learners, push-sum and resending achieve on the synthetic task.
 
 An error is the root mean square over agents of |w_i - w*| / |w*|, unless it says "worst".
+Means are over 200 instances, with their 95% intervals.
 """
 
 from functools import partial
@@ -18,8 +19,10 @@ from marlpe.critics import (
     TrackingTD,
 )
 from marlpe.envs import SyntheticMDP, solve
+from marlpe.estimators.intervals import estimate
 
-INSTANCES, RING = range(10), Network.ring(20)
+INSTANCES = range(200)
+RING = Network.ring(20)
 LEARNERS = {
     "consensus": ConsensusTD,
     "local, K = 50": partial(LocalTD, local_steps=50),
@@ -32,15 +35,24 @@ def distances(critic, target):
     return np.linalg.norm(critic.weights - target, axis=1) / np.linalg.norm(target)
 
 
-def mean_error(make, network, samples=10_000, **settings):
-    errors = []
+def task(instance, n_samples=10_000):
+    """An instance's samples, and its fixed point."""
+    env = SyntheticMDP(instance=instance)
+    samples = FeatureStream(env, features=env.features, seed=instance).take(n_samples)
+    return samples, solve(env, gamma=0.99).fixed_point(env.features)
+
+
+def print_errors(learners, network, n_samples, **settings):
+    errors = {name: [] for name in learners}
     for instance in INSTANCES:
-        env = SyntheticMDP(instance=instance)
-        critic = make(network, 5, **settings)
-        critic.update(FeatureStream(env, features=env.features, seed=instance).take(samples))
-        target = solve(env, gamma=0.99).fixed_point(env.features)
-        errors.append(np.sqrt(np.mean(distances(critic, target) ** 2)))
-    return f"{np.mean(errors):.4f} (worst instance {np.max(errors):.4f})"
+        samples, target = task(instance, n_samples)
+        for name, make in learners.items():
+            critic = make(network, 5, **settings)
+            critic.update(samples)
+            errors[name].append(np.sqrt(np.mean(distances(critic, target) ** 2)))
+    for name, each in errors.items():
+        mean, low, high = estimate(np.array(each))
+        print(f"  {name}: {mean:.2%} ({low:.2%} to {high:.2%})")
 
 
 def noise_free(make, network):
@@ -56,8 +68,7 @@ def noise_free(make, network):
 
 
 def agreement(network, seed):
-    env = SyntheticMDP(instance=seed)
-    batch = FeatureStream(env, features=env.features, seed=seed).take(10_000)
+    batch, _ = task(seed)
     critic, central = ConsensusLSTD(network, 5), ConsensusLSTD(Network.path(1), 5)
     critic.update(batch)
     central.update(batch.features, batch.rewards.mean(1, keepdims=True), batch.next_features)
@@ -74,17 +85,16 @@ if __name__ == "__main__":
         print(f"  {name}:", *(noise_free(make, network) for network in graphs))
 
     print("10,000 samples on the ring, step 0.07")
-    for name, make in LEARNERS.items():
-        print(f"  {name}: {mean_error(make, RING, step_size=0.07)}")
+    print_errors(LEARNERS, RING, 10_000, step_size=0.07)
 
     one_way = nx.cycle_graph(20, nx.DiGraph)
     one_way.add_edges_from([(3, 0), (6, 0), (9, 0)])
     directed = Network(one_way)
     print("100,000 samples on an unbalanced directed graph, step 0.01")
-    for name, make in {"push-sum": PushSumTD, "consensus": ConsensusTD}.items():
-        print(f"  {name}: {mean_error(make, directed, 100_000, step_size=0.01, allow_bias=True)}")
+    learners = {"push-sum": PushSumTD, "consensus": ConsensusTD}
+    print_errors(learners, directed, 100_000, step_size=0.01, allow_bias=True)
 
-    print("LSTD against centralized LSTD, ten seeds: most rounds, worst error")
+    print("LSTD against centralized LSTD, with a seed for each instance")
     for name, make in {
         "ring, 30% lost": lambda seed: RING.unreliable(message_loss=0.3, seed=seed),
         "ring, 30% failing": lambda seed: RING.unreliable(link_failure=0.3, seed=seed),
@@ -92,5 +102,9 @@ if __name__ == "__main__":
         "directed": lambda seed: directed,
         "directed, 30% lost": lambda seed: directed.unreliable(message_loss=0.3, seed=seed),
     }.items():
-        rounds, error = np.max([agreement(make(seed), seed) for seed in INSTANCES], axis=0)
-        print(f"  {name}: {rounds:.0f}, {error:.1e}")
+        rounds, errors = np.transpose([agreement(make(seed), seed) for seed in INSTANCES])
+        mean, low, high = estimate(rounds)
+        print(
+            f"  {name}: {mean:.1f} rounds ({low:.1f} to {high:.1f}), at most {rounds.max():.0f}; "
+            f"worst error {errors.max():.0e}"
+        )

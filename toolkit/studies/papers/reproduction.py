@@ -27,12 +27,12 @@ def reproduce(
     chosen = chosen or [name for name in STUDIES if name != _ON_MPE2]
     if on_mpe2:
         chosen.append(_ON_MPE2)
-    changes = {} if trials is None else {"trials": checks.integer("--trials", trials)}
+    if trials is not None:
+        checks.integer("--trials", trials)
     findings: list[Finding] = []
     texts = []
     for name in dict.fromkeys(chosen):
-        study = Study.load(Path(__file__).with_name(f"{name}.toml"), **changes)
-        results = study.run(out / name, workers=workers, progress=progress)
+        results = _load(name, trials).run(out / name, workers=workers, progress=progress)
         if name in _CLAIMS:
             findings += _CLAIMS[name](results)
             texts += [f"Note: {note}" for note in results.notes]
@@ -42,3 +42,13 @@ def reproduce(
         with Folder(out).replacing("claims.csv") as file:
             write_rows([finding._asdict() for finding in findings], file)
     return "\n\n".join([*map(str, findings), *texts])
+
+
+def _load(name: str, trials: int | None) -> Study:
+    """A shipped study. With fewer `trials` it also tunes on no more than that."""
+    file = Path(__file__).with_name(f"{name}.toml")
+    study = Study.load(file)
+    if trials is None:
+        return study
+    tuning = dict(study.tuning, trials=min(trials, study.tuning.trials))
+    return Study.load(file, trials=trials, tuning=tuning)

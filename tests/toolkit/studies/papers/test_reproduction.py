@@ -1,16 +1,20 @@
 """`marlpe reproduce`, with one trial of each study. The figures to match come from NumPy loops."""
 
 import csv
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
+from marlpe import Study
 from marlpe.cli import app
+from marlpe.critics import ConsensusLSTD
 from marlpe.envs import Navigation
-from marlpe.studies import Results, running
+from marlpe.studies import Results, papers, running
 from marlpe.studies.papers.tasks import PrivateSpread, star_chain
+from marlpe.studies.spec.learner_entries import learner_specs
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +39,25 @@ def test_the_errors_are_those_of_independent_runs(out):
     assert_allclose(
         last(out / "navigation", "msbe", network="ring"), [0.161, 0.525, 0.195], atol=0.03
     )
-    *others, lstd = last(out / "learners", "relative_error")
+    lstd, *others = last(out / "learners", "relative_error")
     assert lstd < 0.02
     assert lstd < min(others)
+
+
+def test_the_comparison_treats_all_learners_alike():
+    study = Study.load(Path(papers.__file__).with_name("learners.toml"))
+    lstd, *tuned = (
+        spec for k, each in enumerate(study.learners) for spec in learner_specs(each, k, Path())
+    )
+    assert lstd.make is ConsensusLSTD
+    assert {(len(spec.candidates), spec.agree) for spec in tuned} == {(78, True)}
+    assert study.trials >= 200
+
+
+def test_after_a_final_agreement_local_steps_change_only_the_rounds(out):
+    often, once = Results.load(out / "learners").select(critic="local")
+    assert_allclose(often.curves["relative_error"], once.curves["relative_error"])
+    assert (often.last("rounds"), once.last("rounds")) == (110, 10)
 
 
 def test_the_claims_are_judged(out):
