@@ -14,11 +14,11 @@ from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop
 from marlpe.critics.kernels.state import RUNNING
-from marlpe.critics.messaging.channel import HELD
+from marlpe.critics.messaging.channel import PENDING
 from marlpe.critics.rules.samples import Samples
 from marlpe.critics.rules.scheme import NoConstants, Scheme, Step, Vector, Vectors, rounds_due
 
-_TAKEN = {*RUNNING, *HELD, "traces", "mean_weights", "traffic", "agents"}
+_TAKEN = {*RUNNING, PENDING, "traces", "mean_weights", "traffic", "agents"}
 
 
 @rule
@@ -92,7 +92,7 @@ class CustomTD(TDCritic):
             )
         checks.integer("local_steps", self.local_steps)
         super().__post_init__()
-        if taken := set(names) & (_TAKEN | self._identity().keys()):
+        if taken := set(names) & {*_TAKEN, *self._identity(), *self._channel.held}:
             raise ValueError(f"keeps has the name {taken.pop()!r}, which is in use: choose another")
         self._apply(self.start, self._vectors)
 
