@@ -19,6 +19,7 @@ _PANEL = np.array([280, 180])
 _TURN = 7
 _MARKER_ROOM = 6.5
 _MARKERS_A_LINE = 4
+_FAR = 2_000
 _MOST_STEPS = 20_000
 
 
@@ -53,7 +54,7 @@ def _on_panel(axes: Axes, data: Floats) -> Floats:
 def _trace(axes: Axes, line: Line2D) -> _Trace:
     vertices = np.asarray(line.get_path().vertices)
     is_finite = np.isfinite(vertices).all(1)
-    corners = _on_panel(axes, vertices)
+    corners = _on_panel(axes, vertices).clip(-_FAR, _FAR)  # or a blow-up would take all the steps
     if not len(corners):
         return _Trace(corners, corners, np.empty(0))
     along = np.append(0, np.linalg.norm(np.diff(corners, axis=0), axis=1).cumsum())

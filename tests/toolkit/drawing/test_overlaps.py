@@ -64,3 +64,10 @@ def test_a_gap_in_equal_lines_stays_empty():
     (turns,) = axes.collections
     for xs in (segment[:, 0] for segment in turns.get_segments()):
         assert xs.max() < 2.001 or xs.min() > 3.999
+
+
+def test_a_line_that_blows_up_keeps_its_markers():
+    axes = Figure().add_subplot(xlim=(0, 3), ylim=(0, 2))
+    lines = axes.plot([0, 2, 3], [1, 1, 1e12], **line_style(0))
+    keep_visible(axes, lines, [None])
+    assert len(axes.lines[1].get_xdata()) == 4
