@@ -97,7 +97,11 @@ def storable_label(label: Hashable) -> Any:
     """An agent's label as files hold it: numbers, text and tuples as they are, others as text."""
     if isinstance(label, tuple):
         return tuple(map(storable_label, label))
-    return label if isinstance(label, int | float | str | np.number) else str(label)
+    if isinstance(label, int | float | str | np.number):
+        return json.loads(
+            json.dumps(_pack(label, {}))
+        )  # as a built-in type, not NumPy's or an enum
+    return str(label)
 
 
 def _pack(value: Any, arrays: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """The interface of every critic."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,6 +12,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import Flags, Floats, Reals, as_finite, as_reals
 from marlpe.critics.base.advantages import active_next, gae
 from marlpe.critics.base.saving import Saved, settings_of
+from marlpe.critics.base.td_errors import Found, LastUpdate, absences, sum_of_squares
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee, why_biased
 from marlpe.critics.graphs.topology import Topology
@@ -91,7 +93,8 @@ class Critic(Saved):
             )
             if not self._placement.has_all_agents:
                 self._require_same_in_all_processes(samples)
-            self._learn(samples, save)
+            found = self._learn(samples, save)
+        self._last_update.note(samples, found)
 
     def agree(self, tol: float = TOLERANCE, minimize: str = "rounds") -> None:
         """Talk, without learning, until every agent holds the average to a relative `tol`.
@@ -105,6 +108,7 @@ class Critic(Saved):
         with self._call(f"agree({tol}, {minimize})") as save:
             tol = checks.number("tol", tol, 1e-15, 0.9)
             checks.choice("minimize", minimize, COSTS)
+            self._last_update.settle(self._score)
             for array in self._changed_by_agreeing():
                 save(array)
             self._agree(tol, minimize)
@@ -168,6 +172,19 @@ class Critic(Saved):
                 self._after_crash(save)
             return as_given(adapter, results, given, features)
 
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._last_update.settle(self._score)
+        super().load_state_dict(state)
+
+    @property
+    def td_error(self) -> Floats:
+        """Each agent's root mean square TD error in the last `update`, (N,), for logging.
+
+        An error is of the agent's own reward, by the values that it held before it learned from
+        that sample. An agent that had no sample has NaN. It is not saved.
+        """
+        return self._last_update.root_mean_squares(self._score)
+
     @property
     def traffic(self) -> Traffic:
         """What this critic has sent."""
@@ -184,8 +201,11 @@ class Critic(Saved):
         return f"{type(self).__name__}({self.network!r}, {listed})"
 
     @abstractmethod
-    def _learn(self, samples: Samples, save: Save) -> None:
-        """Learn from the samples. Pass each array to `save` before changing it."""
+    def _learn(self, samples: Samples, save: Save) -> Found | None:
+        """Learn from the samples, and return what was found of their TD errors.
+
+        Pass each array to `save` before changing it.
+        """
 
     @abstractmethod
     def _agree(self, tol: float, minimize: str) -> None:
@@ -194,6 +214,28 @@ class Critic(Saved):
     @abstractmethod
     def _value(self, features: Reals) -> Floats:
         """`value`, for features that have been checked."""
+
+    def _both_values(self, samples: Samples) -> tuple[Floats, Floats]:
+        """Those of the states and of the next states, each (T, B, N)."""
+        shape = -1, *self._adapter.state_shape
+        values = self._value(samples.features.reshape(shape))
+        next_values = self._value(samples.next_features.reshape(shape))
+        return values.reshape(samples.rewards.shape), next_values.reshape(samples.rewards.shape)
+
+    def _score(self, samples: Samples) -> Floats:
+        """Each agent's sum of squared TD errors, by the values that it holds now."""
+        return self._squared_errors(samples, *self._both_values(samples))
+
+    def _squared_errors(self, samples: Samples, values: Floats, next_values: Floats) -> Floats:
+        flags = samples.terminated, samples.truncated
+        errors = gae(samples.rewards, values, next_values, *flags, float(self.gamma), 0.0)
+        if self._has_absences() and len(samples.terminated):
+            errors[absences(samples)] = 0
+        return sum_of_squares(errors)
+
+    def _has_absences(self) -> bool:
+        """Whether `td_error` leaves out the samples from which an agent is absent."""
+        return self.view == "own"
 
     def _changed_by_agreeing(self) -> list[Floats]:
         return list(self._arrays().values())
@@ -210,17 +252,14 @@ class Critic(Saved):
         return rewards
 
     def _identity(self) -> dict[str, Any]:
-        return {"critic": type(self).__name__, "gamma": float(self.gamma), "view": self.view}
+        return {"critic": type(self).__name__, "gamma": float(self.gamma), "view": str(self.view)}
 
     def _advantages_and_returns(
         self, samples: Samples, active: Flags | None, share: bool, lam: float
     ) -> tuple[Floats, Floats]:
         """Both (T, B, N). `active` says who is there at each step, unless all are."""
         shape = samples.rewards.shape
-        values, next_values = (
-            self._value(features.reshape(-1, *self._adapter.state_shape)).reshape(shape)
-            for features in (samples.features, samples.next_features)
-        )
+        values, next_values = self._both_values(samples)
         rewards = self._centred(samples.rewards if active is None else samples.rewards * active)
         # In the shared view an absent agent still holds a part of the team's value, and so counts.
         if active is not None and self.view == "own":
@@ -266,6 +305,10 @@ class Critic(Saved):
         n_copies = None if self.n_copies is None else int(self.n_copies)
         agents, holder = self.network.local_agents, self._placement.name
         return Adapter(agents, int(self.n_features), self.view, n_copies, holder)
+
+    @cached_property
+    def _last_update(self) -> LastUpdate:
+        return LastUpdate(self._n_rows, self._has_absences())
 
     @property
     def _n_rows(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, Reals, limited_zeros
 from marlpe.critics.base.critic import Critic
+from marlpe.critics.base.td_errors import sum_of_squares
 from marlpe.critics.rules.direction import Direction
 from marlpe.critics.rules.samples import Samples
 
@@ -73,11 +74,30 @@ class LinearCritic(Critic):
             )
 
     def _value(self, features: Reals) -> Floats:
-        weights = self._weights()
+        return self._value_by(self._weights(), features)
+
+    def _value_by(self, weights: Floats, features: Reals) -> Floats:
         if self.view == "own":
             return np.einsum("...id,id->...i", features, weights)
         values = features.reshape(-1, self.n_features) @ weights.T
         return values.reshape(*features.shape[:-1], len(weights))
+
+    def _score_by(self, entries: Floats, samples: Samples) -> Floats:
+        """Each agent's sum of squared TD errors, if it held these entries."""
+        if not entries.any():  # as in all updates of least squares before the first `agree`
+            return sum_of_squares(samples.rewards)
+        weights, rate = np.hsplit(entries, [self.n_features])
+        if self.average_reward:
+            samples = samples._replace(rewards=samples.rewards - rate.T)
+        values, next_values = (
+            self._value_by(weights, features).reshape(samples.rewards.shape)
+            for features in (samples.features, samples.next_features)
+        )
+        return self._squared_errors(samples, values, next_values)
+
+    def _has_absences(self) -> bool:
+        # The reward rate learns from an absent agent's zeros too.
+        return super()._has_absences() and not self.average_reward
 
     def _agent_axes(self) -> dict[str, int]:
         return {"traces": 1} if self.view == "own" else {}

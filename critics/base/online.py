@@ -22,7 +22,8 @@ def errors_while_learning(critic: Critic, batch: Transitions) -> Floats:
         errors = np.empty(batch.rewards.shape)
         with critic._call("update") as save:
             samples = critic._adapter.samples(batch, None, None, None, None, None)
-            critic._learn(samples, save, errors)
+            found = critic._learn(samples, save, errors)
+        critic._last_update.note(samples, found)
         return errors
 
     values = np.empty((2, *batch.rewards.shape))

@@ -12,6 +12,7 @@ import numpy as np
 from marlpe._core import storage
 from marlpe._core.arrays import Floats, Integers, as_array
 from marlpe._core.labels import columns
+from marlpe.critics.base.state_arrays import StateArray
 from marlpe.critics.base.transaction import Transaction
 from marlpe.critics.messaging.channel import ESTIMATES, HELD, Channel
 from marlpe.critics.messaging.messages import MessageForm, Tally, Traffic
@@ -35,8 +36,14 @@ class Saved(ABC):
     _held: dict[str, Floats] = field(init=False, default_factory=dict)  # by the channel's stages
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of all that has been learned and counted, as arrays and plain values."""
-        arrays = {name: np.array(array, order="C") for name, array in self._all_arrays().items()}
+        """A copy of all that has been learned and counted, as arrays and plain values.
+
+        `torch.save` writes the arrays as tensors, so that a plain `torch.load` reads them back.
+        """
+        arrays = {
+            name: np.array(array, order="C").view(StateArray)
+            for name, array in self._all_arrays().items()
+        }
         return self._identity() | arrays | {"agents": list(self._labels)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -11,6 +11,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import LARGEST, Floats
 from marlpe._core.errors import DivergenceError
 from marlpe.critics.base.linear import LinearCritic
+from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import is_exposed
 from marlpe.critics.graphs.rounds import Weighting
@@ -106,12 +107,14 @@ class TDCritic(LinearCritic):
 
     # The way of the samples.
 
-    def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> None:
+    def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> Found:
         """With `errors`, (T, N), also write down each agent's TD errors."""
         loop, channel, state = self._loop, self._channel, self._td
         if self.average_reward:
             self._refuse_ratios(samples)
         save(state.flat)
+        squares = state.arrays.error_squares
+        squares.fill(0)
         if not channel.placement.has_all_agents:
             self._pool_error_scales(samples)
 
@@ -130,6 +133,7 @@ class TDCritic(LinearCritic):
                 raise self._divergence(samples, diverged_at)
             if errors is not NO_ERRORS:
                 errors = errors[n_steps:]
+        return squares, None
 
     def _run_with_pauses(
         self, block: Samples, sizes: Floats, errors: Floats, n_rounds: int

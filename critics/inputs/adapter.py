@@ -9,7 +9,7 @@ from marlpe._core.arrays import Flags, Floats, Reals, as_finite, as_flags, as_fl
 from marlpe._core.labels import columns
 from marlpe._core.transitions import Transitions
 from marlpe.critics.inputs.dicts import DictReader, is_list_of_dicts
-from marlpe.critics.inputs.single_step import SingleStep
+from marlpe.critics.inputs.single_step import WORTH_COPYING, SingleStep
 from marlpe.critics.kernels.finite import require_finite
 from marlpe.critics.rules.samples import NO_FLAGS, NO_RATIOS, Samples
 
@@ -49,6 +49,7 @@ class Adapter:
         self._as_rewards = (-1, n_copies or 1, n_agents)
         self._as_features = (-1, *self.trace_shape)
         self._single_step = SingleStep(copies, self._viewers, n_agents, n_features)
+        self._spare_step = SingleStep(copies, self._viewers, n_agents, n_features)
 
     def samples(
         self,
@@ -103,6 +104,15 @@ class Adapter:
             truncated,
             NO_RATIOS if ratios is None else self._ratios(ratios, rewards),
         )
+
+    def keep(self, samples: Samples) -> Samples | None:
+        """The samples in arrays that last until more are kept, or `None` if they are too many."""
+        if self._single_step.holds(samples):
+            self._single_step, self._spare_step = self._spare_step, self._single_step
+            return samples
+        if max(samples.features.size, samples.rewards.size) > WORTH_COPYING:
+            return None
+        return Samples._make(map(np.ndarray.copy, samples))
 
     def require_finite(self, samples: Samples) -> None:
         """Refuse a NaN or an infinity, naming its place as (time step, ...)."""

@@ -10,7 +10,7 @@ from marlpe._core.arrays import LARGEST
 from marlpe.critics.boxes import Box, boxed
 from marlpe.critics.rules.samples import NO_FLAGS, NO_RATIOS, Samples
 
-_WORTH_COPYING = 2**13  # numbers in an array. More take longer to copy than to check and box.
+WORTH_COPYING = 2**13  # numbers in an array. More take longer to copy than to check and box.
 
 
 class _Reused(Samples):
@@ -32,7 +32,7 @@ class SingleStep:
     def __init__(self, copies: tuple[int, ...], viewers: tuple[int, ...], n: int, d: int) -> None:
         lead = (*copies, *viewers)
         self._shapes: Any = None
-        if max(math.prod(lead) * d, math.prod(copies) * n) > _WORTH_COPYING:
+        if max(math.prod(lead) * d, math.prod(copies) * n) > WORTH_COPYING:
             return
         self._shapes = (*lead, d), (*copies, n), (*lead, d)
         self._scalar_flags = {type(None)} if lead else {type(None), bool, np.bool_}
@@ -49,6 +49,11 @@ class SingleStep:
         self._plain = _Reused._make([*numbers, NO_FLAGS, NO_FLAGS, NO_RATIOS])
         self._flagged = _Reused._make([*numbers, *flags, NO_RATIOS])
         self._weighted = _Reused._make([*numbers, *flags, self._ratio])
+
+    @staticmethod
+    def holds(samples: Samples) -> bool:
+        """Whether these samples came from `fill`."""
+        return type(samples) is _Reused
 
     def fill(
         self,

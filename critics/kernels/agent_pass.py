@@ -59,6 +59,7 @@ def pass_over_agents(scheme: Scheme, layout: Layout) -> Callable[..., float]:
         action: int, finds_errors: bool, given: PassInput, buffers: Buffers, i: int, stop: int
     ) -> float:
         rewards = given.rewards
+        n_copies = rewards.shape[1]  # the first so many terms are TD errors
         n_terms = 1 if has_one_term or not finds_errors else len(buffers.delta)
         squares_of_fours = zeros(REGISTER)
         squares_of_rest = -0.0
@@ -77,6 +78,9 @@ def pass_over_agents(scheme: Scheme, layout: Layout) -> Callable[..., float]:
                 deltas = td_error(four_rewards, totals((first, second, third, fourth)))
                 store(buffers.delta, (m, i), given.next_scale * deltas)
                 squares_of_fours += deltas * deltas
+                if has_one_term or m < n_copies:
+                    so_far = load(buffers.error_squares, i, REGISTER)
+                    store(buffers.error_squares, i, so_far + deltas * deltas)
             i += REGISTER
 
         while i < stop:
@@ -88,6 +92,8 @@ def pass_over_agents(scheme: Scheme, layout: Layout) -> Callable[..., float]:
                     delta = td_error(reward, total(products))
                     buffers.delta[m, uint64(i)] = given.next_scale * delta
                     squares_of_rest += delta * delta
+                    if has_one_term or m < n_copies:
+                        buffers.error_squares[uint64(i)] += delta * delta
             i = next_index(i, 1)
         return total(squares_of_fours) + squares_of_rest
 

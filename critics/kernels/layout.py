@@ -55,3 +55,4 @@ class Buffers(NamedTuple):
     before: Floats  # like `kept`. A round reads this and writes that, so they take turns.
     outbox: Floats  # (the vectors in a message, N, padded entries)
     delta: Floats  # (M, padded N): the errors of the time step, times its scale
+    error_squares: Floats  # as in `StateArrays`

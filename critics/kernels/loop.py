@@ -86,6 +86,7 @@ class TDLoop:
             before=aligned_zeros(kept.shape),
             outbox=aligned_zeros((scheme.n_sent, *kept.shape[1:])),
             delta=aligned_zeros((terms.z.shape[1], padded(n_agents))),
+            error_squares=state.padded.error_squares,
         )
         self.pauses = links is None
         # After a pause, each agent has one link, of weight 1, to its own row of the outbox.

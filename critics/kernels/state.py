@@ -27,6 +27,7 @@ class StateArrays(NamedTuple):
     mean: Floats  # (1, N, entries) for the averaged iterate, or empty
     traces: Floats  # (B, V, features)
     running: Floats  # the figures named in `RUNNING`
+    error_squares: Floats  # (N,): the sum of each agent's squared TD errors in this update
 
 
 class TDState:
@@ -42,7 +43,7 @@ class TDState:
         self, kept: tuple[int, ...], mean: tuple[int, ...], traces: tuple[int, ...]
     ) -> None:
         self._shapes = kept, mean, traces
-        shapes = [*self._shapes, (len(RUNNING),)]
+        shapes = [*self._shapes, (len(RUNNING),), kept[1:2]]
         padded_shapes = [(*shape[:-1], padded(shape[-1])) for shape in shapes]
         ends = list(accumulate(math.prod(map(int, shape)) for shape in padded_shapes))
         self.flat = aligned_zeros((ends[-1],))

@@ -70,7 +70,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
         constant_values: Floats,
         limit: float,
     ) -> int:
-        kept, before, outbox, delta = buffers
+        kept, before, outbox, delta, error_squares = buffers
         time, period, round_row, pauses, paused_at = timing
         constants = constants_type(*to_fixed_tuple(constant_values, n_constants))
         n_agents = kept.shape[1]
@@ -109,7 +109,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
                 next_round += period
             stop = min(next_round, n_steps)
             sent = outbox if send is not None or pauses else before
-            current = Buffers(kept, before, outbox, delta)
+            current = Buffers(kept, before, outbox, delta, error_squares)
             opening = pass_input(round_row, sent, step, start - 1)
 
             last = 0
@@ -156,7 +156,7 @@ def _example_arguments() -> tuple[Any, ...]:
         stack,
         Stretch(row, row, row, row, table),
         Mixing(np.zeros(1, np.uint64), np.zeros(1, np.uint32), table),
-        Buffers(stack, stack, stack, table),
+        Buffers(stack, stack, stack, table, row),
         Timing(0, 0, 0, False, 0),
         row,
         0.0,

@@ -10,6 +10,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats, limited_zeros
 from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
+from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop
@@ -131,12 +132,13 @@ class CustomTD(TDCritic):
         message = np.zeros((self._n_rows, self._channel.form.width))
         return message, tuple(np.hsplit(message, self.scheme.n_sent))
 
-    def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> None:
-        super()._learn(samples, save, errors)
+    def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> Found:
+        found = super()._learn(samples, save, errors)
         # No TD error has yet shown what the last step's rules gave.
         for array in (self._kept, *self._channel.held.values()):
             if not np.isfinite(array).all():
                 raise self._divergence(samples, self._td.time() - 1)
+        return found
 
     def _apply(self, method: Any, results: Vectors, *arguments: Any) -> None:
         """Call a rule on what the agents keep, and write its vectors to `results`."""

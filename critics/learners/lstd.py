@@ -10,6 +10,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_finite
 from marlpe._core.linear import least_norm_solve
 from marlpe.critics.base.linear import LinearCritic
+from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.kernels.least_squares import LeastSquaresSums
@@ -103,7 +104,7 @@ class ConsensusLSTD(LinearCritic):
         critic.load_state_dict(critic.state_dict() | sums)
         return critic
 
-    def _learn(self, samples: Samples, save: Save) -> None:
+    def _learn(self, samples: Samples, save: Save) -> Found:
         if self.average_reward:
             self._refuse_ratios(samples)
         sums = self._sums
@@ -118,6 +119,11 @@ class ConsensusLSTD(LinearCritic):
         if not sums.add(summed, save):
             self._adapter.require_finite(samples)
             raise ValueError("features or rewards are so large that their sums would overflow")
+        kept = self._adapter.keep(samples)
+        return (self._score(samples), None) if kept is None else (0.0, kept)
+
+    def _score(self, samples: Samples) -> Floats:
+        return self._score_by(self._state["agreed"]["weights"], samples)
 
     def _first_origin(self, samples: Samples) -> Floats:
         # In the own view the origin shows in the traffic, which must not depend on calls' lengths.

@@ -19,35 +19,40 @@ class RolloutBuffer:
 
     Attributes:
         n_completed: the rollouts before the one that is held.
+        n_held: the time steps that waited when these samples came.
     """
 
     def __init__(self, arrays: dict[str, Floats], time: int) -> None:
         self._room = Samples._make([*(arrays[name] for name in FIELDS), NO_RATIOS])
         self._length = len(self._room.rewards)
-        self.n_completed, self._n_held = divmod(time, self._length)
+        self.n_completed, self.n_held = divmod(time, self._length)
 
     def completed_by(self, samples: Samples) -> Iterator[Samples]:
         """The rollouts that these samples complete. It changes nothing."""
-        for start in range(-self._n_held, len(samples.rewards) - self._length + 1, self._length):
+        for start in range(-self.n_held, len(samples.rewards) - self._length + 1, self._length):
             rollout = samples.steps(max(start, 0), start + self._length)
             if start < 0:
-                held = self._room.steps(0, self._n_held)
+                held = self._room.steps(0, self.n_held)
                 rollout = Samples._make(map(np.concatenate, zip(held, rollout, strict=True)))
             yield rollout
 
-    def hold_rest(self, samples: Samples, save: Callable[[Floats], None]) -> None:
-        """Keep the steps after the completed rollouts. `save` gets each part before it changes."""
+    def hold_rest(self, samples: Samples, save: Callable[[Floats], None]) -> Samples:
+        """Keep the steps after the completed rollouts, and return views of them in the room.
+
+        `save` gets each part before it changes.
+        """
         n_new = len(samples.rewards)
-        n_left = (self._n_held + n_new) % self._length
+        n_left = (self.n_held + n_new) % self._length
         rest = samples.steps(max(n_new - n_left, 0), n_new)
+        kept = self._room.steps(n_left - len(rest.rewards), n_left)
         for name in FIELDS:
-            room = getattr(self._room, name)
-            emptied = room[n_left : self._n_held]
-            filled = room[n_left - len(rest.rewards) : n_left]
+            emptied = getattr(self._room, name)[n_left : self.n_held]
+            filled = getattr(kept, name)
             save(emptied)
             save(filled)
             emptied[...] = 0
             filled[...] = getattr(rest, name)
+        return kept
 
 
 def with_flags(samples: Samples) -> Samples:

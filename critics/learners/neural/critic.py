@@ -13,6 +13,7 @@ from marlpe._core.arrays import Floats, limited_zeros
 from marlpe._core.errors import DivergenceError
 from marlpe.critics.base.advantages import gae
 from marlpe.critics.base.critic import Critic
+from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import is_exposed
 from marlpe.critics.kernels.divergence import BLOW_UP
@@ -58,6 +59,8 @@ class NeuralTD(Critic):
         epochs: the passes over each rollout.
         batch_size: the samples in a minibatch. By default an eighth of a rollout.
         local_steps: K, in optimizer steps. With `None` agents mix parameters only in `agree`.
+        max_grad_norm: before each step, scale each agent's gradient down to at most this length.
+            It is that of half the mean squared error, in normalised values.
         seed: decides the first parameters, the minibatches, and dropout on the CPU.
     """
 
@@ -69,6 +72,7 @@ class NeuralTD(Critic):
     epochs: int = 1
     batch_size: int | None = None
     local_steps: int | None = 4
+    max_grad_norm: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -81,6 +85,8 @@ class NeuralTD(Critic):
         for name in ("rollout", "batch_size", "local_steps"):
             if getattr(self, name) is not None:
                 checks.integer(name, getattr(self, name))
+        if self.max_grad_norm is not None:
+            checks.positive("max_grad_norm", self.max_grad_norm)
         for name, maker in {"module": self.module, "optimizer": self.optimizer}.items():
             if not (maker is None or callable(maker)):
                 raise ValueError(f"{name} must be a function that makes one, got {maker!r:.80}")
@@ -107,23 +113,31 @@ class NeuralTD(Critic):
         """`rollout`, or its default."""
         return int(self.rollout or max(25, 512 // (self.n_copies or 1)))
 
-    def _learn(self, samples: Samples, save: Save) -> None:
+    def _learn(self, samples: Samples, save: Save) -> Found:
         self._check(samples)
         samples = with_flags(samples)
         state = self._state
         buffer = RolloutBuffer(state, int(state["time"]))
+        squares = np.zeros(self._n_rows)
         if rollouts := list(buffer.completed_by(samples)):
             for name in state.keys() - FIELDS:
                 save(state[name])
             self._ensemble.load(state)
+            n_earlier = buffer.n_held  # time steps that came with earlier calls
             for number, rollout in enumerate(rollouts, start=buffer.n_completed + 1):
-                self._normalise(rollout, number)
-                self._fit(rollout, number)
+                values = both_values(rollout, self._values)
+                latest = rollout.steps(n_earlier, self.rollout_length)
+                squares += self._squared_errors(latest, *(each[n_earlier:] for each in values))
+                n_earlier = 0
+                if self._normalise(rollout, number):
+                    values = both_values(rollout, self._values)
+                self._fit(rollout, self._lambda_returns(rollout, *values, number), number)
             self._require_bounded(self._values(rollout.features[-8:]), number)
             self._store(self._ensemble.arrays())
-        buffer.hold_rest(samples, save)
+        rest = buffer.hold_rest(samples, save)
         save(state["time"])
         state["time"] += len(samples.rewards)
+        return squares, rest
 
     def _check(self, samples: Samples) -> None:
         if samples.ratios.size:
@@ -132,25 +146,27 @@ class NeuralTD(Critic):
                 "them out, or use ConsensusLSTD or ConsensusTDC"
             )
         self._adapter.require_finite(samples)
-        for name in ("features", "next_features"):
-            _require_moderate(name, getattr(samples, name))
+        _require_moderate(features=samples.features, next_features=samples.next_features)
 
-    def _normalise(self, rollout: Samples, number: int) -> None:
+    def _normalise(self, rollout: Samples, number: int) -> bool:
+        """Take the rollout into the normaliser, and say whether values may have changed."""
         state = self._state
         state["largest_reward"][...] = max(state["largest_reward"], np.abs(rollout.rewards).max())
         old = self._normaliser()
         new = old.after(rollout, number, float(self.gamma), self.view, self._channel)
         if number == 1 or np.array_equal(new.scale, old.scale):
             self._store(new._asdict())
-        elif state["steps"] >= _WELL_TRAINED and old.can_follow(new):
+            return number == 1
+        if state["steps"] >= _WELL_TRAINED and old.can_follow(new):
             # The modules have done so by now, and know of states that this rollout lacks.
             self._store(new._replace(centre=old.centre, scale=old.unit)._asdict())
-        else:
-            old_values = self._values(rollout.features) if old.resolves(new) else None
-            self._store(new._asdict())
-            self._ensemble.load(self._ensemble.start)
-            if old_values is not None:
-                self._hand_over(old_values, rollout, number)
+            return False
+        old_values = self._values(rollout.features) if old.resolves(new) else None
+        self._store(new._asdict())
+        self._ensemble.load(self._ensemble.start)
+        if old_values is not None:
+            self._hand_over(old_values, rollout, number)
+        return True
 
     def _hand_over(self, values: Floats, rollout: Samples, number: int) -> None:
         """Teach each agent's fresh module the values of its old one, in the new units.
@@ -168,11 +184,11 @@ class NeuralTD(Critic):
                 batch = rng.integers(len(features), size=_HANDOVER_BATCH)
                 ensemble.step(features[batch], targets[batch], self._step_size(time, steps))
 
-    def _fit(self, rollout: Samples, number: int) -> None:
+    def _fit(self, rollout: Samples, returns: Floats, number: int) -> None:
         """Take the optimizer's steps on one rollout, with a round after every K of them."""
         ensemble, state = self._ensemble, self._state
         centre, scale = self._units()
-        scaled_returns = (self._lambda_returns(rollout, number) - centre) / scale
+        scaled_returns = (returns - centre) / scale
         rng = np.random.default_rng([self.seed, number])
         step_size = self._step_size((number - 1) * self.rollout_length, int(state["steps"]))
         with ensemble.learning(int(rng.integers(2**63))):
@@ -188,8 +204,9 @@ class NeuralTD(Critic):
                         message = ensemble.message()
                         ensemble.hear(exchange(self._channel, ensemble.message_parts, message))
 
-    def _lambda_returns(self, rollout: Samples, number: int) -> Floats:
-        values, next_values = both_values(rollout, self._values)
+    def _lambda_returns(
+        self, rollout: Samples, values: Floats, next_values: Floats, number: int
+    ) -> Floats:
         self._require_bounded(values, number)
         rewards = rollout.rewards + self._state["shift"]
         flags = rollout.terminated, rollout.truncated
@@ -245,10 +262,15 @@ class NeuralTD(Critic):
         self._store(ensemble.arrays())
 
     def _value(self, features: Floats) -> Floats:
-        _require_moderate("features", features)
+        _require_moderate(features=features)
         self._ensemble.load(self._state)
         lead = features.shape[: -len(self._adapter.state_shape)]
         return self._values(features).reshape(*lead, self._n_rows)
+
+    def _both_values(self, samples: Samples) -> tuple[Floats, Floats]:
+        _require_moderate(features=samples.features, next_features=samples.next_features)
+        self._ensemble.load(self._state)
+        return both_values(samples, self._values)
 
     def _arrays(self) -> dict[str, Any]:
         return self._state
@@ -273,13 +295,16 @@ class NeuralTD(Critic):
                 "NeuralTD needs torch: install it, or marlpe with the extra [torch]", name="torch"
             ) from None
         shape = self._adapter.state_shape
-        return Ensemble(self.module, self.optimizer, shape, self._n_rows, int(self.seed))
-
-
-def _require_moderate(name: str, features: Floats) -> None:
-    size = max(features.max(initial=0), -features.min(initial=0))
-    if size > _LARGEST_FEATURE:
-        raise ValueError(
-            f"{name} holds a number of size {size:g}, and NeuralTD takes up to "
-            f"{_LARGEST_FEATURE:g}: standardise them"
+        return Ensemble(
+            self.module, self.optimizer, self.max_grad_norm, shape, self._n_rows, int(self.seed)
         )
+
+
+def _require_moderate(**arguments: Floats) -> None:
+    for name, features in arguments.items():
+        size = max(features.max(initial=0), -features.min(initial=0))
+        if size > _LARGEST_FEATURE:
+            raise ValueError(
+                f"{name} holds a number of size {size:g}, and NeuralTD takes up to "
+                f"{_LARGEST_FEATURE:g}: standardise them"
+            )

@@ -18,6 +18,7 @@ from marlpe.critics.learners.neural.rounds import MessageParts
 Arrays = dict[str, NDArray[Any]]
 
 _WIDTH = 64
+_CLIP_EPSILON = 1e-6  # as in torch's `clip_grad_norm_`
 _MOST_OUTPUTS = 2**14  # at a time, so that hidden layers stay in the processor's cache
 # What torch's optimizers divide a step by. Agents that each kept their own would weigh their
 # rewards unequally: those with small errors would outvote those with large ones.
@@ -58,11 +59,18 @@ class Ensemble:
 
     @torch.inference_mode(False)  # the first use may be a read inside the caller's such block
     def __init__(
-        self, module: Any, optimizer: Any, state_shape: tuple[int, ...], n_agents: int, seed: int
+        self,
+        module: Any,
+        optimizer: Any,
+        max_grad_norm: float | None,
+        state_shape: tuple[int, ...],
+        n_agents: int,
+        seed: int,
     ) -> None:
         with _seeded(seed):
             self._module = _build(default_module if module is None else module, state_shape[-1])
         self._n_agents = n_agents
+        self._max_grad_norm = max_grad_norm
         self.frozen = _checksum_of_frozen(self._module)
         # Parts that were set to eval in a module that trains, such as a frozen batch norm, stay so.
         self._always_in_eval = [
@@ -72,6 +80,7 @@ class Ensemble:
         trained = _trained_parameters(self._module)
         self._flat = nn.Parameter(nn.utils.parameters_to_vector(trained).repeat(n_agents))
         self._flat.grad = torch.zeros_like(self._flat)
+        self._gradient_rows = self._flat.grad.view(n_agents, -1)
         self._parameters = [each.requires_grad_() for each in _views(self._flat, trained, n_agents)]
         self._gradients = _views(self._flat.grad, trained, n_agents)
 
@@ -130,6 +139,9 @@ class Ensemble:
         found = torch.autograd.grad(outputs, self._parameters, errors, materialize_grads=True)
         for gradient, each in zip(self._gradients, found, strict=True):
             gradient.copy_(each)
+        if self._max_grad_norm is not None:
+            norms = torch.linalg.vector_norm(self._gradient_rows, dim=1, keepdim=True)
+            self._gradient_rows *= (self._max_grad_norm / (norms + _CLIP_EPSILON)).clamp(max=1)
         if step_size is not None:
             self._optimizer.param_groups[0]["lr"] = step_size
         self._optimizer.step()

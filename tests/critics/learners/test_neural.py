@@ -29,11 +29,14 @@ def test_it_keeps_the_promises(view, n_copies):
     check_critic(make, views=view, copies=[n_copies])
 
 
-def test_it_equals_a_loop_over_modules_that_mix():
+@pytest.mark.parametrize("max_grad_norm", [None, 0.5])
+def test_it_equals_a_loop_over_modules_that_mix(max_grad_norm):
+    torch.manual_seed(0)
     module, network = small(2).double(), Network.path(3)
     features, rewards, next_features = samples(10)
     make = partial(torch.optim.Adam, lr=0.05)
     settings = {"gamma": 0.5, "lam": 0, "rollout": 10, "epochs": 4, "batch_size": 10}
+    settings["max_grad_norm"] = max_grad_norm
     critic = NeuralTD(network, 2, module=module, optimizer=make, local_steps=2, **settings)
     critic.update(features, rewards, next_features)
 
@@ -45,10 +48,12 @@ def test_it_equals_a_loop_over_modules_that_mix():
     targets = (shifted + 0.5 * next_values - centre) / scale
     modules = [copy.deepcopy(module) for _ in range(3)]
     optimizers = [make(each.parameters()) for each in modules]
+    norms = []
     for step in range(4):
         for each, optimizer, target in zip(modules, optimizers, targets.T, strict=True):
             optimizer.zero_grad()
             ((each(x)[:, 0] - target).square().mean() / 2).backward()
+            norms.append(nn.utils.clip_grad_norm_(each.parameters(), max_grad_norm or np.inf))
             optimizer.step()
         for twins in zip(*(each.parameters() for each in modules if step % 2), strict=True):
             squares = [o.state[p]["exp_avg_sq"] for o, p in zip(optimizers, twins, strict=True)]
@@ -56,6 +61,7 @@ def test_it_equals_a_loop_over_modules_that_mix():
                 mixed = torch.tensordot(mixing, torch.stack(tensors), 1)
                 for tensor, row in zip(tensors, mixed, strict=True):
                     tensor.copy_(row)
+    assert min(norms[:3]) < 0.5 < max(norms[:3])  # so one step clips only some agents
     expected = centre + scale * torch.cat([each(x) for each in modules], 1).detach()
     assert_allclose(critic.value(features), expected, atol=1e-6)
     talk = NeuralTD(network, 2, module=module, local_steps=None, **settings)
@@ -126,6 +132,7 @@ def test_a_blow_up_changes_nothing():
         ({"module": nn.ReLU()}, "parameters to train"),
         ({"module": nn.Sequential()}, "parameters to train"),
         ({"optimizer": torch.optim.LBFGS}, "such as SGD or Adam"),
+        ({"max_grad_norm": 0}, "max_grad_norm must be a positive number"),
         ({"rollout": 0}, "rollout must be"),
         ({"rollout": 10**12}, "the limit is"),
     ],
