@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Flags, Floats, Reals, as_finite, as_reals
+from marlpe._core.arrays import Flags, Floats, Reals, as_finite, as_floats, as_reals
 from marlpe.critics.base.advantages import active_next, gae
 from marlpe.critics.base.saving import Saved, settings_of
 from marlpe.critics.base.td_errors import Found, LastUpdate, absences, sum_of_squares
@@ -48,6 +48,7 @@ class Critic(Saved):
     n_copies: int | None = None
     allow_bias: bool = False
     _needs: ClassVar[Guarantee] = Guarantee.MEAN
+    _learns_from_float32: ClassVar[bool] = False  # or `_learn` gets all features as float64
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, Network):
@@ -88,8 +89,9 @@ class Critic(Saved):
         Lists, tensors and dicts by agent label serve as well as arrays.
         """
         with self._call("update") as save:
+            convert = as_reals if self._learns_from_float32 else as_floats
             samples = self._adapter.samples(
-                features, rewards, next_features, terminated, truncated, ratios
+                features, rewards, next_features, terminated, truncated, ratios, convert
             )
             if not self._placement.has_all_agents:
                 self._require_same_in_all_processes(samples)

@@ -64,7 +64,7 @@ class Adapter:
         """The arguments of `update`, with shapes checked. `require_finite` checks the numbers.
 
         The arrays may be the caller's, or be used again for the next call: copy what you keep.
-        `convert` is for the features. Only `advantages` can do with other than float64.
+        `convert` is for the features. The kernels that learn take only float64.
         """
         if not type(features) is type(rewards) is type(next_features) is np.ndarray:
             if isinstance(features, Transitions):

@@ -74,6 +74,7 @@ class NeuralTD(Critic):
     local_steps: int | None = 4
     max_grad_norm: float | None = None
     seed: int = 0
+    _learns_from_float32 = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,12 +126,12 @@ class NeuralTD(Critic):
             self._ensemble.load(state)
             n_earlier = buffer.n_held  # time steps that came with earlier calls
             for number, rollout in enumerate(rollouts, start=buffer.n_completed + 1):
-                values = both_values(rollout, self._values)
+                values = both_values(rollout, self._rollout_values)
                 latest = rollout.steps(n_earlier, self.rollout_length)
                 squares += self._squared_errors(latest, *(each[n_earlier:] for each in values))
                 n_earlier = 0
                 if self._normalise(rollout, number):
-                    values = both_values(rollout, self._values)
+                    values = both_values(rollout, self._rollout_values)
                 self._fit(rollout, self._lambda_returns(rollout, *values, number), number)
             self._require_bounded(self._values(rollout.features[-8:]), number)
             self._store(self._ensemble.arrays())
@@ -182,7 +183,7 @@ class NeuralTD(Critic):
             targets = ensemble.tensor((values - centre) / scale)
             for steps in range(min(int(self._state["steps"]), _MOST_HANDOVER_STEPS)):
                 batch = rng.integers(len(features), size=_HANDOVER_BATCH)
-                ensemble.step(features[batch], targets[batch], self._step_size(time, steps))
+                ensemble.step(features, targets, batch, self._step_size(time, steps))
 
     def _fit(self, rollout: Samples, returns: Floats, number: int) -> None:
         """Take the optimizer's steps on one rollout, with a round after every K of them."""
@@ -198,7 +199,7 @@ class NeuralTD(Critic):
             for _ in range(self.epochs):
                 order = rng.permutation(len(features))
                 for batch in np.array_split(order, min(n_batches, len(order))):
-                    ensemble.step(features[batch], targets[batch], step_size)
+                    ensemble.step(features, targets, batch, step_size)
                     state["steps"] += 1
                     if self.local_steps and state["steps"] % self.local_steps == 0:
                         message = ensemble.message()
@@ -218,6 +219,11 @@ class NeuralTD(Critic):
         """(M, N), by the parameters that the ensemble holds now."""
         centre, scale = self._units()
         return centre + scale * self._ensemble.outputs(self._inputs(features))
+
+    def _rollout_values(self, features: Floats) -> Floats:
+        """As `_values`. In a training loop, `update` needs those that `advantages` has found."""
+        centre, scale = self._units()
+        return centre + scale * self._ensemble.remembered_outputs(self._inputs(features))
 
     def _inputs(self, features: Floats) -> "Tensor":
         return self._ensemble.tensor(features.reshape(-1, *self._adapter.state_shape))
@@ -270,7 +276,7 @@ class NeuralTD(Critic):
     def _both_values(self, samples: Samples) -> tuple[Floats, Floats]:
         _require_moderate(features=samples.features, next_features=samples.next_features)
         self._ensemble.load(self._state)
-        return both_values(samples, self._values)
+        return both_values(samples, self._rollout_values)
 
     def _arrays(self) -> dict[str, Any]:
         return self._state

@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import vmap
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, Integers
+from marlpe.critics.learners.neural.perceptron import batched_perceptron
 from marlpe.critics.learners.neural.rounds import MessageParts
 
 Arrays = dict[str, NDArray[Any]]
 
 _WIDTH = 64
 _CLIP_EPSILON = 1e-6  # as in torch's `clip_grad_norm_`
-_MOST_OUTPUTS = 2**14  # at a time, so that hidden layers stay in the processor's cache
+_MOST_OUTPUTS = 2**12  # at a time, so that hidden layers stay in the processor's cache
 # What torch's optimizers divide a step by. Agents that each kept their own would weigh their
 # rewards unequally: those with small errors would outvote those with large ones.
 _DIVISORS = ("exp_avg_sq", "max_exp_avg_sq", "exp_inf", "square_avg", "acc_delta", "sum")
@@ -71,6 +72,7 @@ class Ensemble:
             self._module = _build(default_module if module is None else module, state_shape[-1])
         self._n_agents = n_agents
         self._max_grad_norm = max_grad_norm
+        self._remembered: tuple[list[Tensor], Floats] | None = None
         self.frozen = _checksum_of_frozen(self._module)
         # Parts that were set to eval in a module that trains, such as a frozen batch norm, stay so.
         self._always_in_eval = [
@@ -90,7 +92,9 @@ class Ensemble:
         self._slots = _slots(self._module, [*trained, *buffers.values()])
         features_agent_axis = 1 if len(state_shape) > 1 else None
         agent_axes = features_agent_axis, *[0] * len(self._inputs)
-        self._batched = vmap(self._one_agent, in_dims=agent_axes, randomness="different")
+        self._batched = batched_perceptron(self._module) or vmap(
+            self._one_agent, in_dims=agent_axes, randomness="different"
+        )
 
         # All that steps change, and the names of those tensors that agents mix.
         self._tensors = {"parameters": self._flat.detach().view(n_agents, -1)} | stacked
@@ -123,6 +127,13 @@ class Ensemble:
             parts = features.split(max(_MOST_OUTPUTS // self._n_agents, 1))
             return torch.cat([self._forward(part).T for part in parts]).cpu().double().numpy()
 
+    def remembered_outputs(self, features: Tensor) -> Floats:
+        """As `outputs`, but not found again if nothing has changed since the last such call."""
+        given = [features, *(each.detach() for each in self._inputs)]
+        if self._remembered is None or not all(map(torch.equal, given, self._remembered[0])):
+            self._remembered = [each.clone() for each in given], self.outputs(features)
+        return self._remembered[1]
+
     @contextmanager
     def learning(self, seed: int) -> Iterator[None]:
         """The block in which to take steps. The caller's own may have turned gradients off."""
@@ -132,10 +143,16 @@ class Ensemble:
         with _seeded(seed), torch.inference_mode(False), torch.enable_grad():
             yield
 
-    def step(self, features: Tensor, targets: Tensor, step_size: float | None) -> None:
-        """Let each agent take one step on its own squared error. `targets` is (M, N)."""
-        outputs = self._forward(features)
-        errors = (outputs.detach() - targets.T) / len(targets)
+    def step(
+        self, features: Tensor, targets: Tensor, batch: Integers, step_size: float | None
+    ) -> None:
+        """Let each agent take one step on its own squared error, in the rows that `batch` names.
+
+        `targets` is (M, N).
+        """
+        rows = torch.as_tensor(batch, device=features.device)
+        outputs = self._forward(features.index_select(0, rows))
+        errors = (outputs.detach() - targets.index_select(0, rows).T) / len(rows)
         found = torch.autograd.grad(outputs, self._parameters, errors, materialize_grads=True)
         for gradient, each in zip(self._gradients, found, strict=True):
             gradient.copy_(each)

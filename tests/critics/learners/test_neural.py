@@ -243,3 +243,18 @@ def test_a_module_that_fails_only_in_training_is_refused_at_once():
     module = nn.Sequential(nn.BatchNorm1d(2, momentum=None), nn.Linear(2, 1))
     with pytest.raises(ValueError, match="vmap can batch"):
         NeuralTD(Network.ring(3), 2, module=module)
+
+
+def test_update_takes_over_the_values_of_advantages_only_while_they_hold():
+    critic, twin = (NeuralTD(Network.path(3), 2, module=small, rollout=16) for _ in range(2))
+    given = [array.astype(np.float32) for array in samples(16)]
+    for step in range(3):
+        critic.advantages(*given, share=False)
+        given[0][step] += step  # the caller's own array, changed in place from the second step
+        critic.update(*given)
+        twin = copy.deepcopy(twin)  # which remembers nothing
+        twin.update(*(array.astype(float) for array in given))
+        assert_equal(critic.state_dict(), twin.state_dict())
+    assert_equal(
+        critic.advantages(*given, share=False), copy.deepcopy(twin).advantages(*given, share=False)
+    )
