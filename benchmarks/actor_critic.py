@@ -1,12 +1,14 @@
-"""`advantages` beside TorchRL's GAE, `NeuralTD` beside a loop over modules, and its accuracy.
+"""`advantages` beside TorchRL's GAE, and the speed and accuracy of `NeuralTD`.
 
 Sides take turns on one thread, and the least CPU time of each counts.
 """
 
 import argparse
 import copy
+import runpy
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -115,6 +117,19 @@ def neural(n=9, batch=64, rollout=512, n_rollouts=8):
         print(f"| {local_steps} | {each:.2f} | {plain / seconds:.1f} | {fused / seconds:.1f} |")
 
 
+def ppo(n_rollouts=10):
+    """Short runs of the PPO example, with our critic and with its central one."""
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "ppo_navigation.py"))
+    sides = [
+        partial(example["train"], example["Spread"](128), critic, n_rollouts, seed=0)
+        for critic in ("marlpe", "central")
+    ]
+    ours, central = 1e3 * race(sides, 9) / n_rollouts
+    print(
+        f"A rollout of PPO: {ours:.0f} ms, which is {ours / central:.2f} times the central critic's"
+    )
+
+
 def accuracy():
     for seed in range(3):
         start = time.process_time()
@@ -128,7 +143,7 @@ def accuracy():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (advantages, neural, accuracy)}
+    parts = {part.__name__: part for part in (advantages, neural, ppo, accuracy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     torch.set_num_threads(1)

@@ -1,4 +1,4 @@
-"""The PPO example with each critic: its scores, times and rounds, and the curves for the docs.
+"""The PPO examples with each critic: their scores, times and rounds, and the curves for the docs.
 
 Runs that the folder already holds are not repeated. "spread" is scored on the real mpe2.
 """
@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import marlpe
+from marlpe.drawing.palette import colour
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 sys.path.insert(0, str(EXAMPLES))
@@ -20,7 +21,7 @@ from evaluate_saved_policy import load_policy  # noqa: E402
 
 CRITICS = {"opposite": ("marlpe", "private"), "spread": ("marlpe", "central")}
 ROLLOUTS = {"opposite": 200, "spread": 1200}
-COLOURS = {"marlpe": "C0", "central": "C1", "private": "C3"}
+COLOURS = {"marlpe": colour(0), "central": colour(1), "private": colour(3)}
 
 
 def run(folder, task, critic, seed):
@@ -45,11 +46,24 @@ def run(folder, task, critic, seed):
     return result
 
 
+def run_torchrl(folder, critic, seed):
+    path = folder / f"torchrl-{critic}-{seed}.json"
+    if not path.exists():
+        command = [
+            sys.executable,
+            EXAMPLES / "torchrl_ppo.py",
+            f"--critic={critic}",
+            f"--seed={seed}",
+        ]
+        path.write_bytes(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    return json.loads(path.read_text())
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tasks", nargs="+", choices=CRITICS, default=list(CRITICS))
-    parser.add_argument("--seeds", type=int, default=3, help="for spread; opposite takes one")
+    parser.add_argument("--seeds", type=int, default=3, help="but opposite takes one")
     options = parser.parse_args()
 
     figure = Figure(figsize=(8, 2.8), layout="constrained")
@@ -74,3 +88,11 @@ if __name__ == "__main__":
         axes.set_ylabel("team return")
         axes.legend()
     figure.savefig(options.folder / "ppo.png", dpi=90)
+
+    print("\n| TorchRL's loss with the critic | seed | return | CPU seconds |")
+    print("|---" * 4 + "|")
+    for seed in range(options.seeds):
+        for critic in ("marlpe", "central"):
+            result = run_torchrl(options.folder, critic, seed)
+            row = f"| {critic} | {seed} | {result['return']:.3f} | {result['cpu_seconds']:.0f} |"
+            print(row, flush=True)

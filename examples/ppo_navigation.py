@@ -30,6 +30,7 @@ from marlpe.envs import NavigationBatch
 
 GAMMA, LAMBDA, CLIP, ENTROPY, STEP_SIZE = 0.95, 0.8, 0.2, 0.01, 3e-3
 STEPS, EPOCHS, MINIBATCHES, WIDTH = 25, 4, 4, 64  # a rollout is one episode of each copy
+CRITIC_EPOCHS = 2  # for either critic
 
 
 class Spread:
@@ -119,7 +120,7 @@ class CentralCritic:
         self.scale += pace * (returns.std() - self.scale)
         states, targets = states.flatten(0, 1), (returns - self.centre) / self.scale
         self.optimizer.param_groups[0]["lr"] = self.step_size(self.time)
-        for batch in minibatches(len(states)):
+        for batch in minibatches(len(states), CRITIC_EPOCHS):
             self.optimizer.zero_grad()
             (self.network(states[batch]) - targets[batch]).square().mean().backward()
             self.optimizer.step()
@@ -127,8 +128,8 @@ class CentralCritic:
         return advantages.expand_as(rewards)
 
 
-def minibatches(n_samples):
-    for _ in range(EPOCHS):
+def minibatches(n_samples, epochs):
+    for _ in range(epochs):
         yield from torch.randperm(n_samples).chunk(MINIBATCHES)
 
 
@@ -158,7 +159,7 @@ def improve(actors, optimizer, inputs, actions, old_log_chances, advantages):
     data = [
         each.flatten(0, 1) for each in (inputs, actions, old_log_chances, advantages[..., None])
     ]
-    for batch in minibatches(len(data[0])):
+    for batch in minibatches(len(data[0]), EPOCHS):
         seen, chosen, old, advantage = (each[batch] for each in data)
         log_chances = actors(seen)
         ratio = (log_chances.gather(-1, chosen) - old).exp()
@@ -177,7 +178,7 @@ def explained_variances(critic, states, rewards):
     return 1 - np.square(np.asarray(critic.value(states)) - returns).mean((0, 1)) / returns.var()
 
 
-def train(task, kind, n_rollouts, seed, local_steps=EPOCHS * MINIBATCHES):
+def train(task, kind, n_rollouts, seed, local_steps=CRITIC_EPOCHS * MINIBATCHES):
     """The trained actors, their critic, and the team's mean return in each rollout."""
     torch.manual_seed(seed)
     inputs, states = task.inputs(task.envs.reset(seed), 0)
@@ -200,7 +201,7 @@ def train(task, kind, n_rollouts, seed, local_steps=EPOCHS * MINIBATCHES):
             optimizer=partial(torch.optim.Adam, fused=True),
             step_size=step_size,
             rollout=STEPS,
-            epochs=EPOCHS,
+            epochs=CRITIC_EPOCHS,
             batch_size=STEPS * len(states) // MINIBATCHES,
             local_steps=local_steps,
             seed=seed,

@@ -1,5 +1,6 @@
 """Each example runs, and prints the right result."""
 
+import copy
 import json
 import re
 import runpy
@@ -9,6 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+
+from marlpe.critics import NeuralTD
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -98,6 +102,52 @@ def test_ppo_on_the_ring_learns_only_with_the_teams_advantage(run_here):
     options = "ppo_navigation.py", "--task=opposite", "--rollouts=15", "--copies=96", "--critic"
     ours, private = (json.loads(run_here(*options, critic)) for critic in ("marlpe", "private"))
     assert ours["last_return"] > -32 > private["last_return"]
+
+
+def test_torchrls_loss_gets_the_teams_advantages_from_the_critic(run_here, monkeypatch):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("vmas")
+    objectives = pytest.importorskip("torchrl.objectives")
+    collectors = pytest.importorskip("torchrl.collectors")
+    rollouts, minibatches, critics = [], [], []
+
+    def spy(owner, name, record):
+        original = getattr(owner, name)
+
+        def method(self, *arguments, **settings):
+            record(self, *arguments)
+            return original(self, *arguments, **settings)
+
+        monkeypatch.setattr(owner, name, method)
+
+    def collect(collector, iterate=collectors.Collector.__iter__):
+        for data in iterate(collector):
+            rollouts.append(data.clone())
+            yield data
+
+    monkeypatch.setattr(collectors.Collector, "__iter__", collect)
+    spy(NeuralTD, "update", lambda critic, *_: critics.append(copy.deepcopy(critic)))
+    spy(objectives.ClipPPOLoss, "forward", lambda _, batch: minibatches.append(batch))
+    output = run_here("torchrl_ppo.py", "--rollouts=2", "--copies=4", "--episodes=2")
+    assert np.isfinite(json.loads(output)["return"])
+
+    # TorchRL's own GAE of the team's reward, on the mean of the values before the last update.
+    data, after = rollouts[-1], rollouts[-1]["next"]
+    values, next_values = (
+        torch.tensor(critics[-1].value(each["agents", "observation"].flatten(-2))).mean(-1, True)
+        for each in (data, after)
+    )
+    assert values.std() > 0
+    rewards, flags = after["agents", "reward"].mean(-2), (after["done"], after["terminated"])
+    expected, _ = objectives.value.functional.generalized_advantage_estimate(
+        0.95, 0.9, values, next_values, rewards.double(), *flags
+    )
+    batch = minibatches[-1]
+    actions = data["agents", "action"].flatten(0, 1)
+    _, rows = (batch["agents", "action"][:, None] == actions).all((2, 3)).nonzero(as_tuple=True)
+    assert_allclose(
+        batch["advantage"], expected.reshape(-1, 1, 1)[rows].expand(-1, 3, 1), atol=1e-5
+    )
 
 
 def test_a_custom_scheme_learns_with_a_quarter_of_the_floats(tmp_path):
