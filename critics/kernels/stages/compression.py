@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, Integers
 from marlpe._core.compiling import rule
 from marlpe.critics.kernels.simd import greatest, next_index, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, padded, store
@@ -19,6 +19,8 @@ from marlpe.critics.kernels.stages.edges import Edges, Indices, difference
 
 _SCALE_BITS = 32
 _ROUNDING = 1.5 * 2.0**52  # a sum with this has no room for a fraction
+_LAST_BITS = 2**29 - 1  # no vector is longer. Sizes that differ only in these count as equal.
+_NOBODY = -1  # loses to every size
 _LEAST_SCALE = 1e-290  # a smaller one is sent as 0
 
 
@@ -31,8 +33,7 @@ class Compression(NamedTuple):
     n_vectors: int  # that are compressed. Any after them travel exactly.
     edges: Indices  # one for each estimate. Edges that always carry the same share one.
     is_entry: Floats  # (padded length,): 1 for the entries, and 0 for the padding
-    sizes: Floats  # (padded length,): room for those of the differences
-    winners: Indices  # (2 length,): room for a tournament between them
+    winners: Integers  # room for a tournament between the entries, filled up to a power of two
 
     @classmethod
     def of(
@@ -40,11 +41,9 @@ class Compression(NamedTuple):
     ) -> Self:
         is_entry = np.zeros(padded(length))
         is_entry[:length] = 1
-        sizes = np.zeros(padded(length))
-        winners = np.zeros(2 * length, np.uint32)
-        winners[length:] = range(length)
+        winners = np.full(2 << (length - 1).bit_length(), _NOBODY)
         keep = min(keep or length, length)
-        return cls(bits or 0, keep, length, n_vectors, edges, is_entry, sizes, winners)
+        return cls(bits or 0, keep, length, n_vectors, edges, is_entry, winners)
 
     def bits_a_vector(self, exact_bits: int) -> int:
         """With its scale, and the places of the entries that are sent."""
@@ -116,29 +115,33 @@ def _send_largest(compression: Compression, table: Floats, vector: _Vector) -> N
 
     They are the winners of a knockout tournament, in which match n is between the winners of the
     matches 2 n and 2 n + 1. Each winner withdraws, and only its own matches are played again.
+    A player is the bit pattern of an entry's size, with the entry's place in its last bits.
     """
-    length, sizes, winners = compression.length, compression.sizes, compression.winners
-    told, estimate = table[vector.told], table[vector.estimate]
+    winners = compression.winners
+    n_places = len(winners) // 2
     spacing = _spacing(compression.bits, table, vector) if compression.bits else 0.0
 
-    def play(match: int) -> None:
-        one, other = winners[np.uint64(2 * match)], winners[np.uint64(2 * match + 1)]
-        winners[np.uint64(match)] = other if sizes[other] > sizes[one] else one
+    def change(j: int) -> float:
+        column = np.uint64(vector.start + j)
+        return table[vector.told, column] - table[vector.estimate, column]
 
-    for j in range(0, len(sizes), WIDTH):
-        change = difference(table, vector.told, vector.estimate, vector.start + j)
-        store(sizes, j, np.maximum(change, 0.0 - change))
-    for match in range(length - 1, 0, -1):
-        play(match)
-    for n_left in range(compression.keep - 1, -1, -1):
-        winner = winners[1]
-        place = np.uint64(vector.start + winner)
-        sent = told[place] - estimate[place]
-        estimate[place] += spacing * (np.floor(sent / spacing) + 0.5) if spacing else sent
-        sizes[winner] = -1.0
-        match = (length + int(winner)) >> 1
-        while n_left and match:
-            play(match)
+    for j in range(compression.length):
+        size = np.float64(abs(change(j))).view(np.int64)
+        winners[np.uint64(n_places + j)] = (size | _LAST_BITS) - j
+    for match in range((n_places + compression.length - 1) >> 1, 0, -1):
+        one, other = winners[np.uint64(2 * match)], winners[np.uint64(2 * match + 1)]
+        winners[np.uint64(match)] = max(one, other)
+
+    winner = winners[1]
+    for _ in range(compression.keep):
+        j = ~winner & _LAST_BITS
+        sent = spacing * (np.floor(change(j) / spacing) + 0.5) if spacing else change(j)
+        table[vector.estimate, np.uint64(vector.start + j)] += sent
+        winner = _NOBODY
+        match = n_places + j
+        while match > 1:
+            winners[np.uint64(match)] = winner
+            winner = max(winner, winners[np.uint64(match ^ 1)])
             match >>= 1
 
 
