@@ -215,23 +215,19 @@ def _blow_up(trial: _Trial) -> None:
 
 
 def _refusals(trial: _Trial) -> None:
-    neighbours = nx.to_numpy_array(nx.star_graph(3)) + np.eye(4)
-    networks = {
-        "disconnected": Network(nx.Graph([(0, 1), (2, 3)])),
-        "not doubly stochastic": Network.from_weights(
-            neighbours / neighbours.sum(1, keepdims=True)
-        ),
-    }
-    for word, network in networks.items():
-        trial.require_error(partial(trial.critic, network), word, 4, f"a network that is {word}")
-        trial.critic(network, allow_bias=True).update(trial.samples(4))
+    network = Network(nx.Graph([(0, 1), (2, 3)]))
+    trial.require_error(partial(trial.critic, network), "disconnected", 4, "a network in two parts")
+    trial.critic(network, allow_bias=True).update(trial.samples(4))
 
 
 def _hard_networks(trial: _Trial) -> None:
     """On each of these a critic must either keep its promises or refuse."""
     directed = Network(nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0), (3, 0), (2, 1)]))
     failing = trial.network.unreliable(link_failure=0.2)
-    for network in (directed, failing, trial.network.unreliable(message_loss=0.2)):
+    lossy = trial.network.unreliable(message_loss=0.2)
+    star = nx.to_numpy_array(nx.star_graph(4)) + np.eye(5)
+    favours_hub = Network.from_weights(star / star.sum(1, keepdims=True))
+    for network in (directed, failing, lossy, favours_hub):
         try:
             trial.critic(network)
         except ValueError:

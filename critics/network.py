@@ -105,7 +105,7 @@ class Network:
     def gossip(self, *, seed: int = 0) -> Self:
         """These links, but in each round only one random pair talks, and takes its mean."""
         topology = self._topology
-        if len(topology.matrices) > 1 or topology.conditions.gossip_seed is not None:
+        if not topology.has_one_graph:
             raise ValueError(f"a network that gossips must be made from a fixed one, got {self!r}")
         _require_shares(topology, "a network that gossips")
         if not mixing.is_symmetric(self.laplacian):
@@ -199,7 +199,10 @@ class Network:
         return self._with(trim=checks.integer("trim", trim))
 
     def masked(self) -> Self:
-        """This network, with exact averages in which no message shows one agent's own value."""
+        """This network, with exact averages in which no message shows one agent's own value.
+
+        That takes one more round, and every agent needs two neighbours.
+        """
         return self._with(masked=True)
 
     def over(self, comm: Any) -> Self:
@@ -432,6 +435,8 @@ def restricted(network: Network, places: Sequence[int], agents: tuple[Hashable, 
     conditions = topology.conditions.among(places)
     if not has_links:
         conditions = Conditions(crashes=conditions.crashes, liars=conditions.liars)
+    elif topology.conditions.liars and not conditions.liars:  # trimming could only lose rewards
+        conditions = conditions._replace(attack=None, trim=0)
     return Network._of(matrices, agents, conditions)
 
 

@@ -19,7 +19,8 @@ from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.inputs.adapter import Adapter
 from marlpe.critics.inputs.results import as_given, presence
 from marlpe.critics.messaging.agreement import COSTS, TOLERANCE, average
-from marlpe.critics.messaging.agreement.masks import require_two_neighbours
+from marlpe.critics.messaging.agreement.masks import why_unhidden
+from marlpe.critics.messaging.channel import Channel
 from marlpe.critics.messaging.messages import Traffic
 from marlpe.critics.network import Network, topology_of
 from marlpe.critics.rules.samples import Samples
@@ -63,8 +64,8 @@ class Critic(Saved):
             checks.integer("n_copies", self.n_copies)
         if not checks.flag("allow_bias", self.allow_bias):
             self._require_unbiased()
-        if self._topology.conditions.masked:
-            require_two_neighbours(self._topology, self.network.agents)
+        if cause := why_unhidden(self._topology, self.network.agents):
+            raise ValueError(cause)
 
     def update(
         self,
@@ -167,12 +168,12 @@ class Critic(Saved):
                 for array in self._changed_by_agreeing():
                     save(array)
                 self.agree()
-            first_round = self._channel.next_round
-            results = self._advantages_and_returns(samples, active, share, lam)
-            rounds = range(first_round + 1, self._channel.next_round + 1)
-            if any(when in rounds for _, when in self._topology.conditions.crashes):
-                self._after_crash(save)
-            return as_given(adapter, results, given, features)
+            while True:
+                was_faulty = self._topology.faulty(self._channel.next_round)
+                results = self._advantages_and_returns(samples, active, share, lam)
+                has_crash = (self._topology.faulty(self._channel.next_round) != was_faulty).any()
+                if not (has_crash and self._renew_values(save)):
+                    return as_given(adapter, results, given, features)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._last_update.settle(self._score)
@@ -246,8 +247,9 @@ class Critic(Saved):
         """False if the critic cannot give values until the next `agree`."""
         return True
 
-    def _after_crash(self, save: Save) -> None:
-        """Bring up to date what counts an agent that crashed while advantages were shared."""
+    def _renew_values(self, save: Save) -> bool:
+        """After a crash, take the values of the agents that are left. False if that takes time."""
+        return False
 
     def _centred(self, rewards: Floats) -> Floats:
         """The rewards whose sums the values predict."""
@@ -301,6 +303,12 @@ class Critic(Saved):
         array = as_finite(setting, getattr(self, setting)).copy()
         object.__setattr__(self, setting, array if array.ndim else array.item())
         return array
+
+    @cached_property
+    def _channel(self) -> Channel:
+        channel = super()._channel
+        channel.allows_bias = self.allow_bias
+        return channel
 
     @cached_property
     def _adapter(self) -> Adapter:

@@ -40,6 +40,10 @@ class Conditions(NamedTuple):
         return {name: getattr(self, name) for name in _FAULTS if getattr(self, name)}
 
     @property
+    def crash_rounds(self) -> set[int]:
+        return {when for _, when in self.crashes}
+
+    @property
     def compresses(self) -> bool:
         return bool(self.bits or self.keep)
 
@@ -47,6 +51,11 @@ class Conditions(NamedTuple):
     def drops_links(self) -> bool:
         """Whether a link can be down, with both its ends knowing."""
         return bool(self.link_failure or self.asleep or self.crashes)
+
+    @property
+    def arrival(self) -> float:
+        """The chance that a link is up in a round, and that its message is not lost."""
+        return (1 - self.link_failure) * (1 - self.asleep) ** 2 * (1 - self.message_loss)
 
     @property
     def least_wait(self) -> int:

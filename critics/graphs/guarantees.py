@@ -19,9 +19,9 @@ _NOT_WITH_TRIMMING = (
 
 
 class Guarantee(Flag):
-    """What holds in every round. Each learner needs `MASS`, a connected network, and no lies."""
+    """What a learner needs of every round, besides a connected network and no lies."""
 
-    MASS = auto()  # what an agent sends and keeps sums to what it had
+    NONE = 0  # for a learner that talks only to agree, which is exact with any weights
     MEAN = auto()  # the weights are doubly stochastic, so mixing keeps the agents' mean
     SYMMETRY = auto()  # each link works both ways, with one weight
     CONSTANCY = auto()  # the weights are the same as in every other round
@@ -33,21 +33,15 @@ def why_biased(topology: Topology, agents: Sequence[Hashable], needs: Guarantee)
     """Why a learner with these needs would not bring all agents to the plain mean, if it is so."""
     if isinstance(topology, Server):
         return _why_biased_on_server(topology, needs)
-    if not topology.is_connected:
-        parts = topology.parts
-        stranger = agents[int(np.argmax(parts != parts[0]))]
-        return (
-            f"the network is disconnected: it has {parts.max() + 1} parts, and agents "
-            f"{agents[0]!r} and {stranger!r} cannot both reach each other, so they would "
-            "learn different values. Add links between the parts"
-        )
-    for why_unfit in (_why_cut_off, _why_too_sparse, _why_misled):
-        if cause := why_unfit(topology, agents):
+    if cause := why_too_few_links(topology, agents) or _why_misled(topology, agents):
+        return cause
+    if not needs:
+        return None
+    checks = (check for guarantee, check in _CHECKS.items() if guarantee in needs)
+    for why_lacking in (_why_no_mass, *checks, _why_unsettled):
+        if cause := why_lacking(topology):
             return cause
-    for guarantee, why_lacking in _CHECKS.items():
-        if guarantee in needs | Guarantee.MASS and (cause := why_lacking(topology)):
-            return cause
-    return _why_unsettled(topology)
+    return None
 
 
 def _why_biased_on_server(server: Server, needs: Guarantee) -> str | None:
@@ -66,18 +60,24 @@ def is_exposed(topology: Topology) -> bool:
     return bool(conditions.liars) and _liars_heard(topology).max() > conditions.trim
 
 
-def can_agree(topology: Topology) -> bool:
-    """Whether the honest agents that do not crash have the links that they need."""
-    agents = range(topology.n_agents)
-    cause = _why_cut_off(topology, agents) or _why_too_sparse(topology, agents)
-    return topology.is_connected and not cause
+def why_too_few_links(topology: Topology, agents: Sequence[Hashable]) -> str | None:
+    """Why the honest agents that do not crash cannot agree, if it is so."""
+    if not topology.is_connected:
+        parts = topology.parts
+        stranger = agents[int(np.argmax(parts != parts[0]))]
+        return (
+            f"the network is disconnected: it has {parts.max() + 1} parts, and agents "
+            f"{agents[0]!r} and {stranger!r} cannot both reach each other, so they would "
+            "learn different values. Add links between the parts"
+        )
+    return _why_cut_off(topology, agents) or _why_too_sparse(topology, agents)
 
 
 def _why_cut_off(topology: Topology, agents: Sequence[Hashable]) -> str | None:
     conditions = topology.conditions
     if not (conditions.crashes or conditions.liars):
         return None
-    for when in sorted({0, *(when for _, when in conditions.crashes)}):
+    for when in sorted({0, *conditions.crash_rounds}):
         left = np.flatnonzero(~topology.faulty(when))
         n_parts, parts = connected_components(topology.weights[left][:, left], connection="strong")
         if n_parts > 1:
@@ -112,12 +112,14 @@ def _why_misled(topology: Topology, agents: Sequence[Hashable]) -> str | None:
         return (
             f"agent {agents[int(heard.argmax())]!r} hears {heard.max()} of the liars, and "
             f"leaves out {trim} of its messages, so lies can take the agents to any value. Use "
-            f"network.robust(trim={heard.max()})"
+            f"network.robust(trim={heard.max()}), on a graph where each agent hears at least "
+            f"{2 * heard.max() + 1} others"
         )
     if trim and not topology.conditions.attack:
         return (
             "the network is robust, but no agent lies, so it would leave out honest agents whose "
-            "rewards are unusual, and miss the team's value. Leave out robust()"
+            "rewards are unusual, and miss the team's value. Leave out robust(), or add "
+            "attacked([]) for a run with no liars"
         )
     return None
 
@@ -132,7 +134,7 @@ def _most_heard(topology: Topology) -> Integers:
     """(N,): the most messages that each agent can hear in a round, after all crashes."""
     if topology.conditions.gossip_seed is not None:
         return np.ones(topology.n_agents, int)
-    last = max((when for _, when in topology.conditions.crashes), default=0)
+    last = max(topology.conditions.crash_rounds, default=0)
     heard = np.max([links_of(each) @ topology.alive(last) for each in topology.matrices], axis=0)
     return np.where(topology.faulty(last), topology.n_agents, heard).astype(int)
 
@@ -143,7 +145,7 @@ def _why_no_mass(topology: Topology) -> str | None:
         return (
             f"the weights are not doubly stochastic: column {column} sums to {total:.6g}, so "
             "some agents' rewards would count more than others'. Use Network(graph), which sets "
-            "weights that suit the graph"
+            "weights that suit the graph, or ConsensusLSTD"
         )
     return None
 
@@ -227,7 +229,6 @@ def _why_unsettled(topology: Topology) -> str | None:
 
 
 _CHECKS = {
-    Guarantee.MASS: _why_no_mass,
     Guarantee.MEAN: _why_no_mean,
     Guarantee.SYMMETRY: _why_no_symmetry,
     Guarantee.CONSTANCY: _why_no_constancy,

@@ -136,10 +136,8 @@ class Rounds:
     @property
     def least_activity(self) -> float:
         """The fewest messages that any agent can expect to hear in a round, or 1 if more."""
-        conditions = self._conditions
-        is_up = (1 - conditions.link_failure) * (1 - conditions.asleep) ** 2
-        arrival = is_up * (1 - conditions.message_loss)
-        expected = arrival * np.bincount(self._links.receivers[self._edges], self.presence)
+        n_links = np.bincount(self._links.receivers[self._edges], self.presence)
+        expected = self._conditions.arrival * n_links
         return float(expected[expected > 0].min(initial=1))
 
     def _edge_weights(

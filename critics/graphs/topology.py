@@ -24,6 +24,7 @@ class Topology:
     Attributes:
         weights: the mean of the matrices.
         n_edges: the messages in a round in which every link is up.
+        has_one_graph: whether every round has the same links, faults aside.
     """
 
     def __init__(self, matrices: Sequence[sparse.csr_array], conditions: Conditions) -> None:
@@ -32,6 +33,7 @@ class Topology:
         self.weights = sum(matrices[1:], matrices[0]) / len(matrices)
         self.n_agents = self.weights.shape[0]
         self.n_edges = int(mixing.links_of(self.weights).nnz)
+        self.has_one_graph = len(matrices) == 1 and conditions.gossip_seed is None
         self._rounds: dict[tuple[Weighting, bool], Rounds] = {}
         self._trees: dict[int, Tree] = {}  # by the number of agents that have crashed
         self._plans: dict[float, Floats] = {}

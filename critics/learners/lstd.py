@@ -48,7 +48,7 @@ class ConsensusLSTD(LinearCritic):
 
     ridge: Any = 0.0
     forget: float = 1.0
-    _needs = Guarantee.MASS
+    _needs = Guarantee.NONE
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -165,13 +165,14 @@ class ConsensusLSTD(LinearCritic):
         state["agreed_ridge"][...] = self.ridge
         state["agreed_within"][...] = tol
 
-    def _after_crash(self, save: Save) -> None:
+    def _renew_values(self, save: Save) -> bool:
         if self._sums.n_samples == 0:
-            return
+            return False
         for array in self._changed_by_agreeing():
             save(array)
         self._state["agreed"]["agreed_within"][...] = 1  # or `agree` would find nothing to do
         self.agree()
+        return True
 
     def _changed_by_agreeing(self) -> list[Floats]:
         return list(self._state["agreed"].values())

@@ -33,7 +33,10 @@ class Channel:
         held_places: for each of those, which of the whole network's links or agents it has.
         has_weights: whether a round is only a weighted sum of rows that are all in this process.
         most_rounds: how many to announce or take at a time, or `None` for any number.
+        allows_bias: whether an agreement may end with the agents apart, where it would raise.
     """
+
+    allows_bias = False
 
     def __init__(
         self, topology: Topology, placement: Placement, tally: Tally, form: MessageForm

@@ -66,9 +66,8 @@ class Neighbourhood:
         Over the whole network, the numbers are 0, 1, 2 and so on.
         """
         topology, conditions = self._topology, self._topology.conditions
-        has_one_graph = len(topology.matrices) == 1 and conditions.gossip_seed is None
         keys = np.arange(len(topology.links.senders))
-        if has_one_graph and not (conditions.drops_links or conditions.message_loss):
+        if topology.has_one_graph and not (conditions.drops_links or conditions.message_loss):
             keys = 2 * topology.links.senders.astype(int) + self._is_lie
         return np.searchsorted(np.unique(keys[~topology.links.is_own]), keys[self.edges])
 

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from marlpe.critics import Network
-from marlpe.critics.graphs.guarantees import can_agree
+from marlpe.critics.graphs.guarantees import why_too_few_links
+from marlpe.critics.messaging.agreement.masks import why_unhidden
 from marlpe.critics.network import restricted, topology_of
 from marlpe.evaluation.defaults import make_network
 from marlpe.evaluation.teams import Teams, places_of
@@ -43,5 +44,7 @@ def team_networks(given: Any, whole: Network, task: Experience, teams: Teams) ->
     return networks
 
 
-def is_connected(network: Network) -> bool:
-    return can_agree(topology_of(network))
+def why_no_critic(network: Network) -> str | None:
+    """Why a team's links are too few for any critic, if they are."""
+    topology = topology_of(network)
+    return why_too_few_links(topology, network.agents) or why_unhidden(topology, network.agents)

@@ -11,7 +11,7 @@ from marlpe.estimators.endings import Endings
 from marlpe.evaluation import defaults
 from marlpe.evaluation.assessment import Assessment
 from marlpe.evaluation.findings import Evaluation
-from marlpe.evaluation.networks import is_connected, team_networks, whole_network
+from marlpe.evaluation.networks import team_networks, whole_network, why_no_critic
 from marlpe.evaluation.stopping import ForPrecision, first_budget, for_rare_outcomes
 from marlpe.evaluation.teams import Teams, found_teams, places_of, takes_turns, teams_of
 from marlpe.evaluation.training import Training
@@ -54,7 +54,7 @@ def run(setup: Setup, choices: Choices) -> Evaluation:
     network = whole_network(choices.network, task.agents, task.seed)
     teams = choices.teams and teams_of(task.agents, choices.teams)
     if teams and choices.critic is not None:
-        _require_connected(team_networks(choices.network, network, task, teams))
+        _require_enough_links(team_networks(choices.network, network, task, teams))
 
     with progress_bar(choices.progress, setup.env_name) as show_progress:
         first_steps = warm_up(task, *budget.allowance(Count()))
@@ -138,7 +138,7 @@ def _assessments(
         members = teams[name]
         places = places_of(members, task.agents)
         training = None
-        if of_all and is_connected(of_team):
+        if of_all and not why_no_critic(of_team):
             share = weight(members) / whole.weight
             shared = defaults.share_training(choices.critic, of_all, of_team, places, share)
             training = shared or own_training(of_team)
@@ -146,13 +146,10 @@ def _assessments(
     return whole, by_team
 
 
-def _require_connected(networks: dict[str, Network]) -> None:
+def _require_enough_links(networks: dict[str, Network]) -> None:
     for name, network in networks.items():
-        if not is_connected(network):
-            raise ValueError(
-                f"the agents of team {name!r} cannot all reach each other through the links among "
-                "them, so they cannot agree: add links, or pass network as a dict by team"
-            )
+        if cause := why_no_critic(network):
+            raise ValueError(f"within team {name!r}, {cause}, or pass network as a dict by team")
 
 
 def _require_a_value(setup: Setup, endings: Endings) -> None:

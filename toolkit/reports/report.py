@@ -176,7 +176,7 @@ class Report:
         if self.features is None:
             raise ValueError("this report has no critic, since it was made with critic=None")
         if self.critic is None:
-            raise ValueError("this team has no critic, since the network does not connect it")
+            raise ValueError("this team has no critic, since the network gives it too few links")
         is_own = self.critic.view == "own"
         shape = (len(self.values), *self.state_shape) if is_own else self.state_shape
         states, times = _checked_states(states, step, shape)

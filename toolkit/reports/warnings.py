@@ -82,8 +82,8 @@ def critic_warnings(report: Report, largest_reward: float) -> Iterator[str]:
         return
     if report.critic is None:
         yield (
-            "The network does not connect its agents, so it has no critic: add links, or pass "
-            "network as a dict by team."
+            "The network does not connect its agents, or has too few links among them for masks "
+            "or trimming, so it has no critic: add links, or pass network as a dict by team."
         )
         return
     rounding = _rounding(report, largest_reward)

@@ -37,8 +37,7 @@ def offer(request: Request, most_rounds: int) -> Offer | None:
 
 
 def _may_be_quickest(topology: Topology) -> bool:
-    has_one_graph = len(topology.matrices) == 1 and topology.conditions.gossip_seed is None
-    if has_one_graph and topology.is_symmetric:  # a plan is this gossip, but faster
+    if topology.has_one_graph and topology.is_symmetric:  # a plan is this gossip, but faster
         return False
     has_shares = topology.can_push and all(each.data.min() >= 0 for each in topology.matrices)
     return has_shares and topology.tree().n_rounds < _LONG

@@ -5,14 +5,12 @@ Leaving those out, as in learning, would let groups form that ignore each other 
 Unlike the other protocols, this one takes a number of rounds that depends on the values.
 """
 
-import logging
 import math
 from itertools import count
 
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe.critics.graphs.guarantees import is_exposed
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging.channel import Channel
 from marlpe.critics.messaging.edge_channel import EdgeChannel
@@ -21,20 +19,19 @@ from marlpe.critics.messaging.messages import MessageForm
 _ROUNDING = 1e-13  # agents that are this close may come no closer
 _PATIENCE = 40  # times the rounds in which plain mixing would shrink their differences by e
 _LEAST_GAP = 1e-3
-_STALLED = (
-    "the honest agents come no closer than %.3g, as groups of them cannot tell each other from "
-    "liars: add links between them, or lower robust's trim"
-)
+_MOST_PATIENCE = 100_000  # rounds
 
 
 def average(channel: Channel, values: Floats, tol: float) -> Floats:
     """Talk until the honest agents' rows of the (N, k) `values` are within a relative `tol`.
 
     No protocol can promise that. A group whose members each have at most `trim` honest neighbours
-    outside it cannot tell those from liars. Agents therefore also stop when they come no closer.
+    outside it cannot tell those from liars. So this raises when agents come no closer, or if bias
+    is allowed, returns what they have.
     """
     topology = channel.topology
     form = MessageForm("mix", values.shape[1])
+    allows_bias = channel.allows_bias
     channel = EdgeChannel(topology, channel.placement, channel.tally, form, averages=True)
     lowest, highest = _honest_range(channel, values)
     close_enough = max(tol, _ROUNDING) * np.abs([lowest, highest]).max()
@@ -48,9 +45,13 @@ def average(channel: Channel, values: Floats, tol: float) -> Floats:
         if spread <= last_spread / 2:
             last_spread, last_progress = spread, n_rounds
         elif n_rounds > last_progress + patience:
-            if not is_exposed(topology):
-                logging.getLogger("marlpe").warning(_STALLED, spread)
-            break
+            if allows_bias:
+                break
+            raise ValueError(
+                f"the honest agents come no closer than {spread:.3g}, as groups of them cannot "
+                "tell each other from liars. Add links between them, or build the critic with "
+                "allow_bias=True to study this"
+            )
         channel.announce(1)
         values = channel.exchange(values)
         lowest, highest = _honest_range(channel, values)
@@ -67,5 +68,7 @@ def _honest_range(channel: Channel, values: Floats) -> tuple[Floats, Floats]:
 
 def _patience(topology: Topology) -> int:
     """The rounds to wait for the spread to halve."""
+    conditions = topology.conditions
     speed = max(topology.spectral_gap, _LEAST_GAP) * topology.rounds().least_activity
-    return math.ceil(_PATIENCE * (1 + 2 * topology.conditions.mean_wait) / speed)
+    speed *= conditions.arrival**conditions.trim  # an agent moves once it hears more than it trims
+    return math.ceil(min(_PATIENCE * (1 + 2 * conditions.mean_wait) / speed, _MOST_PATIENCE))

@@ -10,7 +10,6 @@ in one Python integer, its `amount`.
 """
 
 import hashlib
-import math
 import secrets
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -42,20 +41,23 @@ def keyed_links(links: Links, tree: Tree) -> Integers:
     return np.flatnonzero(in_one_part & (is_one_way | (links.senders < links.receivers)))
 
 
-def require_two_neighbours(topology: Topology, agents: Sequence[Hashable]) -> None:
-    """Refuse a network on which one neighbour would know all of an agent's masks."""
+def why_unhidden(topology: Topology, agents: Sequence[Hashable]) -> str | None:
+    """Why a masked network cannot hide some agent, if it is so."""
+    if not topology.conditions.masked:
+        return None
     links = topology.links
-    for in_round in sorted({0, *(when for _, when in topology.conditions.crashes)}):
+    for in_round in sorted({0, *topology.conditions.crash_rounds}):
         keyed = keyed_links(links, topology.tree(in_round))
         n_neighbours = np.bincount(np.append(links.senders[keyed], links.receivers[keyed]))
         if 1 in n_neighbours:
             exposed = agents[int(np.argmax(n_neighbours == 1))]
             when = f" after the crash in round {in_round}" if in_round else ""
-            raise ValueError(
+            return (
                 f"masks cannot hide agent {exposed!r}, which has only one neighbour{when}: that "
                 "one could work out its values. Give every agent two neighbours, as a ring of "
                 "three or more does, or leave out masked()"
             )
+    return None
 
 
 def masked(post: Post, links: Links, tree: Tree, values: Floats) -> Amounts:
@@ -103,12 +105,6 @@ def decoded(amounts: Amounts, width: int) -> Floats:
             field = data[column * _VALUE_BYTES : (column + 1) * _VALUE_BYTES]
             values[row, column] = (int.from_bytes(field, "little") - _HALF_RANGE) / _ONE
     return values
-
-
-def exact_totals(values: Floats, parts: Integers) -> Floats:
-    """What each part's root decodes: the nearest floats to the exact sum of the part's rows."""
-    by_part = np.split(values[np.argsort(parts)], np.bincount(parts).cumsum()[:-1])
-    return np.array([list(map(math.fsum, rows.T.tolist())) for rows in by_part])
 
 
 def _offset(width: int) -> int:

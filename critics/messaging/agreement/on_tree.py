@@ -30,7 +30,7 @@ def offer(request: Request, most_rounds: int) -> Offer | None:
     spent = Tally()
     start = request.first_round
     limit = start + most_rounds
-    crash_rounds = {when for _, when in topology.conditions.crashes if start < when <= limit}
+    crash_rounds = [when for when in topology.conditions.crash_rounds if start < when <= limit]
     for interruption in [*sorted(crash_rounds), limit + 1]:
         tree = _tree_of_survivors(topology, start)
         traffic = relay(request._replace(first_round=start), tree, interruption - start)
@@ -55,14 +55,10 @@ def _tree_of_survivors(topology: Topology, in_round: int) -> Tree:
 
 
 def _outcome(request: Request, tree: Tree, values: Floats) -> Floats:
-    """In one process the result needs no messages: neither faults nor masks change it."""
-    if not request.placement.has_all_agents:
-        return by_messages(request, tree, values)
-    if request.topology.conditions.masked:
-        totals = masks.exact_totals(values, tree.parts)
-    else:
-        totals = tree.totals(values)
-    return (totals / tree.sizes[:, None])[tree.parts]
+    """Within one process the same sums need no messages. Masks are always really sent."""
+    if request.placement.has_all_agents and not request.topology.conditions.masked:
+        return (tree.totals(values) / tree.sizes[:, None])[tree.parts]
+    return by_messages(request, tree, values)
 
 
 def by_messages(request: Request, tree: Tree, values: Floats) -> Floats:

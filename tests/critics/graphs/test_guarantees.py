@@ -130,6 +130,21 @@ def test_a_network_that_misleads_every_learner_is_refused_with_the_remedy(kind, 
     kind(network, 3, allow_bias=True)
 
 
+@pytest.mark.parametrize(
+    "weights",
+    [[[0.9, 0.1], [0.5, 0.5]], [[0, 1], [1, 0]], [[2, -1], [-1, 2]], np.roll(np.eye(3), 1, 0)],
+)
+def test_lstd_needs_only_the_links_of_weights_that_mislead_the_others(weights):
+    network = Network.from_weights(weights)
+    with pytest.raises(ValueError, match="doubly stochastic|never settles"):
+        ConsensusTD(network, 3)
+    own_weights = OWN_WEIGHTS[: network.n_agents]
+    critic = ConsensusLSTD(network, 3, gamma=0.3)
+    learn(critic, own_weights)
+    critic.agree()
+    assert_allclose(critic.weights, [own_weights.mean(0)] * network.n_agents)
+
+
 def test_compression_is_refused_on_one_way_links_that_change():
     network = Network.changing([ONE_WAY, ONE_WAY.reverse()])
     with pytest.raises(ValueError, match="Leave out compressed"):
@@ -146,7 +161,7 @@ def test_methods_chain_in_any_order_and_follow_their_agents():
     assert repr(one.gossip()).endswith(f"one pair a round, {told}")
     assert repr(for_agents(one, tuple("cdeab"))) == repr(one)
     assert repr(restricted(one, [4, 1, 0], ("e", "b", "a"))).endswith(told)
-    assert "liars=[]" in repr(restricted(one, [0, 2], ("a", "c")))
+    assert repr(restricted(one, [0, 2], ("a", "c"))).endswith("delay=2, bits=4, keep=2)")
 
 
 @pytest.mark.parametrize(

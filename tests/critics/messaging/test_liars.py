@@ -85,14 +85,22 @@ def test_liars_who_stay_close_cannot_lead_an_agreement_away(shift):
         assert_allclose(critic.weights[2:], [start[2:].mean(0)] * 18, atol=0.5)
 
 
-def test_groups_that_cannot_tell_each_other_from_liars_stop_and_say_so(caplog):
+def test_groups_that_cannot_tell_each_other_from_liars_are_refused_unless_bias_is_allowed():
     two_groups = nx.cartesian_product(nx.path_graph(2), nx.complete_graph(5))
     start = np.repeat([[0.0], [1.0]], 5, axis=0)
     network = Network(two_groups).attacked([], "huge").robust()
-    critic = ConsensusLSTD(network, 1, initial_weights=start)
+    with pytest.raises(ValueError, match="come no closer than 1,.*Add links"):
+        ConsensusLSTD(network, 1, initial_weights=start).agree()
+    critic = ConsensusLSTD(network, 1, initial_weights=start, allow_bias=True)
     critic.agree()
     assert_equal(critic.weights, start)
-    assert "come no closer than 1" in caplog.text
+
+
+def test_agents_who_seldom_hear_more_than_they_trim_do_not_give_up():
+    network = Network.complete(6).unreliable(link_failure=0.9).attacked([0]).robust(2)
+    critic = ConsensusLSTD(network, 3, initial_weights=START)
+    critic.agree(tol=0.01)
+    assert np.ptp(critic.weights[1:], axis=0).max() < 0.03
 
 
 def test_an_attack_of_your_own_is_passed_to_load_again(tmp_path):

@@ -201,8 +201,17 @@ def test_a_team_that_the_network_splits_has_no_critic_if_found_and_is_refused_if
     assert (red.critic, red.value, red.episode_return.mean) == (None, None, 10)
     assert "Warning: Team red: The network does not connect its agents" in str(report)
     assert report.plot().axes
-    with pytest.raises(ValueError, match="team 'red' cannot all reach each other"):
+    with pytest.raises(ValueError, match="within team 'red', the network is disconnected"):
         evaluate(battle(), network=path, teams=TEAMS)
+
+
+def test_a_team_that_masks_cannot_hide_has_no_critic_if_found_and_is_refused_if_given():
+    masked = Network.complete(5).masked()
+    teams = evaluate(battle(), network=masked, episodes=20).teams
+    assert teams["blue"].critic is None
+    assert teams["red"].critic.traffic.rounds == 3
+    with pytest.raises(ValueError, match="within team 'blue', masks cannot hide agent 'blue_0'"):
+        evaluate(battle(), network=masked, teams=TEAMS)
 
 
 def test_workers_and_files_keep_every_team(tmp_path):

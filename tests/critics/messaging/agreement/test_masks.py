@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 from functools import partial
+from unittest.mock import patch
 
 import networkx as nx
 import numpy as np
@@ -23,7 +24,7 @@ REWARDS = np.random.default_rng(0).normal(size=(N_STEPS, 9))
 
 @pytest.fixture
 def wire(monkeypatch):
-    """Makes agents really send, and lists each message with its sender and its receiver."""
+    """Each message that is carried, with its sender and its receiver."""
     messages = []
     carry = Post.carry
 
@@ -32,7 +33,6 @@ def wire(monkeypatch):
         return carry(post, senders, receivers, sent)
 
     monkeypatch.setattr(Post, "carry", tapped)
-    monkeypatch.setattr(on_tree, "_outcome", on_tree.by_messages)
     return messages
 
 
@@ -62,7 +62,8 @@ def unmasked_by(spies, wire):
 
 @pytest.mark.parametrize("call", [agree, share])
 def test_a_curious_neighbour_reads_an_agents_rewards_only_without_masks(call, wire):
-    assert_allclose(call(GRID), REWARDS.mean(1))
+    with patch.object(on_tree, "_outcome", on_tree.by_messages):  # as between processes
+        assert_allclose(call(GRID), REWARDS.mean(1))
     (heard,) = (content for i, j, content in wire if (i, j) == (0, 1))
     assert_allclose(heard, REWARDS[:, 0])
 
@@ -86,7 +87,6 @@ def test_a_curious_neighbour_reads_an_agents_rewards_only_without_masks(call, wi
 def test_masks_take_one_more_round_and_all_that_they_send_is_counted(wire):
     values = REWARDS.T
     plain = agreed(GRID, values)[1]
-    wire.clear()
     traffic = agreed(GRID.masked(), values)[1]
     sizes = {bytes: lambda key: len(key) // 8, int: lambda _: 34 * N_STEPS, np.ndarray: len}
     floats = sum(sizes[type(content)](content) for _, _, content in wire)
@@ -97,7 +97,6 @@ def test_masks_take_one_more_round_and_all_that_they_send_is_counted(wire):
     assert agreed(GRID.unreliable(crashes={4: 99}).masked(), values)[1] == traffic
 
 
-@pytest.mark.parametrize("really_sends", [False, True])
 @pytest.mark.parametrize(
     "network",
     [
@@ -107,9 +106,7 @@ def test_masks_take_one_more_round_and_all_that_they_send_is_counted(wire):
     ],
     ids=repr,
 )
-def test_masks_cancel_exactly_at_any_scale(network, really_sends, request):
-    if really_sends:
-        request.getfixturevalue("wire")
+def test_masks_cancel_exactly_at_any_scale(network):
     scales = 10.0 ** np.arange(-320, 100, 20)
     values = np.random.default_rng(0).normal(size=(4, len(scales))) * scales
     values = np.column_stack([values, [1e99, 1e-99, -1e99, 0], np.zeros(4)])
@@ -124,7 +121,7 @@ def test_the_largest_floats_fit():
 
 
 @pytest.mark.parametrize("view", ["shared", "own"])
-def test_survivors_of_a_masked_critic_agree_also_after_loading(view, wire, tmp_path):
+def test_survivors_of_a_masked_critic_agree_also_after_loading(view, tmp_path):
     given, _ = random_samples(np.random.default_rng(0), 30, 9, 2, view)
     network = GRID.unreliable(crashes={4: 2}, message_loss=0.2)
     plain, masked = (ConsensusLSTD(each, 2, view=view) for each in (network, network.masked()))

@@ -192,6 +192,17 @@ def test_lstd_comes_to_the_survivors_value_after_it_has_agreed_with_all(then, vi
     assert_equal(*(each.state_dict() for each in critics))
 
 
+def test_advantages_that_a_crash_interrupts_rest_on_the_survivors_values():
+    given, _ = random_samples(np.random.default_rng(0), 40, 12, 3)
+    late, early = (ConsensusLSTD(GRID.unreliable(crashes={0: when}), 3) for when in (7, 0))
+    late.update(*given)
+    early.update(*given)
+    late.agree()
+    assert not late.faulty.any()
+    results = (np.array(each.advantages(*given, share=True))[..., 1:] for each in (late, early))
+    assert_allclose(*results)
+
+
 @pytest.mark.parametrize("kind", [ConsensusLSTD, LocalTD, PushSumTD])
 @pytest.mark.parametrize("network", [Network.path(5), DIRECTED], ids=repr)
 def test_survivors_who_are_cut_apart_are_refused_and_nothing_changes(kind, network):
