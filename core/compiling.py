@@ -15,6 +15,8 @@ from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic, register_jitable
 
+from marlpe._core.pipelines import KernelCompiler, RuleCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # These two flags let sums vectorise. The rest of fastmath would remove the checks for NaN.
@@ -51,9 +53,8 @@ def rule(function: Function) -> Function:
 
     Nor does it count references, so it must not return an array to a kernel.
     """
-    return register_jitable(forceinline=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(
-        function
-    )
+    options = {"forceinline": True, "no_cfunc_wrapper": True, "_nrt": False, **_OPTIONS}
+    return register_jitable(pipeline_class=RuleCompiler, **options)(function)
 
 
 def kernel(function: Function, variant: str = "") -> Function:
@@ -61,7 +62,7 @@ def kernel(function: Function, variant: str = "") -> Function:
 
     Define it below the rules that it calls, or its cache will not notice edits to what they reach.
     """
-    return _cached(partial(numba.njit, nogil=True), function, variant)
+    return _cached(partial(numba.njit, nogil=True, no_cfunc_wrapper=True), function, variant)
 
 
 def unchecked(compiled: Any) -> Callable[..., Any]:
@@ -126,14 +127,15 @@ def _cached(compiler: Callable[..., Any], function: Callable[..., Any], variant:
         sources = b"".join(sorted(file.read_bytes() for file in files))
         digest = hashlib.sha256(sources + f"{variant} {sorted(numbers)}".encode()).hexdigest()[:16]
         _name_after(digest, function)
+    compiler = partial(compiler, pipeline_class=KernelCompiler, **_OPTIONS)
     try:
-        return compiler(cache=cache, **_OPTIONS)(function)
+        return compiler(cache=cache)(function)
     except RuntimeError:  # neither the install folder nor the home folder can be written
         _NOTICE.outlook = (
             "every run will, as it has no folder to keep the result in: set NUMBA_CACHE_DIR to one "
             "that it may write to"
         )
-        return compiler(**_OPTIONS)(function)
+        return compiler()(function)
 
 
 def _name_after(digest: str, function: Callable[..., Any]) -> None:

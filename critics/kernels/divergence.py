@@ -31,16 +31,17 @@ def error_limit(gamma: float, n_copies: int, running: Floats) -> float:
     A NaN or an infinity anywhere in a sample reaches its errors, and so is past the limit too.
     """
     mean_episode_length = running[STEPS] / (1 + running[TERMINATIONS])
-    horizon = 1 / (1 - gamma) if gamma < 1 else mean_episode_length
-    from_rewards = max(horizon, 1.0) ** 2 * running[ERROR_SCALE]
+    horizon = max(1 / (1 - gamma) if gamma < 1 else mean_episode_length, 1.0)
+    from_rewards = horizon * horizon * running[ERROR_SCALE]
     from_initial_weights = 4 * n_copies * running[INITIAL_SIZE] * running[LARGEST_FEATURE]
-    limit = BLOW_UP**2 * (from_rewards + from_initial_weights)
+    limit = BLOW_UP * BLOW_UP * (from_rewards + from_initial_weights)
     return limit if limit < np.inf else -1.0
 
 
 @rule
 def is_bounded(stretch: Stretch, row: int, limit: float) -> bool:
-    return stretch.squares[row] * stretch.gains[row] ** 2 <= limit
+    gain = stretch.gains[row]
+    return stretch.squares[row] * (gain * gain) <= limit
 
 
 @rule

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marlpe._core.arrays import LARGEST, Floats, limited_zeros
-from marlpe._core.compiling import kernel, unchecked
+from marlpe._core.compiling import kernel, rule, unchecked
 from marlpe._core.errors import DivergenceError
 from marlpe.critics.boxes import Box, boxed
 from marlpe.critics.kernels.simd_arrays import padded, sum_of_squares
@@ -16,7 +16,8 @@ from marlpe.critics.rules.direction import Direction
 from marlpe.critics.rules.samples import Samples
 
 _WAITING = 2**14  # numbers in the terms of samples that come a few at a time
-_AT_ONCE = 2**17  # the same for a long block, so that they stay in the processor's cache
+_FEWEST_WAITING = 8  # time steps, if they fit in a block: each product has its overheads
+_AT_ONCE = 2**17  # numbers in the terms of a long block, so that they stay in the processor's cache
 _SAMPLES, _TERMINATIONS, _STEPS_WAITING = range(3)  # what is counted
 
 
@@ -90,9 +91,14 @@ class LeastSquaresSums:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_queue"}
 
+    @property
+    def _numbers_at_once(self) -> int:
+        return max(_AT_ONCE, self._matrix.size)
+
     @cached_property
     def _waiting_terms(self) -> Terms:
-        return Terms.blank(self._direction, (_WAITING, *self._trace_shape), _WAITING)
+        numbers = np.clip(_FEWEST_WAITING * self._traces.size, _WAITING, self._numbers_at_once)
+        return Terms.blank(self._direction, (_WAITING, *self._trace_shape), int(numbers))
 
     @cached_property
     def _waiting_rewards(self) -> Floats:
@@ -112,8 +118,7 @@ class LeastSquaresSums:
             self._counts[_STEPS_WAITING] = 0
 
     def _add_block(self, samples: Samples) -> bool:
-        most_numbers = max(_AT_ONCE, self._matrix.size)
-        terms = Terms.blank(self._direction, samples.features.shape, most_numbers)
+        terms = Terms.blank(self._direction, samples.features.shape, self._numbers_at_once)
         queue = self._queue_of(terms, self._waiting_rewards[:0])
         for part in samples.blocks(len(terms.z)):
             if not _enqueue(queue, part.box):
@@ -149,22 +154,20 @@ class LeastSquaresSums:
         self._targets += (rewards.mT @ z).reshape(-1, n_entries)
 
 
-@unchecked
-@kernel
-def _enqueue(boxed_queue: Box[_Queue], boxed_samples: Box[Samples]) -> bool:
+@rule
+def _write_terms(queue: _Queue, samples: Samples) -> bool:
     """Write the samples' terms behind those that wait, unless some number is too large.
 
     If the queue holds rewards, check and keep those too, and count the steps as waiting.
     """
-    queue, samples = boxed_queue.content, boxed_samples.content
     n_steps, n_copies, _, d = samples.features.shape
     size = sum_of_squares(samples.features) + sum_of_squares(samples.next_features)
     if len(queue.rewards):
         size = size * max(1.0, sum_of_squares(samples.ratios)) + sum_of_squares(samples.rewards)
-    if not size < LARGEST**2:
+    if not size < LARGEST * LARGEST:
         return False
 
-    first = int(queue.counts[_STEPS_WAITING])
+    first = np.int64(queue.counts[_STEPS_WAITING])
     free = Terms(queue.terms.z[first:], queue.terms.change[first:], queue.terms.n_rewarded)
     fill_td_terms(queue.direction, samples, 0, queue.traces, free, queue.feature_sizes[:n_steps])
     if queue.direction.has_reward_rate:
@@ -179,3 +182,9 @@ def _enqueue(boxed_queue: Box[_Queue], boxed_samples: Box[Samples]) -> bool:
     for k in range(samples.terminated.size):
         queue.counts[_TERMINATIONS] += samples.terminated.flat[k]
     return True
+
+
+@unchecked
+@kernel
+def _enqueue(queue: Box[_Queue], samples: Box[Samples]) -> bool:
+    return _write_terms(queue.content, samples.content)

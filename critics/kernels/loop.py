@@ -190,7 +190,7 @@ def _take_steps(
     if not resumes:
         space.bookmark[_START] = 0
         space.bookmark[_PAUSED_AT] = NO_PAUSE
-        space.bookmark[_FIRST_TIME] = int(state.running[STEPS])
+        space.bookmark[_FIRST_TIME] = np.int64(state.running[STEPS])
     first_time = space.bookmark[_FIRST_TIME]
     start = space.bookmark[_START]
     paused_at = space.bookmark[_PAUSED_AT]

@@ -50,15 +50,13 @@ def prepare(
     if running[STEPS] == 0:
         running[INITIAL_SIZE] = max(running[INITIAL_SIZE], sum_of_squares(state.kept[0]))
 
-    def step_size_of(row: int, column: int) -> float:
-        return step_sizes[np.uint64(start + row if len(step_sizes) > 1 else 0), column]
-
+    stride = 1 if len(step_sizes) > 1 else 0
     feature_sizes = stretch.gains  # borrowed: each is read before its gain is written
     n_ended = fill_td_terms(direction, samples, start, state.traces, terms, feature_sizes)
     largest = running[LARGEST_FEATURE]
     copys_share = 1 / n_copies
     for row in range(n_steps):
-        step_size = step_size_of(row, 0)
+        step_size = step_sizes[np.uint64(stride * (start + row)), 0]
         largest = max(largest, feature_sizes[row])
         scale = 1 / largest if settings.is_step_automatic and largest > 0 else 1.0
         stretch.step_sizes[row] = step_size
@@ -72,7 +70,7 @@ def prepare(
     if direction.has_correction:
         for row in range(n_steps):
             step_size = stretch.step_sizes[row]
-            pace = step_size_of(row, 1) / step_size if step_size else 0.0
+            pace = step_sizes[stride * (start + row), 1] / step_size if step_size else 0.0
             add_correction(direction, samples, start + row, terms, row, pace)
 
     running[STEPS] += n_steps

@@ -59,20 +59,20 @@ def _advance_all(
 
 @unchecked
 @kernel
-def _follow(mixing: Mixing, plan: Floats, current: Floats) -> Floats:
-    previous = current.copy()
-    for pull, momentum in plan:
-        _advance_all(mixing, current, previous, pull, momentum)
+def _follow(mixing: Mixing, plan: Floats, current: Floats, previous: Floats) -> None:
+    """The two arrays take turns to hold the newest values."""
+    for k in range(len(plan)):
+        _advance_all(mixing, current, previous, plan[k, 0], plan[k, 1])
         current, previous = previous, current
-    return current
 
 
 def follow_plan(links: Links, weights: Floats, plan: Floats, values: Floats) -> Floats:
     """`plans.outcome` for (N, k) values, on links whose weights are the same in every round."""
     n_agents, width = values.shape
-    start = np.zeros((1, n_agents, padded(width)))
-    start[0, :, :width] = values
-    return _follow(Mixing(links.starts, links.senders, weights[None]), plan, start)[0, :, :width]
+    turns = np.zeros((2, 1, n_agents, padded(width)))
+    turns[..., :width] = values
+    _follow(Mixing(links.starts, links.senders, weights[None]), plan, turns[0], turns[1])
+    return turns[len(plan) % 2, 0, :, :width]
 
 
 @kernel
