@@ -188,9 +188,9 @@ class ConsensusLSTD(LinearCritic):
     def _solve(self, matrix: Floats, targets: Floats) -> Floats:
         """(A + ridge)^-1 b, for each column b of `targets`."""
         origin = self._state["origin"] if self._state["has_origin"] else None
-        penalties = np.zeros(len(matrix))
-        penalties[: self.n_features] = self._remembered() * self.ridge
-        matrix = matrix + np.diag(penalties)
+        if np.any(self.ridge):
+            matrix = matrix.copy()
+            matrix[np.diag_indices(self.n_features)] += self._remembered() * self.ridge
         if not self.average_reward:
             return least_norm_solve(matrix, targets, origin)
         # The last equation gives the reward rate by itself, and the others must not bend it.

@@ -1,0 +1,72 @@
+"""The least-norm solve against NumPy's pseudo-inverse, on matrices too large for its own SVD."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from marlpe._core.linear import least_norm_solve
+
+D, T = 120, 400
+RNG = np.random.default_rng(0)
+NORMAL = RNG.normal(size=(T + 1, D))
+STATES = np.concatenate([RNG.integers(D - 5, size=T - 4), np.arange(D - 5, D)])
+FEATURES = {
+    "independent": NORMAL,
+    "first and last alike": np.column_stack([NORMAL[:, :-1], NORMAL[:, 0]]),
+    "each twice": NORMAL[:, : D // 2].repeat(2, axis=1),
+    "mixtures of a few": NORMAL[:, :9] @ RNG.normal(size=(9, D)),
+    "mixtures in float32": (NORMAL[:, :70] @ RNG.normal(size=(70, D))).astype("f").astype(float),
+    "tilings": np.hstack([np.eye(D // 4)[RNG.integers(D // 4, size=T + 1)] for _ in range(4)]),
+    "fewer samples than features": NORMAL[:50],
+    "one sample": NORMAL[:2],
+    "a state that is only reached": np.eye(D)[STATES],
+}
+
+
+def equations(features, gamma=0.9):
+    rewards = np.random.default_rng(1).normal(size=(len(features) - 1, 2))
+    return features[:-1].T @ (features[:-1] - gamma * features[1:]), features[:-1].T @ rewards
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_the_shortest_weights_are_found_without_an_svd(name, monkeypatch):
+    matrix, targets = equations(FEATURES[name] * np.geomspace(1, 10, D))
+    expected = np.linalg.pinv(matrix, rcond=1e-12) @ targets
+    monkeypatch.delattr(np.linalg, "svd")
+    assert_allclose(least_norm_solve(matrix, targets), expected, atol=1e-7 * abs(expected).max())
+
+
+def test_dependent_features_of_very_unlike_sizes_keep_their_values():
+    features = FEATURES["each twice"]
+    scaled = features * np.geomspace(1e-20, 1e20, D // 2).repeat(2)
+    expected = features @ least_norm_solve(*equations(features))
+    assert_allclose(scaled @ least_norm_solve(*equations(scaled)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("least", [-10, -13, -20])
+def test_singular_values_that_fade_away_are_cut_where_an_svd_cuts_them(least):
+    turn, _ = np.linalg.qr(NORMAL[:D])
+    matrix = turn * np.logspace(0, least, D) @ turn.T
+    size = np.sqrt(matrix.diagonal())
+    matrix /= np.outer(size, size)
+    targets = NORMAL[:2].T  # which no weights fit
+    expected = np.linalg.pinv(matrix, rcond=1e-11) @ targets
+    assert_allclose(least_norm_solve(matrix, targets), expected, atol=1e-3 * abs(expected).max())
+
+
+@pytest.mark.parametrize("has_constant", [False, True])
+def test_the_weights_do_not_depend_on_the_origin(has_constant):
+    features = FEATURES["each twice"].copy()
+    if has_constant:
+        features[:, 0] = 1
+    origin = features[0] * (np.arange(D) > 100)
+    moved = np.column_stack([features - origin, np.ones(T + 1)])
+    expected = least_norm_solve(*equations(features))
+    assert_allclose(least_norm_solve(*equations(moved), origin), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("d", [3, D])
+def test_without_equations_the_weights_are_zero(d):
+    matrix, targets = np.zeros((d + 1, d + 1)), np.zeros((d + 1, 1))
+    assert not least_norm_solve(matrix, targets).any()
+    assert not least_norm_solve(matrix, targets, np.ones(d)).any()
