@@ -3,7 +3,7 @@
 Round k is drawn from the seed and k alone, so it is the same however rounds are grouped.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
@@ -21,6 +21,9 @@ Weighting = Literal["mix", "push", "laplacian"]
 
 DOWN, LOST = -2, -1
 """The fates of a message that is not sent, and of one that is lost. Any other is how late it is."""
+
+ONE_GRAPH = np.zeros(1, np.int64)
+"""The number of every round's graph, where all rounds have the same links."""
 
 _MOST_WEIGHTS = 2**17  # over all the rounds of one draw
 _NO_FAULTS = np.zeros((0, 0), bool)
@@ -41,9 +44,12 @@ class Links(NamedTuple):
     is_own: Flags  # (L,): from an agent to itself
 
     @classmethod
-    def of(cls, matrices: Sequence[sparse.csr_array]) -> Self:
-        n_agents = matrices[0].shape[0]
-        pattern = sparse.csr_array(sum(map(links_of, matrices)) + sparse.eye_array(n_agents))
+    def of(cls, blocks: sparse.csr_array, n_agents: int) -> Self:
+        """Those of any of the (N, N) matrices along the diagonal of `blocks`."""
+        present = links_of(blocks).tocoo()
+        places = present.row % n_agents, present.col % n_agents
+        union = sparse.csr_array((present.data, places), shape=(n_agents, n_agents))
+        pattern = union + sparse.eye_array(n_agents, format="csr")
         pattern.sort_indices()
         starts = pattern.indptr.astype(np.uint64)
         senders = pattern.indices.astype(np.uint32)
@@ -63,8 +69,16 @@ class Drawn(NamedTuple):
     n_messages: Integers  # (R,), lost ones included
 
 
+class Schedule(NamedTuple):
+    """Each of G graphs with only its own links, which may be few of all that the network has."""
+
+    links: Links  # graph g has the receivers from g N on, and the senders from 0 on
+    weights: Floats  # (1, the links of all graphs)
+    n_messages: Integers  # (G,)
+
+
 class Rounds:
-    """The rounds of a network whose agents mix with each of `matrices` in turn.
+    """The rounds of a network whose agents mix with each matrix of `Topology.blocks` in turn.
 
     Args:
         marks_losses: a lost message keeps its weight, and shows in `fates`. Otherwise its link
@@ -72,13 +86,14 @@ class Rounds:
 
     Attributes:
         are_alike: whether every round is the same.
+        has_schedule: whether rounds differ, but only in which graph they have.
         most: how many rounds to draw at a time.
     """
 
     def __init__(
         self,
         links: Links,
-        matrices: Sequence[sparse.csr_array],
+        blocks: sparse.csr_array,
         conditions: Conditions,
         weighting: Weighting,
         marks_losses: bool,
@@ -87,7 +102,11 @@ class Rounds:
         self._conditions = conditions
         self._weighting = weighting
         self._marks_losses = marks_losses
-        has_one_graph = len(matrices) == 1 and conditions.gossip_seed is None
+        self._n_agents = len(links.starts) - 1
+        self._blocks = _weighted(blocks, weighting)
+        is_changing = blocks.shape[0] > self._n_agents
+        self.has_schedule = is_changing and not conditions.faults
+        has_one_graph = not is_changing and conditions.gossip_seed is None
         self.are_alike = has_one_graph and not conditions.faults
         self.most = max(1, _MOST_WEIGHTS // len(links.senders))
 
@@ -96,12 +115,12 @@ class Rounds:
         pairs, pair_of_edge = np.unique(ends[0] * len(links.starts) + ends[1], return_inverse=True)
         self._n_pairs = len(pairs)
         self._pair_ends = np.divmod(pairs, len(links.starts))
-        self._graphs = self._edge_weights(matrices, pair_of_edge)
+        self._graphs = self._edge_weights(pair_of_edge)
         self._entries = self._entries_of_graphs(pair_of_edge)
 
         self._ahead: tuple[int, Drawn] | None = None  # some rounds, after the number of the first
         if self.are_alike:
-            weights = links.weights_in(_weighted(matrices[0], weighting))[None]
+            weights = links.weights_in(self._blocks)[None]
             fates = np.zeros(weights.shape, np.int16)
             self._every_round = Drawn(weights, fates, np.array([len(self._edges)]))
 
@@ -129,6 +148,13 @@ class Rounds:
             count = min(8 * count, self.most)
 
     @cached_property
+    def schedule(self) -> Schedule:
+        apart = Links.of(self._blocks, self._blocks.shape[0])
+        n_links = np.diff(apart.starts[:: self._n_agents]).astype(int)
+        links = apart._replace(senders=apart.senders % self._n_agents)
+        return Schedule(links, apart.weights_in(self._blocks)[None], n_links - self._n_agents)
+
+    @cached_property
     def presence(self) -> Floats:
         """For each link between two agents, the share of rounds that have it, faults aside."""
         return (self._graphs != 0).mean(axis=0)
@@ -140,15 +166,20 @@ class Rounds:
         expected = self._conditions.arrival * n_links
         return float(expected[expected > 0].min(initial=1))
 
-    def _edge_weights(
-        self, matrices: Sequence[sparse.csr_array], pair_of_edge: Integers
-    ) -> sparse.csr_array:
+    def _edge_weights(self, pair_of_edge: Integers) -> sparse.csr_array:
         """A row for each graph that a round may have, and a column for each edge."""
         if self._conditions.gossip_seed is not None:  # each pair is a graph
             weight = -1 if self._weighting == "laplacian" else 0.5
             return weight * sparse.eye_array(self._n_pairs, format="csr")[pair_of_edge].T.tocsr()
-        rows = (self._links.weights_in(_weighted(matrix, self._weighting)) for matrix in matrices)
-        return sparse.vstack([sparse.csr_array(row[None, self._edges]) for row in rows], "csr")
+        n, entries = self._n_agents, self._blocks.tocoo()
+        graphs, receivers = np.divmod(entries.row.astype(int), n)
+        is_edge = (entries.row != entries.col) & (entries.data != 0)
+        keys = (self._links.receivers * n + self._links.senders)[self._edges]
+        edges = np.searchsorted(keys, receivers * n + entries.col % n)
+        shape = entries.shape[0] // n, len(self._edges)
+        return sparse.csr_array(
+            (entries.data[is_edge], (graphs[is_edge], edges[is_edge])), shape=shape
+        )
 
     def _entries_of_graphs(self, pair_of_edge: Integers) -> NDArray[np.uint32]:
         """For each entry of `_graphs`, a row with its link, keeper, pair and edge.
@@ -183,7 +214,7 @@ class Rounds:
             fates = self._fates(first, count, arrives)
             arrives = _NO_FAULTS
         n_messages = _open_links(
-            self._choose_graphs(first, count),
+            self.choose_graphs(first, count),
             self._graphs.indptr.astype(np.uint64),
             self._graphs.data,
             self._entries,
@@ -195,8 +226,7 @@ class Rounds:
 
     def _who_is_there(self, first: int, count: int) -> Flags:
         """(R, N): the agents that neither sleep nor have crashed."""
-        conditions = self._conditions
-        n_agents = len(self._links.starts) - 1
+        conditions, n_agents = self._conditions, self._n_agents
         is_there = np.ones((count, n_agents), bool)
         if conditions.asleep:
             chances = uniform_rows(conditions.fault_seed, _SLEEP, first, count, n_agents)
@@ -207,18 +237,20 @@ class Rounds:
 
     def _fates(self, first: int, count: int, arrives: Flags) -> NDArray[np.int16]:
         conditions = self._conditions
+        fates = np.zeros((count, len(self._links.senders)), np.int16)
+        if not (conditions.delay or arrives.size):
+            return fates
         of_edges = np.zeros((count, len(self._edges)), np.int16)
         if conditions.delay:
             chances = uniform_rows(conditions.fault_seed, _DELAY, first, count, len(self._edges))
             of_edges[:] = chances * (conditions.delay + 1)
         if arrives.size:
             of_edges = np.where(arrives, of_edges, LOST)
-        fates = np.zeros((count, len(self._links.senders)), np.int16)
         fates[:, self._edges] = of_edges
         return fates
 
-    def _choose_graphs(self, first: int, count: int) -> Integers:
-        """The row of `_graphs` that each of these rounds has."""
+    def choose_graphs(self, first: int, count: int) -> Integers:
+        """The number of the graph that each of these rounds has."""
         n_graphs = self._graphs.shape[0]
         seeds = {_GOSSIP: self._conditions.gossip_seed, _SHUFFLING: self._conditions.shuffle_seed}
         for stream, seed in seeds.items():

@@ -14,9 +14,9 @@ DENSE_LIMIT = 2000  # the most agents for which every eigenvalue is computed
 class Spectrum:
     """The eigenvalues of a symmetric matrix with zero row sums, but for the constant vector's."""
 
-    def __init__(self, laplacian: sparse.csr_array) -> None:
+    def __init__(self, laplacian: sparse.csr_array, dense_limit: int = DENSE_LIMIT) -> None:
         self.laplacian = laplacian
-        self.is_small = laplacian.shape[0] <= DENSE_LIMIT
+        self.is_small = laplacian.shape[0] <= dense_limit
 
     @cached_property
     def values(self) -> Floats:

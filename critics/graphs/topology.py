@@ -16,6 +16,7 @@ from marlpe.critics.graphs.spectrum import Spectrum
 from marlpe.critics.graphs.trees import Tree, spanning_tree
 
 _MOST_PUSHES = 200_000  # rounds, in the search for the least mass
+_DENSE_BLOCKS = 300  # rows. With more, Lanczos is the quicker way to their largest eigenvalue
 
 
 class Topology:
@@ -41,8 +42,13 @@ class Topology:
         self._plan_matrix: dict[float, Floats] = {}  # for the latest tolerance only
 
     @cached_property
+    def blocks(self) -> sparse.csr_array:
+        """The matrices along the diagonal of one, which is far quicker to search than each."""
+        return sparse.csr_array(sparse.block_diag(self.matrices, format="csr"))
+
+    @cached_property
     def links(self) -> Links:
-        return Links.of(self.matrices)
+        return Links.of(self.blocks, self.n_agents)
 
     @cached_property
     def link_weights(self) -> Floats:
@@ -57,7 +63,7 @@ class Topology:
     def rounds(self, weighting: Weighting = "mix", marks_losses: bool = False) -> Rounds:
         key = weighting, marks_losses
         if key not in self._rounds:
-            self._rounds[key] = Rounds(self.links, self.matrices, self.conditions, *key)
+            self._rounds[key] = Rounds(self.links, self.blocks, self.conditions, *key)
         return self._rounds[key]
 
     @cached_property
@@ -107,11 +113,12 @@ class Topology:
 
     def wrong_sum(self, axis: int) -> tuple[int, float] | None:
         """A row or a column of some matrix that does not sum to 1, and its sum."""
-        return next(filter(None, (mixing.wrong_sum(each, axis) for each in self.matrices)), None)
+        fault = mixing.wrong_sum(self.blocks, axis)
+        return (fault[0] % self.n_agents, fault[1]) if fault else None
 
     def room_to_oscillate(self, enough: float) -> float:
         """How far the smallest eigenvalue of any round's W is above -1, if less than `enough`."""
-        least_own = min(matrix.diagonal().min() for matrix in self.matrices)
+        least_own = self.blocks.diagonal().min()
         if 2 * least_own >= enough or self.conditions.gossip_seed is not None:
             return enough
         return float(np.clip(2 - self._strongest_pull, mixing.SUM_TOLERANCE, enough))
@@ -127,7 +134,7 @@ class Topology:
 
     @cached_property
     def is_symmetric(self) -> bool:
-        return all(map(mixing.is_symmetric, self.matrices))
+        return mixing.is_symmetric(self.blocks)
 
     @cached_property
     def can_push(self) -> bool:
@@ -191,5 +198,5 @@ class Topology:
         """The largest real part that an eigenvalue of I - W can have, in any round."""
         if len(self.matrices) == 1 and self.is_symmetric:
             return self.spectrum.largest
-        identity = sparse.eye_array(self.n_agents)
-        return max(Spectrum(identity - (each + each.T) / 2).largest for each in self.matrices)
+        pulls = sparse.eye_array(self.blocks.shape[0]) - (self.blocks + self.blocks.T) / 2
+        return Spectrum(pulls, dense_limit=_DENSE_BLOCKS).largest

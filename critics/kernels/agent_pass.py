@@ -38,7 +38,6 @@ class PassInput(NamedTuple):
     terms: Terms
     rewards: Floats  # (T, B, N)
     mixing: Mixing
-    round_row: int  # of the round's weights in `mixing`
     sent: Floats  # the round's messages
     step: Step
     t: int  # the row of the time step whose direction the rule gets
@@ -127,9 +126,7 @@ def _pass_over_entries(scheme: Scheme, layout: Layout) -> Callable[..., Simd]:
         products = zeros(REGISTER)
         for j in range(0, span, length):
             if m == 0 and action == MERGE:
-                heard = hear(
-                    given.mixing, given.round_row, given.sent, several(piece, n_sent), i, j
-                )
+                heard = hear(given.mixing, given.sent, several(piece, n_sent), i, j)
                 old = load_each(buffers.before, (i, j), several(piece, n_kept))
                 g = direction_at(terms, t, viewer, j, errors, piece) if learn is None else piece
                 store_each(kept, (i, j), merge(old, heard, g, step))

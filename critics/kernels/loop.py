@@ -9,12 +9,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.compiling import call_back, kernel, rule, unchecked
 from marlpe.critics.boxes import Box, boxed
-from marlpe.critics.graphs.rounds import Links
+from marlpe.critics.graphs.rounds import ONE_GRAPH, Links
 from marlpe.critics.kernels.divergence import count_bounded, error_limit
 from marlpe.critics.kernels.layout import Buffers, Layout, LoopSettings, Stretch
 from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded
@@ -29,7 +30,7 @@ from marlpe.critics.kernels.time_steps import (
     project_weights,
     shrink_after_tiny_start,
 )
-from marlpe.critics.kernels.weighted_sum import Mixing
+from marlpe.critics.kernels.weighted_sum import Mixings
 from marlpe.critics.rules.samples import Samples
 from marlpe.critics.rules.scheme import Scheme, rounds_due
 
@@ -50,7 +51,7 @@ class _Workspace(NamedTuple):
     buffers: Buffers
     terms: Terms
     stretch_rows: Floats  # room for the first four fields of a `Stretch`
-    starts: NDArray[np.uint64]  # of the links, as in `Mixing`
+    starts: NDArray[np.uint64]  # of the links, as in `Mixings`
     senders: NDArray[np.uint32]
     pauses: bool
     bookmark: Integers
@@ -92,6 +93,8 @@ class TDLoop:
         # After a pause, each agent has one link, of weight 1, to its own row of the outbox.
         own_rows = np.arange(n_agents + 1)
         self._own_weights = np.ones((1, n_agents))
+        starts = own_rows if links is None else links.starts
+        starts_by_graph = sliding_window_view(starts, n_agents + 1)[::n_agents]
         self._space = _Workspace(
             sweep=compiled_sweep(scheme, constants_type, Layout.of(n_entries, terms)).address,
             settings=settings,
@@ -99,7 +102,7 @@ class TDLoop:
             buffers=buffers,
             terms=terms,
             stretch_rows=np.zeros((4, len(terms.z))),
-            starts=own_rows.astype(np.uint64) if links is None else links.starts,
+            starts=starts_by_graph.astype(np.uint64, order="C"),
             senders=own_rows.astype(np.uint32) if links is None else links.senders,
             pauses=self.pauses,
             bookmark=np.zeros(4, np.int64),
@@ -111,16 +114,17 @@ class TDLoop:
         self._z = terms.z[..., :n_entries]
 
     def run(
-        self, samples: Samples, step_sizes: Floats, weights: Floats, errors: Floats
+        self, samples: Samples, step_sizes: Floats, rounds: tuple[Floats, Integers], errors: Floats
     ) -> int | None:
         """Learn from the samples, and return the time step of a blow-up if there is one.
 
         Args:
             step_sizes: a row for each time step, or one for all.
-            weights: (rounds, L) for the rounds that fall due, or (1, L) for all.
+            rounds: the weights and graphs of those that fall due, as in `Mixings`.
             errors: (T, N) to be filled with each agent's TD errors, or `NO_ERRORS`.
         """
-        outcome = _loop(self._box, samples.box, step_sizes, weights, errors, False)
+        weights, graphs = rounds
+        outcome = _loop(self._box, samples.box, step_sizes, weights, graphs, errors, False)
         return None if outcome == _DONE else outcome
 
     def run_with_pauses(
@@ -135,7 +139,7 @@ class TDLoop:
 
         Before that, `shrink` gets any factor by which the agents have shrunk what they keep.
         """
-        arguments = self._box, samples.box, step_sizes, self._own_weights, errors
+        arguments = self._box, samples.box, step_sizes, self._own_weights, ONE_GRAPH, errors
         outcome = _loop(*arguments, False)
         while self._is_paused(outcome, shrink):
             pause()
@@ -178,12 +182,13 @@ def _take_steps(
     samples: Samples,
     step_sizes: Floats,
     weights: Floats,
+    graphs: Integers,
     errors: Floats,
     resumes: bool,
 ) -> int:
     settings, state, rows = space.settings, space.state, space.stretch_rows
     n_steps, n_copies, _, d = samples.features.shape
-    mixing = Mixing(space.starts, space.senders, weights)
+    mixings = Mixings(space.starts, space.senders, weights, graphs)
     projects = settings.radius < np.inf
     averages = len(state.mean) > 0
     space.shrunk_by[0] = 1
@@ -208,9 +213,9 @@ def _take_steps(
                 space.shrunk_by[0] *= shrink_after_tiny_start(settings, state)
 
         limit = error_limit(settings.direction.gamma, n_copies, state.running)
-        round_row = min(rounds_due(settings.period, first_time, start), len(weights) - 1)
+        round_row = rounds_due(settings.period, first_time, start)
         timing = Timing(time, settings.period, round_row, space.pauses, paused_at)
-        given = space.terms, samples.rewards[start:], stretch, mixing, space.buffers
+        given = space.terms, samples.rewards[start:], stretch, mixings, space.buffers
         paused_at = call_back(space.sweep, (*given, timing, settings.constants, limit))
         if paused_at != NO_PAUSE:
             space.bookmark[_START] = start
@@ -235,10 +240,12 @@ def _loop(
     samples: Box[Samples],
     step_sizes: Floats,
     weights: Floats,
+    graphs: Integers,
     errors: Floats,
     resumes: bool,
 ) -> int:
-    return _take_steps(space.content, samples.content, step_sizes, weights, errors, resumes)
+    given = space.content, samples.content, step_sizes, weights, graphs, errors
+    return _take_steps(*given, resumes)
 
 
 @rule
@@ -259,7 +266,7 @@ def _take_steps_and_rounds(
         if resumes:
             hold_round(stages, chances, space.bookmark[_N_HELD], space.buffers.outbox)
             space.bookmark[_N_HELD] += 1
-        outcome = _take_steps(space, samples, step_sizes, weights, errors, resumes)
+        outcome = _take_steps(space, samples, step_sizes, weights, ONE_GRAPH, errors, resumes)
         if outcome != _PAUSED or space.shrunk_by[0] != 1:
             return outcome
         resumes = True

@@ -18,7 +18,7 @@ from marlpe.critics.kernels.layout import Buffers, Layout, Stretch
 from marlpe.critics.kernels.simd import REGISTER, several, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, copy_into, load_each, store_each
 from marlpe.critics.kernels.terms import Terms
-from marlpe.critics.kernels.weighted_sum import Mixing
+from marlpe.critics.kernels.weighted_sum import Mixing, Mixings
 from marlpe.critics.rules.scheme import Scheme, Step
 
 NO_PAUSE = -1
@@ -30,7 +30,7 @@ class Timing(NamedTuple):
 
     time: int  # of the stretch's first step
     period: int
-    round_row: int  # of the next round's weights
+    round_row: int  # of the next round, in `Mixings`
     pauses: bool  # at each round, with the messages in the outbox, for the caller to hold it
     paused_at: int  # the row at which to go on, with what was heard in the outbox; or `NO_PAUSE`
 
@@ -64,7 +64,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
         terms: Terms,
         rewards: Floats,
         stretch: Stretch,
-        mixing: Mixing,
+        mixings: Mixings,
         buffers: Buffers,
         timing: Timing,
         constant_values: Floats,
@@ -83,9 +83,9 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
         def step_at(t: int) -> Step:
             return Step(stretch.step_sizes[np.uint64(t)], time + t, period, constants)
 
-        def pass_input(round_row: int, sent: Floats, step: Step, t: int) -> PassInput:
+        def pass_input(mixing: Mixing, sent: Floats, step: Step, t: int) -> PassInput:
             next_scale = stretch.scales[np.uint64(min(t + 1, n_steps - 1))]
-            return PassInput(terms, rewards, mixing, round_row, sent, step, t, next_scale)
+            return PassInput(terms, rewards, mixing, sent, step, t, next_scale)
 
         start = 0
         next_round = period - 1 - time % period + lag if period else n_steps + 1
@@ -110,7 +110,10 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
             stop = min(next_round, n_steps)
             sent = outbox if send is not None or pauses else before
             current = Buffers(kept, before, outbox, delta, error_squares)
-            opening = pass_input(round_row, sent, step, start - 1)
+            graph = mixings.graphs[np.uint64(min(round_row, len(mixings.graphs) - 1))]
+            weights = mixings.weights[np.uint64(min(round_row, len(mixings.weights) - 1))]
+            mixing = Mixing(mixings.starts[np.uint64(graph)], mixings.senders, weights)
+            opening = pass_input(mixing, sent, step, start - 1)
 
             last = 0
             while last < n_agents:
@@ -128,7 +131,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
                     if len(stretch.errors):
                         for i in range(first, last):
                             stretch.errors[t, i] = delta[0, i] / stretch.scales[t]
-                    learning = pass_input(round_row, sent, step_at(t), t)
+                    learning = pass_input(mixing, sent, step_at(t), t)
                     if learns and t + 1 < stop:
                         squares = run_pass(LEARN, True, learning, current, first, last)
                     elif learns:
@@ -136,7 +139,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
 
             start = stop
             if talks:
-                round_row = min(round_row + 1, len(mixing.weights) - 1)
+                round_row += 1
 
         if kept.ctypes.data != buffers.kept.ctypes.data:
             copy_into(buffers.kept, kept)
@@ -155,7 +158,7 @@ def _example_arguments() -> tuple[Any, ...]:
         Terms(terms, terms, 0),
         stack,
         Stretch(row, row, row, row, table),
-        Mixing(np.zeros(1, np.uint64), np.zeros(1, np.uint32), table),
+        Mixings(table.astype(np.uint64), row.astype(np.uint32), table, row.astype(np.int64)),
         Buffers(stack, stack, stack, table, row),
         Timing(0, 0, 0, False, 0),
         row,

@@ -16,23 +16,32 @@ Message = tuple[Simd, ...]  # a few entries of each vector sent
 
 
 class Mixing(NamedTuple):
-    """The weights of some rounds, on links that are as in `Links`."""
+    """The weights of one round, on links that are as in `Links`."""
 
     starts: NDArray[np.uint64]
     senders: NDArray[np.uint32]
-    weights: Floats  # (rounds, L), or (1, L) if all are alike
+    weights: Floats
+
+
+class Mixings(NamedTuple):
+    """The same for R rounds. `weights` and `graphs` have one row if it is alike in all rounds."""
+
+    starts: NDArray[np.uint64]  # (G, N + 1), for each graph
+    senders: NDArray[np.uint32]
+    weights: Floats  # (R, L)
+    graphs: Integers  # (R,)
 
 
 @rule
-def hear(mixing: Mixing, row: int, sent: Floats, nothing: Message, i: int, j: int) -> Message:
-    """Agent i's weighted sum, from entry j on, in the round whose weights are in that `row`.
+def hear(mixing: Mixing, sent: Floats, nothing: Message, i: int, j: int) -> Message:
+    """Agent i's weighted sum, from entry j on.
 
     `sent` is (vectors, N, padded entries), and `nothing` a message of zeros.
     """
 
     def with_link(heard: Message, link: int) -> Message:
         message = load_each(sent, (mixing.senders[link], j), nothing)
-        return add_scaled(heard, mixing.weights[np.uint64(row), link], message)
+        return add_scaled(heard, mixing.weights[link], message)
 
     link = mixing.starts[np.uint64(i)]
     end = mixing.starts[np.uint64(i + 1)]
@@ -51,7 +60,7 @@ def _advance_all(
     """One round of a plan. The new values take the place of the `previous`."""
     for i in range(current.shape[1]):
         for j in range(0, current.shape[2], WIDTH):
-            (heard,) = hear(mixing, 0, current, (zeros(WIDTH),), i, j)
+            (heard,) = hear(mixing, current, (zeros(WIDTH),), i, j)
             x = load(current, (0, i, j), WIDTH)
             previous_x = load(previous, (0, i, j), WIDTH)
             store(previous, (0, i, j), advance(x, previous_x, heard, pull, momentum))
@@ -71,7 +80,7 @@ def follow_plan(links: Links, weights: Floats, plan: Floats, values: Floats) -> 
     n_agents, width = values.shape
     turns = np.zeros((2, 1, n_agents, padded(width)))
     turns[..., :width] = values
-    _follow(Mixing(links.starts, links.senders, weights[None]), plan, turns[0], turns[1])
+    _follow(Mixing(links.starts, links.senders, weights), plan, turns[0], turns[1])
     return turns[len(plan) % 2, 0, :, :width]
 
 

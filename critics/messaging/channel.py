@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe.critics.graphs.rounds import Drawn
+from marlpe.critics.graphs.rounds import ONE_GRAPH, Links
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging.messages import FLOAT_BITS, MessageForm, Tally
 from marlpe.critics.messaging.placement import Placement
@@ -15,6 +15,7 @@ PENDING, IN_FLIGHT, ESTIMATES = HELD = "pending", "in_flight", "estimates"
 """The names in files of all that stages may hold."""
 
 _NO_WEIGHTS = np.zeros((1, 0))
+_MOST_SCHEDULED = 2**16  # rounds, each of which takes only the number of its graph
 _MOST_ANNOUNCED = 1000  # rounds. Only after them do processes learn that one of them has failed.
 
 
@@ -26,7 +27,6 @@ class Channel:
     Arrays have a row for each agent in this process, but counts are those of the whole network.
 
     Attributes:
-        links: those that end in this process.
         floats: the numbers in one message.
         held: what stages keep between rounds, by name, each (vectors, links or agents, ...). It is
             saved and rolled back with the critic.
@@ -45,7 +45,6 @@ class Channel:
         self.placement = placement
         self.tally = tally
         self.form = form
-        self.links = placement.local_links(topology)
         self.held: dict[str, Floats] = {}
         self.held_places: dict[str, Integers] = {}
         self.has_weights = placement.has_all_agents
@@ -53,8 +52,15 @@ class Channel:
         self._bits = FLOAT_BITS * form.floats
         self._rounds = topology.rounds(form.weighting)
         self.most_rounds = None if self._rounds.are_alike else self._rounds.most
+        if self._rounds.has_schedule:
+            self.most_rounds = _MOST_SCHEDULED
         if not placement.has_all_agents:
             self.most_rounds = _MOST_ANNOUNCED
+
+    @property
+    def links(self) -> Links:
+        """Those whose weights `take_weights` gives: of one graph, or of each in a `Schedule`."""
+        return self._rounds.schedule.links if self._rounds.has_schedule else self.topology.links
 
     @property
     def next_round(self) -> int:
@@ -74,16 +80,24 @@ class Channel:
         matrix = self._matrix
         matrix.data = drawn.weights[0, self.placement.links]
         heard = matrix @ self.placement.with_neighbours(sent)
-        self._count(1, drawn, floats)
+        self._count(1, drawn.n_messages, floats)
         return heard
 
-    def take_weights(self, n_rounds: int) -> Floats:
-        """Count the next rounds, and return their weights: (n_rounds, L), or (1, L) if alike."""
+    def take_weights(self, n_rounds: int) -> tuple[Floats, Integers]:
+        """Count the next rounds, and return their weights, (R, L), and their graphs, (R,).
+
+        Either has one row only if it is the same in all rounds.
+        """
+        rounds = self._rounds
         if not n_rounds:
-            return _NO_WEIGHTS
-        drawn = self._rounds.draw(self.next_round, n_rounds)
-        self._count(n_rounds, drawn)
-        return drawn.weights
+            return _NO_WEIGHTS, ONE_GRAPH
+        if rounds.has_schedule:
+            graphs = rounds.choose_graphs(self.next_round, n_rounds)
+            self._count(n_rounds, rounds.schedule.n_messages[graphs])
+            return rounds.schedule.weights, graphs
+        drawn = rounds.draw(self.next_round, n_rounds)
+        self._count(n_rounds, drawn.n_messages)
+        return drawn.weights, ONE_GRAPH
 
     def claim_shares(self, shares: Floats) -> None:
         """Add all pushed shares that are lost or late to their receivers', (vectors, N, length).
@@ -97,11 +111,11 @@ class Channel:
             without_mass = vectors[:-1] if self.form.has_mass else vectors
             without_mass *= factor
 
-    def _count(self, n_rounds: int, drawn: Drawn, floats: int | None = None) -> None:
+    def _count(self, n_rounds: int, by_round: Integers, floats: int | None = None) -> None:
         if self._rounds.are_alike:
             n_messages = n_rounds * self.topology.n_edges
         else:
-            n_messages = sum(drawn.n_messages.tolist())
+            n_messages = sum(by_round.tolist())
         if floats is None or floats == self.floats:
             self.tally.add(n_rounds, n_messages, n_messages * self.floats, n_messages * self._bits)
         else:
@@ -110,5 +124,6 @@ class Channel:
     @cached_property
     def _matrix(self) -> sparse.csr_array:
         """The links as a matrix, whose `data` each round replaces."""
+        links = self.placement.local_links(self.topology)
         weights = self.topology.link_weights[self.placement.links]
-        return sparse.csr_array((weights, self.links.senders, self.links.starts))
+        return sparse.csr_array((weights, links.senders, links.starts))

@@ -56,6 +56,8 @@ class EdgeChannel(Channel):
         self.stages = boxed(self._stages(clips=averages))
         self.has_weights = False
         self.is_compiled = placement.has_all_agents and not callable(conditions.attack)
+        if self._rounds.has_schedule and placement.has_all_agents:
+            self.most_rounds = self._rounds.most  # stages take every link's weight in every round
         if conditions.liars and conditions.attack == "noise":
             most = max(1, _MOST_OFFSETS // (len(conditions.liars) * form.width))
             self.most_rounds = min(self.most_rounds or most, most)
@@ -75,7 +77,7 @@ class EdgeChannel(Channel):
         """Count the next rounds, and return what is drawn for them."""
         first = self.next_round
         drawn = self._rounds.draw(first, n_rounds)
-        self._count(n_rounds, drawn, floats)
+        self._count(n_rounds, drawn.n_messages, floats)
         fates = drawn.fates if self._has_fates else self._no_fates
         width, liars = self.form.width, self._near.liars
         offsets = attacks.named_offsets(self._conditions, liars, first, n_rounds, width)

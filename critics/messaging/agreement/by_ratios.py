@@ -39,7 +39,7 @@ def offer(request: Request, most_rounds: int) -> Offer | None:
 def _may_be_quickest(topology: Topology) -> bool:
     if topology.has_one_graph and topology.is_symmetric:  # a plan is this gossip, but faster
         return False
-    has_shares = topology.can_push and all(each.data.min() >= 0 for each in topology.matrices)
+    has_shares = topology.can_push and topology.blocks.data.min() >= 0
     return has_shares and topology.tree().n_rounds < _LONG
 
 

@@ -10,7 +10,7 @@ TOLERANCE = 1e-8  # unless the user gives one
 COSTS = ("rounds", "messages")  # what an averaging can minimize
 
 # Dry runs are allowed ever more rounds, so that a slow protocol's does not hold up a quick one's.
-_LIMITS = (1_000, 4_000, 16_000, 64_000, 250_000, 1_000_000)
+_LIMITS = (100, 1_000, 4_000, 16_000, 64_000, 250_000, 1_000_000)
 
 
 def average(channel: Channel, values: Floats, tol: float, minimize: str = "rounds") -> Floats:
