@@ -24,7 +24,7 @@ def least_norm_solve(matrix: Floats, targets: Floats, origin: Floats | None = No
     """
     # A weight that is in no equation is 0, and its own equation could only bend the others. That is
     # so of a state that was never met, and of a constant where nothing is discounted.
-    is_used = matrix.any(axis=0)
+    is_used = np.asarray(matrix.any(axis=0))
     if not is_used.all():
         matrix = matrix * is_used[:, None]
     tie = None

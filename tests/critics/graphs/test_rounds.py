@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from marlpe.critics import Network
+from marlpe.critics import ConsensusTD, Network
 from marlpe.critics.network import topology_of
 
 GRAPHS = [nx.gnm_random_graph(7, 12, seed=seed) for seed in range(3)]
@@ -46,3 +46,29 @@ def test_a_round_is_the_same_whatever_was_drawn_before(weighting, marks_losses):
     for first, count in asked:
         for part, of_whole in zip(rounds.draw(first, count), whole, strict=True):
             assert np.array_equal(part, of_whole[first : first + count])
+
+
+@pytest.mark.parametrize("seed", [None, 4])
+def test_a_long_schedule_mixes_with_each_graph_in_its_round(seed):
+    graphs = [nx.gnm_random_graph(7, k % 6, seed=k) for k in range(40)]
+    rng = np.random.default_rng(0)
+    features, rewards = rng.normal(size=(601, 2)), rng.normal(size=(600, 7))
+    critic = ConsensusTD(Network.changing(graphs, seed=seed), 2, gamma=0.5, step_size=0.01)
+    for part in np.split(np.arange(600), [1, 2, 30]):
+        critic.update(features[part], rewards[part], features[part + 1])
+
+    matrices = [Network(graph).weights.toarray() for graph in graphs]
+    chosen = [k % 40 if seed is None else int(40 * uniforms(seed, 0, k, 1)[0]) for k in range(600)]
+    w = np.zeros((7, 2))
+    for k, g in enumerate(chosen):
+        errors = rewards[k] + w @ (0.5 * features[k + 1] - features[k])
+        w = matrices[g] @ w + 0.01 * np.outer(errors, features[k])
+    assert_allclose(critic.weights, w, atol=1e-12)
+    assert critic.traffic.messages == sum(2 * (g % 6) for g in chosen)
+
+
+def test_the_room_to_oscillate_is_the_least_of_any_graph():
+    graphs = [nx.random_labeled_tree(30, seed=k) for k in range(20)]
+    graphs[7] = nx.complete_bipartite_graph(15, 15)
+    least = min(np.linalg.eigvalsh(Network(graph).weights.toarray())[0] for graph in graphs)
+    assert topology_of(Network.changing(graphs)).room_to_oscillate(1) == pytest.approx(1 + least)
