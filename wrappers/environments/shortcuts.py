@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
@@ -60,18 +61,29 @@ class PastChecks:
 def is_plain_mpe2(env: Any) -> bool:
     """Whether it is mpe2's own: observing changes nothing, and `state()` joins observations."""
     inner = _behind_checks(env)
-    scenario = getattr(inner, "scenario", None)
-    methods = ((inner, "state"), (inner, "observe"), (scenario, "observation"))
-    modules = (getattr(getattr(owner, name, None), "__module__", "") for owner, name in methods)
-    is_of_mpe2 = all(str(module).startswith("mpe2.") for module in modules)
-    return is_of_mpe2 and vars(env).keys().isdisjoint({"state", "step", "reset"})
+    return _is_of_mpe2(inner) and _is_of_mpe2(inner.scenario)
+
+
+def _is_of_mpe2(thing: Any) -> bool:
+    """Whether it has no method of the user's, by a subclass or by a patch."""
+    kinds = [kind for kind in type(thing).__mro__ if kind.__module__.startswith("mpe2.")]
+    if type(thing) not in kinds or _is_patched(thing):
+        return False
+    members = [member for kind in kinds for member in vars(kind).values()]
+    methods = [member for member in members if isinstance(member, FunctionType)]
+    return all(method.__globals__["__name__"].startswith("mpe2.") for method in methods)
 
 
 def _behind_checks(env: Any) -> Any:
     """The AEC environment in one that `aec_to_parallel` made, without its checks. Else `None`."""
-    if type(env) is not aec_to_parallel_wrapper:
+    if type(env) is not aec_to_parallel_wrapper or _is_patched(env):
         return None
     inner: Any = env.aec_env
-    while type(inner) in _CHECKS and vars(inner).keys().isdisjoint({"step", "reset", "observe"}):
+    while type(inner) in _CHECKS and not _is_patched(inner):
         inner = inner.env
     return inner
+
+
+def _is_patched(thing: Any) -> bool:
+    """Whether an attribute of its own takes the place of a method."""
+    return any(callable(getattr(type(thing), name, None)) for name in vars(thing))

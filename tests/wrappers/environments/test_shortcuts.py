@@ -1,5 +1,7 @@
 """The shortcuts must give what mpe2's own `step` and `state` do."""
 
+from functools import wraps
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -48,3 +50,31 @@ def test_a_wrapper_of_the_users_is_not_passed_by():
     (start,) = copy.reset([0])
     assert start.any()
     assert_array_equal(copy.advance({"agent_0": 1})[0], start)
+
+
+def test_a_patch_that_needs_the_checks_gets_them():
+    env, own = (registry.maker("mpe/simple")(continuous_actions=True) for _ in "ab")
+    step = env.step
+    env.step = lambda actions: step({"agent_0": 4 * actions["agent_0"]})  # PettingZoo clips that
+    copy = ParallelCopy(env, "shared")
+    copy.reset([0])
+    own.reset(seed=0)
+    state, *_ = copy.advance({"agent_0": np.float32([0, 1, 0, 0, 0])})
+    assert_array_equal(state, own.step({"agent_0": np.float32([0, 1, 0, 0, 0])})[0]["agent_0"])
+
+
+def test_a_subclass_or_a_patch_of_mpe2_is_not_taken_for_mpe2(monkeypatch):
+    def make():
+        return registry.maker("mpe/simple")()
+
+    class Subclass(type(make().unwrapped)):
+        pass
+
+    assert not is_plain_mpe2(aec_to_parallel(Subclass()))
+    env = make()
+    env.unwrapped.last = env.unwrapped.last
+    assert not is_plain_mpe2(env)
+    scenario = type(make().unwrapped.scenario)
+    noisy = wraps(scenario.observation)(lambda *_: np.random.default_rng().random(4))
+    monkeypatch.setattr(scenario, "observation", noisy)
+    assert not is_plain_mpe2(make())
