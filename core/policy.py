@@ -144,12 +144,14 @@ class Policy(ABC):
         given: what the user passed. Only the forms in `wrappers.policies` read it.
         table: its probabilities, if it can tell them. Compiled rollouts and `solve` need those.
         takes_batches: whether one call serves all copies.
+        sees_copies: the user's code gets a first axis for the copies, which one environment lacks.
         remembers: it keeps a memory in the user's objects, whose shape may fit only a single
             environment. So it is given several copies only if the user asks for that.
     """
 
     table: PolicyTable | None = None
     takes_batches = False
+    sees_copies = False
     remembers = False
 
     def __init__(self, given: Any) -> None:

@@ -29,6 +29,7 @@ MOST_COPIES = 1024
 _USUAL_COPIES = 32
 _BATCH_NUMBERS = 2**15  # in one step's observations. A network's time grows with larger batches
 _TRIAL_STEPS = 50  # of each episode
+_AXIS_STEPS = 25  # in all, however short the episodes are
 _LONG_RUN = 100_003  # episodes. It is prime, so that no cycle hides in it
 _ALONE = Batching()
 
@@ -70,6 +71,8 @@ def _by_default(trial: "_Trial", policy: Policy, env: Any) -> Batching:
         if size > 1:
             # With no axis of copies, which could stay in the memory of a policy that fails.
             trial.require_repeatable(policy, _ALONE)
+            if policy.sees_copies:
+                trial.require_same_with_axis(policy)
             trial.require_independent(policy, Batching(size))
             return Batching(size)
     return _ALONE
@@ -107,7 +110,7 @@ def _should_be_single(layer: Any) -> bool:
 
 
 class _Trial:
-    """Plays the openings of two episodes. Each `require` raises a `ValueError` with the cause."""
+    """Plays the openings of a few episodes. Each `require` raises a `ValueError` with the cause."""
 
     def __init__(self, environments: Environments, quantity: Quantity) -> None:
         self._environments = environments
@@ -145,6 +148,19 @@ class _Trial:
                 "the seed alone does not decide an episode. The environment changes as it is used, "
                 "or has randomness that the seed does not reach"
             )
+
+    def require_same_with_axis(self, policy: Policy) -> None:
+        """A function that counts axes from the left acts otherwise on (1, N, ...) than on (N, ...).
+
+        It draws the same numbers for both, so this also tells if it acts at random.
+        """
+        envs = self._environments.exactly(2)[1:]
+        without, with_axis = (
+            digest(self.task(policy, envs, batching).take(_AXIS_STEPS))
+            for batching in (_ALONE, Batching(1))
+        )
+        if with_axis != without:
+            raise ValueError("the policy takes the axis of the copies for that of the agents")
 
     def require_independent(self, policy: Policy, batching: Batching) -> None:
         """Two episodes must be the same side by side as each is when the other copy is idle."""

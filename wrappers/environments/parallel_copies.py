@@ -93,7 +93,8 @@ class ParallelCopies(Copies):
         for place, (copy, _, begin) in self._members.items():
             begin(seeds[place])
             (states[place],) = copy.reset([seeds[place]])
-        self._after_resets(seeds[0])
+        if self.n_copies > 1:  # a single copy draws as it would with no axis of copies
+            self._after_resets(seeds[0])
         self._live = {place: member.copy for place, member in self._members.items()}
         self._latest = self._live
         self.state_space = self._first.state_space

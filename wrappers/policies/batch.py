@@ -41,6 +41,7 @@ class BatchPolicy:
 
 class BatchForm(CalledForm):
     takes_batches = True
+    sees_copies = True
 
     def __init__(self, given: BatchPolicy) -> None:
         super().__init__(given)

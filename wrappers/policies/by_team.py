@@ -43,6 +43,7 @@ class DictForm(Policy):
         self._teams = teams or {}
         called = [form for _, form in self._leaves() if not form.table]
         self.takes_batches = bool(called) and all(form.takes_batches for form in called)
+        self.sees_copies = any(form.sees_copies for form in called)
         self.remembers = any(form.remembers for form in called)
 
     @staticmethod

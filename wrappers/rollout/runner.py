@@ -102,7 +102,7 @@ class Runner(Source):
         return np.concatenate(parts)
 
     def _steps_from(self, episode: int, time: int, count: int, episodes: int) -> Steps:
-        if self.batch_size == 1:
+        if self.batch_size == 1 and not self.separate:
             return self._one_after_another(range(episode, episode + episodes), time, count)
         if self.batch_size is None:
             if time == 0:

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import deque
 from functools import partial
 
 import gymnasium
@@ -108,7 +109,7 @@ def test_one_call_serves_all_copies():
     policy = BatchPolicy(lambda seen: shapes.append(seen.shape) or BY_SIGN.function(seen))
     run(Drift, policy, episodes=320)
     assert shapes[-50:] == [(32, 2, 1)] * 50
-    assert len(shapes) <= 50 + 30  # the rest are the trial's
+    assert len(shapes) <= 50 + 80  # the rest are the trial's
 
 
 @pytest.mark.parametrize("budget", [{"episodes": 40}, {"steps": 30}, {"steps": 900}])
@@ -129,7 +130,7 @@ def test_a_small_budget_plays_and_makes_only_what_it_needs(budget):
     log = []
     run(make_drift(log, max_cycles=200), DICE, **budget)
     assert log.count("make") == log.count("close") == 3
-    assert log.count("step") <= 600 + 7 * 50  # the rest are the trial's
+    assert log.count("step") <= 600 + 9 * 50  # the rest are the trial's
 
 
 def test_what_a_policy_draws_does_not_depend_on_the_budget():
@@ -251,18 +252,56 @@ def test_an_unsafe_environment_is_played_alone_or_refused(unsafe, cause):
         run(unsafe(), FIRST_ACTION, episodes=40, copies=4)
 
 
-def test_a_curriculum_may_count_in_its_class():
-    class ByAllResets(Drift):
-        resets_in_all = 0
+IN_MODULE = {"resets": 0}
 
+
+def counters():
+    """Functions that count their calls, each in another kind of place."""
+    number, in_list, history, window = 0, [0], [], deque(maxlen=40)
+
+    class Books:
+        resets = 0
+
+    def in_a_closure():
+        nonlocal number
+        number += 1
+        return number
+
+    def in_a_list():
+        in_list[0] += 1
+        return in_list[0]
+
+    def in_a_class():
+        Books.resets += 1
+        return Books.resets
+
+    def in_the_module():
+        IN_MODULE["resets"] += 1
+        return IN_MODULE["resets"]
+
+    def by_a_history():
+        history.append(None)
+        return len(history)
+
+    def by_a_window():
+        window.append(None)
+        return len(window)
+
+    return in_a_closure, in_a_list, in_a_class, in_the_module, by_a_history, by_a_window
+
+
+@pytest.mark.parametrize("count", counters())
+def test_a_curriculum_may_count_outside_the_environment(count):
+    class ByAllResets(Drift):
         def reset(self, seed=None, options=None):
-            ByAllResets.resets_in_all += 1
+            self.is_hard = count() > 30
             return super().reset(seed)
 
         def reward(self, agent, action):
-            return float(self.resets_in_all > 30)
+            return float(self.is_hard)
 
     assert run(ByAllResets, FIRST_ACTION, episodes=4).settings["copies"] == 1
+    assert count() < 10  # the trial has moved it back
 
 
 def test_resets_may_draw_from_global_generators():
@@ -302,9 +341,22 @@ def test_a_policy_that_looks_into_its_environment_is_played_alone():
         run(make, BatchPolicy(expert), episodes=40, copies=4)
 
 
-def test_a_policy_that_takes_the_first_axis_for_agents_goes_on_working():
-    policy = BatchPolicy(lambda seen: (seen > seen.mean(0))[..., 0].astype(int))
-    alone, by_default = (run(Drift, policy, episodes=40, copies=n) for n in (1, None))
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda seen: (seen > seen.mean(0))[..., 0].astype(int),
+        lambda seen: (seen[:, 0] > 0).astype(int),  # which has a fitting shape in any case
+        lambda seen: (seen.sum(1) > random.gauss(0, 1)).astype(int),
+    ],
+)
+@pytest.mark.parametrize("is_in_dict", [False, True])
+def test_a_policy_that_counts_axes_from_the_left_goes_on_working(function, is_in_dict):
+    class Square(Drift):
+        def observe(self, agent):
+            return self.rng.normal(size=2)
+
+    policy = {"agent": BatchPolicy(function)} if is_in_dict else BatchPolicy(function)
+    alone, by_default = (run(Square, policy, episodes=5, copies=n) for n in (1, None))
     assert_same_episodes(by_default, alone)
 
 
