@@ -39,6 +39,7 @@ class Setup:
     """Experience, and what else is known of it.
 
     Attributes:
+        policy: `None` for a log.
         step_cap: where an episode that goes on is cut.
         own_limit: the time limit that the environment states, whether or not it counts.
         score: whose rewards are scored, if wrappers make a difference to that.
@@ -53,7 +54,7 @@ class Setup:
 
     task: Experience
     env_name: str
-    policy_name: str
+    policy: Policy | None
     step_cap: int
     own_limit: int | None = None
     score: str | None = None
@@ -64,6 +65,11 @@ class Setup:
     is_borrowed: bool = False
     open_task: OpenTask | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def policy_name(self) -> str:
+        """Only once the policy has acted does it tell whether a module samples by itself."""
+        return self.policy.name if self.policy else "as logged"
 
 
 @contextmanager
@@ -103,7 +109,7 @@ def open_setup(
         yield Setup(
             task,
             env_name=registry.full_id(env) if isinstance(env, str) else _env_name(task.env),
-            policy_name=policy.name,
+            policy=policy,
             step_cap=_step_cap(task.quantity, is_endless),
             own_limit=task.own_limit,
             score=task.score,
@@ -139,7 +145,7 @@ def _logged(
             f"The log is one trajectory, so it was cut every {cap:,} steps. The value is the mean "
             "over the states at those cuts, not over the environment's starts."
         )
-    return Setup(log, env_name="log", policy_name="as logged", step_cap=cap, info=info, notes=notes)
+    return Setup(log, env_name="log", policy=None, step_cap=cap, info=info, notes=notes)
 
 
 def _require_uncut(log: Transitions) -> None:

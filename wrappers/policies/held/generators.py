@@ -2,7 +2,8 @@
 
 import random
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -25,7 +26,7 @@ class Generators:
         of_spaces = _generators_of_spaces(held)
         others = [each for each in held if _is_private(each) and each not in of_spaces]
         self._generators = of_spaces + others
-        found = list(map(_fingerprint, others))
+        found = list(map(fingerprint, others))
         self._salts = [*range(len(of_spaces)), *(len(of_spaces) + found.index(f) for f in found)]
         self._set_aside = [state_of(generator) for generator in self._generators]
 
@@ -44,6 +45,20 @@ class Generators:
             _seed(generator, np.random.SeedSequence([seed, salt]))
 
 
+def generators_of(part: Any) -> list[Any]:
+    """Those from which it may draw: the global ones, and its own."""
+    return [*_global_generators(), *find_held([part], _is_private)]
+
+
+@contextmanager
+def draws_undone(generators: list[Any]) -> Iterator[None]:
+    """Put these generators back as they were, on leaving."""
+    with ExitStack() as stack:
+        for generator in generators:
+            stack.callback(set_state, generator, state_of(generator))
+        yield
+
+
 def _is_source(thing: Any) -> bool:
     return is_generator(thing) or isinstance(thing, Space) or is_environment(thing)
 
@@ -58,10 +73,15 @@ def is_generator(thing: Any) -> bool:
 
 def _is_private(thing: Any) -> bool:
     """The global generators are left out, since each episode seeds them anyway."""
-    draws: Any = (random.choice, np.random.choice)  # methods of the global generators
-    of_torch = getattr(sys.modules.get("torch"), "default_generator", None)
-    is_global = thing is of_torch or any(thing is draw.__self__ for draw in draws)
-    return is_generator(thing) and not is_global
+    return is_generator(thing) and thing not in _global_generators()
+
+
+def _global_generators() -> list[Any]:
+    draws: Any = (random.choice, np.random.choice)  # methods of those generators
+    found = [draw.__self__ for draw in draws]
+    if torch := sys.modules.get("torch"):
+        found += [torch.default_generator, *torch.cuda.default_generators]
+    return found
 
 
 def _generators_of_spaces(held: list[Any]) -> list[Any]:
@@ -76,7 +96,7 @@ def _generators_of_spaces(held: list[Any]) -> list[Any]:
     return list(dict.fromkeys(space.np_random for space in drawing))
 
 
-def _fingerprint(generator: Any) -> int:
+def fingerprint(generator: Any) -> int:
     """A number that the generator's state decides."""
     if is_torch(generator, "Generator"):
         return hash(tuple(generator.get_state().tolist())) % 2**63

@@ -123,8 +123,10 @@ class Draws:
         is_normal = _draws_as(given, "Normal")
         if not (is_normal or _draws_as(given, "MultivariateNormal")):
             return None
-        if not self.samples or given.loc.numel() != len(rows.seats) * self._n_numbers:
-            return given.loc  # whose shape is checked later
+        if not self.samples:
+            return given.loc
+        if given.loc.numel() != len(rows.seats) * self._n_numbers:  # a transform may reshape it
+            return None
         scores = ndtri(self._levels(rows))
         if self._width:
             self._deviations[rows.seats] = continuous_deviations(scores, _NORMAL_KURTOSIS)

@@ -59,8 +59,8 @@ class StableBaselinesForm(RowsForm):
         if self._training is not None:
             makers = self._training.transforms(copies.env, copies.observation_space(agents[0]))
         model = StableBaselinesModel(self.given, makers)
-        if self.samples and _has_plain_distribution(owner_of(self.given)):
-            model.draws = Draws(agents, copies, samples=True)
+        if _has_plain_distribution(self.given):
+            model.draws = Draws(agents, copies, self.samples)
         return model
 
 
@@ -87,7 +87,7 @@ class StableBaselinesModel(RowModel):
         for transform in self._transforms:
             observations = transform(observations, rows)
         if self.draws:
-            return self._drawn(self.draws, observations, rows)
+            return self._chosen(self.draws, observations, rows)
         offered = {
             "state": tuple(state[:, rows.seats] for state in self._states) or None,
             "episode_start": self._is_new[rows.seats],
@@ -105,8 +105,8 @@ class StableBaselinesModel(RowModel):
             self._states[number][:, acting] = state[:, rows.acts]
         return np.asarray(actions)
 
-    def _drawn(self, draws: Draws, observations: Any, rows: Rows) -> NDArray[Any]:
-        """As `predict` draws them, but by each episode's seed."""
+    def _chosen(self, draws: Draws, observations: Any, rows: Rows) -> NDArray[Any]:
+        """As `predict` chooses them, but in less time, and drawn by each episode's seed."""
         tensors, _ = self._network.obs_to_tensor(observations)
         with sys.modules["torch"].no_grad():
             theirs = self._network.get_distribution(tensors)
@@ -120,9 +120,20 @@ def _network_of(owner: Any) -> Any:
     return owner.policy if is_model(owner) else owner
 
 
-def _has_plain_distribution(owner: Any) -> bool:
-    """Whether `predict` only draws from the network's `get_distribution`, and clips."""
+def _has_plain_distribution(given: Any) -> bool:
+    """Whether `predict` only chooses from the network's `get_distribution`, and clips."""
+    owner = owner_of(given)
     network = _network_of(owner)
-    is_own = all(package_of(type(each)) in SB3_PACKAGES for each in (owner, network))
     is_special = getattr(network, "use_sde", False) or hasattr(network, "lstm_actor")
-    return is_own and hasattr(network, "get_distribution") and not is_special
+    is_special |= set(settings_of(given)) != {"deterministic"}
+    is_librarys = _is_librarys(owner) and _is_librarys(network)
+    return is_librarys and hasattr(network, "get_distribution") and not is_special
+
+
+def _is_librarys(thing: Any) -> bool:
+    """Whether it predicts by the library's own code: it is of no subclass, and has no patch."""
+    scope = getattr(type(thing).predict, "__globals__", {})
+    packages = {package_of(type(thing)), scope.get("__name__", "").partition(".")[0]}
+    return packages.issubset(SB3_PACKAGES) and vars(thing).keys().isdisjoint(
+        {"predict", "_predict"}
+    )

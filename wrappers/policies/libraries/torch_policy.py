@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from marlpe.wrappers.policies.actions import rounding_of
 from marlpe.wrappers.policies.advice import described, is_distribution
 from marlpe.wrappers.policies.array_caller import Rows, mapped
 from marlpe.wrappers.policies.deviations import choice_sizes
+from marlpe.wrappers.policies.held.generators import draws_undone, fingerprint, generators_of
 from marlpe.wrappers.policies.held.records import keeps_memory
 from marlpe.wrappers.policies.held.search import find_held, is_torch
 from marlpe.wrappers.policies.libraries.draws import Draws, as_rows
@@ -27,8 +29,8 @@ class TorchPolicy:
 
     It gets a batch of observations, (R, *observation), as float tensors on its device, in eval mode
     and with no gradient. It returns logits, a `torch.distributions.Distribution` or continuous
-    actions. Action masks apply to logits. A module that fails on such a batch, as one with weights
-    for each agent does, gets (copies, agents, *observation).
+    actions. Action masks apply to logits. A module that fails on such a batch or mixes its rows, as
+    one with weights for each agent or with attention does, gets (copies, agents, *observation).
 
     Args:
         module: an `nn.Module`, or a function that calls one, as `lambda x: module(x)[0]` does.
@@ -50,6 +52,8 @@ class TorchPolicy:
 
 
 class TorchForm(RowsForm):
+    draws_itself = False  # the module has been seen to draw random numbers
+
     def __init__(self, given: TorchPolicy) -> None:
         super().__init__(given)
         self.part = given.module
@@ -60,8 +64,12 @@ class TorchForm(RowsForm):
     def accepts(given: Any) -> bool:
         return isinstance(given, TorchPolicy)
 
+    @property
+    def manner(self) -> str:
+        return "sampled" if self.draws_itself else super().manner
+
     def model(self, agents: list[Hashable], copies: Copies, masks_bind: bool) -> RowModel:
-        return TorchModel(self.given, agents, copies, masks_bind)
+        return TorchModel(self, agents, copies, masks_bind)
 
 
 class _Layout(NamedTuple):
@@ -80,10 +88,11 @@ class TorchModel(RowModel):
     draws: Draws
 
     def __init__(
-        self, policy: TorchPolicy, agents: list[Hashable], copies: Copies, masks_bind: bool
+        self, form: TorchForm, agents: list[Hashable], copies: Copies, masks_bind: bool
     ) -> None:
         import torch
 
+        policy = form.given
         space = copies.action_spaces[agents[0]]
         if space.shape is None:
             raise ValueError(
@@ -93,6 +102,7 @@ class TorchModel(RowModel):
         self.draws = Draws(agents, copies, policy.sample)
         self._n_agents = len(agents)
         self._no_grad = torch.no_grad
+        self._form = form
         self._policy = policy
         self._space = space
         self._n_choices = len(choice_sizes(space))
@@ -117,17 +127,42 @@ class TorchModel(RowModel):
         keys = set(rows.observations) if isinstance(rows.observations, dict) else None
         entries = (False, True) if keys == {"observation", "action_mask"} else (False,)
         teams = (False, True) if len(rows.seats) >= self._n_agents > 1 else (False,)
+        generators = generators_of(self._policy.module)
+        before = list(map(fingerprint, generators))
         errors = []
         for by_team, entry_only in product(teams, entries):
             layout = _Layout(by_team, entry_only)
             try:
+                if len(rows.seats) > self._n_agents:
+                    self._require_separate_copies(rows, layout, generators)
                 output = self._output(rows, layout)
             except Exception as error:
                 errors.append(error)
             else:
                 self._layout = layout
+                self._form.draws_itself |= list(map(fingerprint, generators)) != before
                 return output
         raise errors[len(entries) - 1]
+
+    def _require_separate_copies(self, rows: Rows, layout: _Layout, generators: list[Any]) -> None:
+        """A module in which agents attend to each other would take all rows for one team."""
+
+        def first_row(observations: Any) -> list[NDArray[Any]]:
+            with draws_undone(generators):
+                all_acting = rows._replace(acts=np.ones_like(rows.acts), observations=observations)
+                output = self._output(all_acting, layout)
+            return _first_rows(output, len(rows.seats) // (self._n_agents if layout.by_team else 1))
+
+        usual = first_row(rows.observations)
+        try:
+            changed = first_row(mapped(partial(_changed_from, self._n_agents), rows.observations))
+        except Exception:  # it takes only real observations, so there is no telling
+            return
+        if not all(map(partial(np.allclose, rtol=1e-4, atol=1e-6, equal_nan=True), usual, changed)):
+            raise ValueError(
+                "the network's output for one copy of the environment depends on what the others "
+                "observe: reduce only over axes that are counted from the right, or set copies=1"
+            )
 
     def _output(self, rows: Rows, layout: _Layout) -> Any:
         observations = rows.blanked() if layout.by_team else rows.observations
@@ -158,7 +193,7 @@ class TorchModel(RowModel):
         if self._n_choices and not is_whole:
             if is_first and self.draws.samples:
                 _refuse_probabilities(numbers)
-            return self.draws.of_logits(numbers, rows)
+            return self.draws.of_logits(output, rows)
         if self.draws.samples:
             raise ValueError(
                 f"the network gave {described(output)}, which are actions, so there is nothing to "
@@ -196,6 +231,20 @@ def fitted(actions: Any, space: spaces.Space[Any], n_rows: int, clip: bool) -> N
         )
     rows = rows.reshape(n_rows, *space.shape)
     return np.clip(rows, space.low, space.high) if clip else rows
+
+
+def _changed_from(row: int, array: NDArray[Any]) -> NDArray[Any]:
+    """Other numbers from this row on. Those that were indices or shares still are."""
+    if array.dtype.kind not in "biuf":
+        return array
+    return np.concatenate([array[:row], array[row:] / 2 + 0.25])
+
+
+def _first_rows(output: Any, n_rows: int) -> list[NDArray[Any]]:
+    """That of each tensor with so many rows in a module's output, such as a distribution's."""
+    tensors = find_held([output], lambda thing: is_torch(thing, "Tensor"))
+    arrays = [output] if isinstance(output, np.ndarray) else tensors
+    return [np.array(each[0].tolist()) for each in arrays if each.shape[:1] == (n_rows,)]
 
 
 def _refuse_probabilities(numbers: NDArray[Any]) -> None:

@@ -367,3 +367,15 @@ def test_the_adapter_keeps_what_a_recorder_writes():
 def test_a_vec_normalize_that_pickling_has_emptied_is_refused():
     with pytest.raises(ValueError, match="for workers pass a function"):
         adapt(pickle.loads(pickle.dumps(vector(Showing, normalised))))
+
+
+@pytest.mark.parametrize("is_of_class", [False, True])
+def test_a_patched_predict_is_called(is_of_class, monkeypatch):
+    def predict(*arguments):
+        seen = arguments[is_of_class]
+        return np.full(len(seen), 1), None
+
+    model = sb3.PPO("MlpPolicy", "CartPole-v1", seed=0)
+    monkeypatch.setattr(type(model.policy) if is_of_class else model.policy, "predict", predict)
+    run = partial(evaluate, "CartPole", episodes=3, critic=None)
+    assert_allclose(run(model).returns, run(lambda seen: 1).returns)

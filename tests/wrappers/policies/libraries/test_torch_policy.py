@@ -1,5 +1,7 @@
 """`TorchPolicy`, against functions of one observation and against chances worked out by hand."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from acting import actor_of, assert_mean_is_zero, shown
@@ -7,7 +9,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 from rollouts import played, with_space
 
-from marlpe import PolicyError, TorchPolicy, evaluate
+from marlpe import BatchPolicy, PolicyError, TorchPolicy, evaluate
 from marlpe.envs import Navigation
 from marlpe.wrappers.policies.forms import as_policy
 
@@ -143,7 +145,7 @@ def test_one_call_serves_all_its_agents_and_copies_in_eval_mode():
     actor = actor_of(given, dict.fromkeys("abc", THREE), 2)
     with actor.acting():
         actions = actor.act(shown([{}, {"b": [1], "c": [1]}], "abc"), 0)
-    assert calls == [((4, 1), torch.float64, False, False)]
+    assert calls == [((4, 1), torch.float64, False, False)] * 3  # two test that copies stay apart
     assert spy.training
     assert {copy: list(each) for copy, each in actions.items()} == {1: ["b", "c"]}
     assert_array_equal(actor.deviations().reshape(2, 3, 3).any(2), [[0, 0, 0], [1, 0, 1]])
@@ -233,3 +235,40 @@ def test_compiled_copies_give_the_returns_of_a_function_of_one_observation(with_
 def test_a_wrong_output_is_described_with_its_remedy(policy, message):
     with pytest.raises(PolicyError, match=message):
         played(policy, with_space(spaces.Discrete(3)))
+
+
+@pytest.mark.parametrize(("axis", "n_copies"), [(-2, 32), (0, 1)])
+def test_agents_that_attend_to_each_other_do_not_hear_other_copies(axis, n_copies):
+    torch.manual_seed(0)
+    layer = nn.Linear(18, 5)
+
+    def network(seen):
+        return D.Categorical(logits=layer(seen - 0.2 * seen.mean(axis, keepdim=True)))
+
+    def of_team(seen):
+        return network(torch.as_tensor(seen)).mode
+
+    run = partial(evaluate, "mpe/simple_spread", episodes=4, horizon=10, critic=None)
+    report = run(TorchPolicy(network))
+    assert report.settings["copies"] == n_copies
+    assert_array_equal(report.returns, run(BatchPolicy(of_team), copies=1).returns)
+
+
+def test_a_module_that_draws_by_itself_is_called_sampled_and_keeps_its_copies():
+    rng = np.random.default_rng(0)
+    for network in (
+        lambda seen: D.Categorical(logits=seen[:, :2]).sample(),
+        lambda seen: rng.normal(size=(len(seen), 2)),
+    ):
+        settings = evaluate("CartPole", TorchPolicy(network), episodes=2, critic=None).settings
+        assert (settings["policy"], settings["copies"]) == ("TorchPolicy (sampled)", 32)
+
+
+def test_a_gaussian_that_a_transform_reshapes_is_still_drawn():
+    def network(seen):
+        normal = D.Normal(torch.zeros(len(seen), 1), 1)
+        return D.TransformedDistribution(normal, D.StickBreakingTransform())
+
+    actions, deviations = drawn(network, PLANE, n_copies=5, sample=True)
+    assert len(np.unique(actions[:, 0])) == 20
+    assert not deviations.any()
