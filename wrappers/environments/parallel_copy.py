@@ -10,6 +10,7 @@ from marlpe._core.arrays import ByAgent, Flags
 from marlpe._core.policy import Copies, Observed, StepResult, stacked
 from marlpe._core.quantity import layers, own_limit
 from marlpe.wrappers.environments.dialects import zombies
+from marlpe.wrappers.environments.gymnasium_team import GymnasiumTeam
 from marlpe.wrappers.environments.mask_methods import (
     MaskMethod,
     find_mask_method,
@@ -190,3 +191,24 @@ class ParallelCopy(Copies):
                 f"the environment's rewards have the keys {list(rewards)!r:.200}, but its agents "
                 f"are {self.agents!r:.200}"
             )
+
+
+class GymnasiumCopy(ParallelCopy):
+    """The same in less time, for the only agent of a Gymnasium environment."""
+
+    @staticmethod
+    def accepts(env: Any, view: str) -> bool:
+        return type(env) is GymnasiumTeam and len(env.possible_agents) == 1 and view == "shared"
+
+    def seen(self) -> tuple[ByAgent, ByAgent]:
+        return super().seen() if self._mask_method else (self._observations, self.infos)
+
+    def advance(self, actions: ByAgent) -> tuple[Any, ...]:
+        (agent,) = self.agents
+        self._observations, paid, terminations, truncations, self.infos = self.env.step(actions)
+        terminated = terminations[agent]
+        truncated = truncations[agent] and not terminated
+        has_ended = terminated or truncated
+        assert self._reader is not None
+        self._state = read_next(self._reader, self._observations, self._state, has_ended)
+        return self._state, (as_reward(paid[agent]),), terminated, truncated, True, has_ended

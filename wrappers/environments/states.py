@@ -72,7 +72,7 @@ def read_next(
             f"the environment's state cannot be read in mid-episode ({type(error).__name__}: "
             f"{error}). With view='own' it needs no state()"
         ) from error
-    return previous if has_ended and state.shape != previous.shape else state
+    return previous if has_ended and np.shape(state) != np.shape(previous) else state
 
 
 def to_array(space: spaces.Space[Any] | None, value: Any) -> NDArray[Any]:
@@ -107,6 +107,8 @@ def checksum(observation: Any, so_far: int = 0) -> int:
 
 def as_reward(reward: Any) -> float:
     """A plain number, since an environment may pay in an array that it writes to again."""
+    if type(reward) is float:  # the usual case, in a fraction of the time
+        return reward
     if isinstance(reward, (float, int, np.floating, np.integer)):
         return float(reward)
     array = as_floats("a reward", reward)
@@ -125,11 +127,11 @@ class Checksums(Reader):
     def __init__(self, env: Any, view: str) -> None:
         self._n_viewers = len(env.possible_agents) if view == "own" else None
 
-    def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
+    def __call__(self, observations: Mapping[Hashable, Any]) -> Any:
         total = 0
         for observation in observations.values():
             total = checksum(observation, total)
-        return np.array(total) if self._n_viewers is None else np.full(self._n_viewers, total)
+        return total if self._n_viewers is None else np.full(self._n_viewers, total)
 
 
 class AllObservations(Reader):

@@ -23,7 +23,7 @@ from marlpe.wrappers.environments.dialects.vmas import VmasAdapter
 from marlpe.wrappers.environments.dialects.vmas_copies import VmasCopies
 from marlpe.wrappers.environments.opening import has_tables, steppable
 from marlpe.wrappers.environments.parallel_copies import Member, ParallelCopies
-from marlpe.wrappers.environments.parallel_copy import ParallelCopy
+from marlpe.wrappers.environments.parallel_copy import GymnasiumCopy, ParallelCopy
 from marlpe.wrappers.environments.time_limits import TimeLimits
 from marlpe.wrappers.environments.vector_copies import VectorCopies
 from marlpe.wrappers.rollout import seeds
@@ -281,7 +281,8 @@ class Task:
         )
 
     def _parallel_copy(self, env: Any) -> ParallelCopy:
-        return ParallelCopy(env, self.view, self._is_evaluation, self._for_critic)
+        kind = GymnasiumCopy if GymnasiumCopy.accepts(env, self.view) else ParallelCopy
+        return kind(env, self.view, self._is_evaluation, self._for_critic)
 
     def _get_members(self, count: int) -> Sequence[Member]:
         assert self._borrow is not None
