@@ -74,12 +74,15 @@ def test_the_default_budget_runs_on_while_returns_tie_or_are_very_skewed(chance,
     assert rarer >= 24 or chance == 0
 
 
-def test_an_outcome_that_comes_first_among_held_out_episodes_extends_the_run():
+def test_an_outcome_that_comes_first_among_held_out_episodes_extends_the_run(monkeypatch):
+    tenth_of_default = Budget(episodes=20, steps=2000, most_steps=20_000)
+    monkeypatch.setattr(Budget, "of", lambda *_, **__: tenth_of_default)
+
     class LateWindfall(PaidForAction):
         def reward(self, agent, action):
             return self.rng.normal() + 1e4 * (self.resets == 190)
 
-    assert evaluate(LateWindfall((1,), max_cycles=100), critic=None).steps == 200_000
+    assert evaluate(LateWindfall((1,), max_cycles=10), critic=None).steps == 20_000
 
 
 def test_neither_a_users_budget_nor_a_zero_sum_game_runs_on():

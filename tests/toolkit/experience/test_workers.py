@@ -96,19 +96,6 @@ def test_so_does_a_policy_that_changes_with_use():
     assert_workers_follow_the_change(lambda: PaidForAction((1,)), Tiring)
 
 
-def test_faults_in_workers_are_named():
-    class Late(PaidForAction):
-        def observe(self, agent):
-            return np.array([self.rng.random()])
-
-    with pytest.raises(PolicyError, match="agent 'agent_.' the action 7 at step"):
-        evaluate(Late(), lambda seen: 7 * (seen[0] < 2e-4), episodes=5000, workers=2)
-    env = Payer()
-    env.lock = threading.Lock()
-    with pytest.raises(ValueError, match="pass a function that makes the environment"):
-        evaluate(env, workers=2)
-
-
 def test_with_no_critic_no_state_is_read_and_a_change_of_observations_still_shows():
     class Fading(Payer):
         def state(self):
@@ -130,3 +117,18 @@ def test_a_budget_that_grows_gives_the_same_report_for_any_workers(chunk_size, m
     assert alone.episodes > 100
     assert spread.to_dict() == alone.to_dict()
     assert_array_equal(spread.critic.weights, alone.critic.weights)
+
+
+def test_faults_in_workers_are_named():
+    """It comes last, since a fault ends the workers, and new ones take seconds to start."""
+
+    class Late(PaidForAction):
+        def observe(self, agent):
+            return np.array([self.rng.random()])
+
+    with pytest.raises(PolicyError, match="agent 'agent_.' the action 7 at step"):
+        evaluate(Late(), lambda seen: 7 * (seen[0] < 2e-4), episodes=5000, workers=2)
+    env = Payer()
+    env.lock = threading.Lock()
+    with pytest.raises(ValueError, match="pass a function that makes the environment"):
+        evaluate(env, workers=2)

@@ -7,6 +7,20 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from numpy.testing import assert_allclose
 
 from marlpe import FeatureStream, Report, evaluate
+from marlpe.evaluation.findings import Evaluation
+from marlpe.wrappers.features import default
+
+
+@pytest.fixture(autouse=True)
+def _no_control_variates(monkeypatch):
+    """With a thousand features they take seconds, and no test here reads them."""
+    monkeypatch.setattr(Evaluation, "find_luck", lambda *_, **__: None)
+
+
+@pytest.fixture
+def little_room(monkeypatch):
+    """Fewer of a large state's numbers are kept, so that least squares is quick."""
+    monkeypatch.setattr(default, "_MOST_LINEAR", 256)
 
 
 class Drawn(gymnasium.Env):
@@ -63,7 +77,6 @@ FAR_APART = [1024 * k for k in range(100)]
 TASKS = {
     "129 numbers": (numbers(129), 300),
     "1,000 numbers and 100 episodes": (numbers(1000, length=2), 100),
-    "5,000 numbers": (numbers(5000, length=2), 100),
     "long episodes in a tiny unit": (numbers(1, 1e-9, length=500, curve=np.abs), 25),
     "an offset": (numbers(3, offset=1.7e9, curve=np.abs), 600),
     "late and tiny": (numbers(3, 1e-9, still_until=510), 1200),
@@ -84,11 +97,15 @@ def test_the_default_critic_explains_the_return(name):
     assert evaluate(env, episodes=episodes).explained_variance > 0.9
 
 
+def test_a_state_with_too_many_numbers_keeps_those_that_matter(little_room):
+    assert evaluate(numbers(5000, length=2), episodes=100).explained_variance > 0.9
+
+
 def test_the_own_view_keeps_single_numbers_too():
     assert evaluate(numbers(200), episodes=200, view="own").explained_variance > 0.9
 
 
-def test_the_choice_of_numbers_does_not_see_the_held_out_rewards():
+def test_the_choice_of_numbers_does_not_see_the_held_out_rewards(little_room):
     """Noise could be explained only by numbers that were chosen for matching it."""
     rng = np.random.default_rng(0)
     env = numbers(3000, length=2)

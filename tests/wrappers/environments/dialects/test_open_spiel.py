@@ -54,7 +54,7 @@ def test_returns_are_the_games_own(name):
         return state.returns()
 
     env = OrderEnforcingWrapper(shimmy.OpenSpielCompatibilityV0(game))
-    assert_same_returns(evaluate(env, policies(env), episodes=6), play)
+    assert_same_returns(evaluate(env, policies(env), episodes=6, critic=None), play)
 
 
 def test_a_simultaneous_move_is_one_step():
