@@ -93,3 +93,18 @@ class LateNaN(Payer):
 def test_bad_settings_and_environments_are_named(env, options, message):
     with pytest.raises(ValueError, match=message):
         FeatureStream(env, **options)
+
+
+def test_a_task_that_ends_at_its_time_limit_has_ended():
+    class Ends(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 1, 1.0, True, True, {}
+
+    steps = FeatureStream(Ends(), gamma=0.9, continuing=True).take(2)
+    assert steps.terminated.all()
+    assert not steps.truncated.any()

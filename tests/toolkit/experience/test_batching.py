@@ -22,6 +22,12 @@ BY_SIGN = BatchPolicy(lambda seen: (seen[..., 0] > 0).astype(int))
 DICE = BatchPolicy(lambda seen: np.random.randint(3, size=seen.shape[:-1]))  # noqa: NPY002
 
 
+@pytest.fixture(autouse=True)
+def _environments_take_no_time(monkeypatch):
+    """Or on a busy machine fewer of them would be made."""
+    monkeypatch.setattr(environments, "perf_counter", lambda: 0)
+
+
 def uneven_dice(seen):
     """How many numbers it draws depends on what each copy sees."""
     rolls = [random.randrange(3) if number > 0 else 0 for number in seen.ravel()]
@@ -322,6 +328,36 @@ def test_a_maker_that_gives_out_is_not_asked_again():
     assert_same_episodes(run(licensed(), DICE, episodes=40), run(Drift, DICE, episodes=40))
     with pytest.raises(ValueError, match="environment 6 failed"):
         run(licensed(), DICE, episodes=40, copies=8)
+
+
+def test_a_later_environment_that_starts_otherwise_is_not_used():
+    class Far(Drift):
+        def observe(self, agent):
+            return super().observe(agent) + 9
+
+    kinds = itertools.chain([Drift] * 3, itertools.repeat(Far))
+    report = run(lambda: next(kinds)(), BY_SIGN, episodes=8)
+    assert_same_episodes(report, run(Drift, BY_SIGN, episodes=8))
+
+
+def test_an_environment_on_the_screen_is_made_only_once():
+    def make():
+        env = Drift(log)
+        env.render_mode = "human"
+        return env
+
+    log = []
+    assert run(make, BY_SIGN, episodes=3).settings["copies"] == log.count("make") == 1
+
+
+def test_in_each_copy_a_limit_that_falls_on_the_horizon_acts():
+    class PaysAtLimit(Drift):
+        def reward(self, agent, action):
+            return float(self.time + 1 >= self.max_cycles)
+
+    alone, many = (run(PaysAtLimit, BY_SIGN, episodes=3, horizon=5, copies=n) for n in (1, 3))
+    assert alone.episode_return.mean > 0
+    assert_same_episodes(many, alone)
 
 
 def test_a_policy_that_looks_into_its_environment_is_played_alone():

@@ -192,7 +192,7 @@ class TorchModel(RowModel):
         is_whole = numbers.dtype.kind != "f" and numbers.shape[1] == self._n_choices
         if self._n_choices and not is_whole:
             if is_first and self.draws.samples:
-                _refuse_probabilities(numbers)
+                _refuse_probabilities(numbers, self._n_choices)
             return self.draws.of_logits(output, rows)
         if self.draws.samples:
             raise ValueError(
@@ -247,9 +247,9 @@ def _first_rows(output: Any, n_rows: int) -> list[NDArray[Any]]:
     return [np.array(each[0].tolist()) for each in arrays if each.shape[:1] == (n_rows,)]
 
 
-def _refuse_probabilities(numbers: NDArray[Any]) -> None:
+def _refuse_probabilities(numbers: NDArray[Any], n_choices: int) -> None:
     """Taken for logits, they would give a nearly uniform policy."""
-    are_chances = (numbers >= 0).all() and np.allclose(numbers.sum(1), 1, atol=1e-2)
+    are_chances = (numbers >= 0).all() and np.allclose(numbers.sum(1), n_choices, atol=1e-2)
     if are_chances and (numbers % 1).any() and np.ptp(numbers):
         raise ValueError(
             f"the network gave {numbers[0].tolist()!r:.100}, which are probabilities and no "

@@ -272,3 +272,18 @@ def test_a_gaussian_that_a_transform_reshapes_is_still_drawn():
     actions, deviations = drawn(network, PLANE, n_copies=5, sample=True)
     assert len(np.unique(actions[:, 0])) == 20
     assert not deviations.any()
+
+
+def test_probabilities_of_several_choices_are_not_taken_for_logits():
+    chances = constant(torch.tensor([0.2, 0.8, 0.7, 0.3]))
+    with pytest.raises(PolicyError, match="probabilities and no logits"):
+        drawn(chances, spaces.MultiDiscrete([2, 2]), n_copies=1, sample=True)
+
+
+def test_what_a_teams_network_makes_of_an_idle_agent_does_not_matter():
+    def network(seen):
+        _, _, _ = seen.shape  # it needs an axis of agents
+        return torch.tensor([1.0, 3.0, 2.0]) * seen / seen
+
+    actor = actor_of(TorchPolicy(network), {"a": THREE, "b": THREE}, 1)
+    assert actor.act(shown([{"b": [1.0]}], "ab"), 0) == {0: {"b": 6}}

@@ -186,3 +186,13 @@ def test_a_squashed_gaussian_is_drawn_as_the_actor_draws_it():
 def test_an_actor_with_other_keys_is_refused(reads, writes, message):
     with pytest.raises(ValueError, match=message):
         our_returns("CartPole-v1", Keyed(nn.Identity(), reads, [writes]))
+
+
+def test_an_agent_is_new_until_its_first_turn():
+    class SaysIfNew(nn.Module):
+        def forward(self, is_init):
+            return is_init.long()
+
+    actor = actor_of(Keyed(SaysIfNew(), ["is_init"], ["action"]), CHOICES)
+    turns = [actor.act(shown([{agent: 0}], "ab"), time)[0] for time, agent in enumerate("aba")]
+    assert turns == [{"a": 1}, {"b": 1}, {"a": 0}]
