@@ -350,14 +350,16 @@ def test_an_environment_on_the_screen_is_made_only_once():
     assert run(make, BY_SIGN, episodes=3).settings["copies"] == log.count("make") == 1
 
 
-def test_in_each_copy_a_limit_that_falls_on_the_horizon_acts():
-    class PaysAtLimit(Drift):
-        def reward(self, agent, action):
-            return float(self.time + 1 >= self.max_cycles)
+def test_a_policy_with_a_reset_is_given_one_environment():
+    class Memory:
+        def reset(self):
+            self.total = 0
 
-    alone, many = (run(PaysAtLimit, BY_SIGN, episodes=3, horizon=5, copies=n) for n in (1, 3))
-    assert alone.episode_return.mean > 0
-    assert_same_episodes(many, alone)
+        def __call__(self, seen):
+            self.total = self.total + seen[..., 0]
+            return (self.total > 0).astype(int)
+
+    assert run(Drift, BatchPolicy(Memory()), episodes=3).settings["copies"] == 1
 
 
 def test_a_policy_that_looks_into_its_environment_is_played_alone():

@@ -160,6 +160,11 @@ def test_a_horizon_counts_the_steps_outside_a_frame_skip(skip, horizon, score):
     assert sum(part.rewards.item() for part in parts) == 2 * score
 
 
+def test_in_each_copy_a_limit_that_falls_on_the_horizon_acts():
+    report = evaluate(lambda: Hurried(Clocked()), horizon=3, episodes=3, critic=None, copies=3)
+    assert report.episode_returns.tolist() == [110] * 3
+
+
 @pytest.mark.parametrize("frames", [4, (2, 5)])
 def test_a_horizon_replaces_the_limit_beneath_pettingzoos_frame_skip(frames):
     skips = pytest.importorskip("pettingzoo.utils.wrappers.frame_skip")

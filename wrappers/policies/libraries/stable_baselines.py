@@ -7,11 +7,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Space
 from numpy.typing import NDArray
 
 from marlpe._core.policy import Copies
 from marlpe.wrappers.policies.arguments import parameters
 from marlpe.wrappers.policies.array_caller import Rows
+from marlpe.wrappers.policies.deviations import choice_sizes
 from marlpe.wrappers.policies.held.owners import owner_of
 from marlpe.wrappers.policies.held.records import keeps_memory
 from marlpe.wrappers.policies.held.search import SB3_PACKAGES, package_of
@@ -59,7 +61,7 @@ class StableBaselinesForm(RowsForm):
         if self._training is not None:
             makers = self._training.transforms(copies.env, copies.observation_space(agents[0]))
         model = StableBaselinesModel(self.given, makers)
-        if _has_plain_distribution(self.given):
+        if _has_plain_distribution(self.given, copies.action_spaces[agents[0]]):
             model.draws = Draws(agents, copies, self.samples)
         return model
 
@@ -120,12 +122,15 @@ def _network_of(owner: Any) -> Any:
     return owner.policy if is_model(owner) else owner
 
 
-def _has_plain_distribution(given: Any) -> bool:
+def _has_plain_distribution(given: Any, space: Space[Any]) -> bool:
     """Whether `predict` only chooses from the network's `get_distribution`, and clips."""
     owner = owner_of(given)
     network = _network_of(owner)
     is_special = getattr(network, "use_sde", False) or hasattr(network, "lstm_actor")
     is_special |= set(settings_of(given)) != {"deterministic"}
+    # The library counts choices from 0, and knows only those of its own space.
+    is_special |= bool(np.any(getattr(space, "start", 0)))
+    is_special |= choice_sizes(space) != choice_sizes(network.action_space)
     is_librarys = _is_librarys(owner) and _is_librarys(network)
     return is_librarys and hasattr(network, "get_distribution") and not is_special
 
@@ -134,6 +139,5 @@ def _is_librarys(thing: Any) -> bool:
     """Whether it predicts by the library's own code: it is of no subclass, and has no patch."""
     scope = getattr(type(thing).predict, "__globals__", {})
     packages = {package_of(type(thing)), scope.get("__name__", "").partition(".")[0]}
-    return packages.issubset(SB3_PACKAGES) and vars(thing).keys().isdisjoint(
-        {"predict", "_predict"}
-    )
+    is_patched = "predict" in vars(thing) or "_predict" in vars(thing)
+    return packages.issubset(SB3_PACKAGES) and not is_patched

@@ -147,15 +147,16 @@ class TorchModel(RowModel):
     def _require_separate_copies(self, rows: Rows, layout: _Layout, generators: list[Any]) -> None:
         """A module in which agents attend to each other would take all rows for one team."""
 
-        def first_row(observations: Any) -> list[NDArray[Any]]:
+        def first_row(change: Callable[[NDArray[Any]], NDArray[Any]]) -> list[NDArray[Any]]:
+            observations = mapped(change, rows.observations)
+            all_acting = rows._replace(acts=np.ones_like(rows.acts), observations=observations)
             with draws_undone(generators):
-                all_acting = rows._replace(acts=np.ones_like(rows.acts), observations=observations)
                 output = self._output(all_acting, layout)
             return _first_rows(output, len(rows.seats) // (self._n_agents if layout.by_team else 1))
 
-        usual = first_row(rows.observations)
+        usual = first_row(np.copy)  # a module may write to its input
         try:
-            changed = first_row(mapped(partial(_changed_from, self._n_agents), rows.observations))
+            changed = first_row(partial(_changed_from, self._n_agents))
         except Exception:  # it takes only real observations, so there is no telling
             return
         if not all(map(partial(np.allclose, rtol=1e-4, atol=1e-6, equal_nan=True), usual, changed)):

@@ -379,3 +379,11 @@ def test_a_patched_predict_is_called(is_of_class, monkeypatch):
     monkeypatch.setattr(type(model.policy) if is_of_class else model.policy, "predict", predict)
     run = partial(evaluate, "CartPole", episodes=3, critic=None)
     assert_allclose(run(model).returns, run(lambda seen: 1).returns)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.Discrete(2, start=-1)])
+def test_a_choice_is_the_number_that_predict_gives(space):
+    model = sb3.PPO("MlpPolicy", Showing(choices=spaces.Discrete(2)), seed=0)
+    model.policy.action_net.bias.data[0] = 99
+    actor = actor_of(model.policy, {"a": space}, observes=NUMBERS)
+    assert actor.act(showing([{"a": NUMBERS.low}], "a"), 0) == {0: {"a": 0}}

@@ -287,3 +287,9 @@ def test_what_a_teams_network_makes_of_an_idle_agent_does_not_matter():
 
     actor = actor_of(TorchPolicy(network), {"a": THREE, "b": THREE}, 1)
     assert actor.act(shown([{"b": [1.0]}], "ab"), 0) == {0: {"b": 6}}
+
+
+def test_a_module_may_write_to_its_input():
+    actor = actor_of(TorchPolicy(lambda seen: seen.div_(2)), {"a": PLANE}, 2)
+    actions = actor.act(shown([{"a": np.float32([4, 8])}] * 2, "a"), 0)
+    assert_array_equal(actions[0]["a"], [2, 4])
