@@ -22,8 +22,8 @@ from marlpe.critics.messaging.messages import Tally, Traffic
 from marlpe.critics.messaging.opening import place_agents
 from marlpe.critics.messaging.placement import Placement
 
-_RANDOM = ("k-regular", "erdos-renyi", "gnm", "geometric")
-NAMES = ("ring", "path", "star", "grid", "complete", "server", *_RANDOM)
+RANDOM_GRAPHS = ("k-regular", "erdos-renyi", "gnm", "geometric")
+NAMES = ("ring", "path", "star", "grid", "complete", "server", *RANDOM_GRAPHS)
 
 _MOST_COMPLETE = 3000
 _MOST_FAULTS = 0.99
@@ -213,7 +213,7 @@ class Network:
     def named(cls, name: str, agents: Agents, *, seed: int = 0) -> Self:
         """The network of that name, with its defaults. `agents` is a count, or the labels."""
         build = getattr(cls, checks.choice("network", name, NAMES).replace("-", "_"))
-        return build(agents, seed=seed) if name in (*_RANDOM, "server") else build(agents)
+        return build(agents, seed=seed) if name in (*RANDOM_GRAPHS, "server") else build(agents)
 
     @classmethod
     def ring(cls, agents: Agents) -> Self:

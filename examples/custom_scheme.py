@@ -13,25 +13,17 @@ from marlpe.envs import SyntheticMDP, solve
 
 
 class PiecewiseTD(CustomTD):
-    """Local TD in which each round mixes only a few of the weights, taken in turn."""
+    """Local TD in which each round mixes only a few of the weights, drawn from a common seed."""
 
     local_steps = 5
     entries: int = 2
 
-    def chosen(self, w, step):
-        first = self.entries * (step.time // self.local_steps)
-        return (np.arange(w.shape[1]) - first) % w.shape[1] < self.entries
-
-    def send(self, kept, step):
-        (w,) = kept
-        return (np.where(self.chosen(w, step), w, 0),)
+    def is_sent(self, kept, step):
+        return self.random(step, shared=True).argsort() < self.entries
 
     def merge(self, kept, heard, g, step):
         (w,), (mixed,) = kept, heard
-        return (np.where(self.chosen(w, step), mixed, w),)
-
-    def floats_a_message(self):
-        return self.entries
+        return (np.where(self.is_sent(kept, step), mixed, w),)
 
 
 if __name__ == "__main__":

@@ -7,19 +7,22 @@ from typing import Any, ClassVar
 import numpy as np
 
 from marlpe._core import checks
-from marlpe._core.arrays import Floats, limited_zeros
+from marlpe._core.arrays import Flags, Floats, Integers, as_finite, limited_zeros
 from marlpe._core.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
+from marlpe.critics.graphs.rounds import uniform_rows
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop
 from marlpe.critics.kernels.state import RUNNING
-from marlpe.critics.messaging.channel import PENDING
+from marlpe.critics.messaging.channel import ESTIMATES, PENDING
+from marlpe.critics.messaging.messages import FLOAT_BITS
 from marlpe.critics.rules.samples import Samples
 from marlpe.critics.rules.scheme import NoConstants, Scheme, Step, Vector, Vectors, rounds_due
 
 _TAKEN = {*RUNNING, PENDING, "traces", "mean_weights", "traffic", "agents"}
+_FIRST_STREAM = 2**31  # of random numbers: far from those of a network with the same seed
 
 
 @rule
@@ -50,11 +53,13 @@ class CustomTD(TDCritic):
         pushes: hear shares as in push-sum, and so serve directed graphs and lost messages. The
             last vector kept and the last sent is then the mass, which starts at 1.
         local_steps: the samples between rounds.
+        seed: of the numbers that `random` gives.
     """
 
     keeps: ClassVar[tuple[str, ...]] = ("weights",)
     pushes: ClassVar[bool] = False
     local_steps: int = 1
+    seed: int = 0
     _has_python_rules = True
 
     def start(self, kept: Vectors) -> Vectors:
@@ -73,9 +78,35 @@ class CustomTD(TDCritic):
         """What it keeps after a round. `heard` has the weighted sum of each vector sent."""
         return heard[0], *kept[1:]
 
+    def is_sent(self, kept: Vectors, step: Step) -> Any:
+        """Which entries of each vector are sent, as flags that broadcast to (N, d).
+
+        The rest are heard as 0, and an agent that sends none sends no message. A plain `False`
+        calls off the round, with its `send` and `merge`: all agents must decide that alike.
+        """
+        return True
+
     def floats_a_message(self) -> int:
-        """What `traffic` counts for one message. Override it if you compress."""
+        """What `traffic` counts for every message, if not the entries that are sent."""
         return self._channel.floats
+
+    def bits_a_message(self, floats: Integers) -> Any:
+        """What `traffic` counts for messages of so many numbers. Override it if you round them."""
+        return FLOAT_BITS * floats
+
+    def random(self, step: Step, draw: int = 0, *, shared: bool = False) -> Floats:
+        """Uniform numbers in [0, 1), (N, d), that follow from `seed`, the time step and `draw`.
+
+        So all rules of a time step get the same, and another `draw` gives others. With `shared`,
+        all agents' rows are alike, as if they had agreed on a seed.
+        """
+        seed = checks.integer("seed", self.seed, 0)
+        stream = _FIRST_STREAM + 2 * checks.integer("draw", draw, 0) + bool(shared)
+        time = int(step.time)
+        if shared:
+            return uniform_rows(seed, stream, time, 1, self._n_entries).repeat(self._n_rows, 0)
+        first = time * self.network.n_agents + (self._placement.agents.start or 0)
+        return uniform_rows(seed, stream, first, self._n_rows, self._n_entries)
 
     def __init_subclass__(cls) -> None:
         for name in vars(cls).keys() & cls.__dataclass_fields__.keys() - {"keeps", "pushes"}:
@@ -115,11 +146,61 @@ class CustomTD(TDCritic):
         step = Step(step_size, time, self.local_steps)
         self._apply(self.learn, self._vectors, g.copy(), step)
         if rounds_due(step.period, time, 1):
-            message, vectors_sent = self._outbox
-            self._apply(self.send, vectors_sent, step)
-            floats = checks.integer("floats_a_message()", self.floats_a_message(), 0)
-            message[...] = self._channel.exchange(message, floats)
-            self._apply(self.merge, self._vectors, _copies(vectors_sent), g, step)
+            self._hold_round(g, step)
+
+    def _hold_round(self, g: Floats, step: Step) -> None:
+        message, vectors_sent = self._outbox
+        is_sent = self.is_sent(_copies(self._vectors), step) if self._has_own_messages else True
+        if not np.ndim(is_sent) and not _checked_flags(is_sent, ()):
+            self._placement.with_neighbours(message)  # other processes have been told to expect it
+            return
+        self._apply(self.send, vectors_sent, step)
+        if self._has_own_messages:
+            self._exchange_part(message, _checked_flags(is_sent, vectors_sent[0].shape))
+        else:
+            message[...] = self._channel.exchange(message)
+        self._apply(self.merge, self._vectors, _copies(vectors_sent), g, step)
+
+    def _exchange_part(self, message: Floats, is_sent: Flags) -> None:
+        """Exchange only these entries of each vector, and count them as the scheme says."""
+        channel = self._channel
+        entries = np.tile(is_sent, self.scheme.n_sent)
+        if self.pushes:  # the mass is one number, and goes with any message
+            entries[:, -self._n_entries :] = is_sent.any(1, keepdims=True)
+        message[~entries] = 0
+        if channel.held.keys() & {ESTIMATES, PENDING}:  # its links then make messages of their own
+            message[...] = channel.exchange(message)
+            return
+        self._uncounted[...] += self._traffic_of(entries[:, : channel.form.floats])
+        rounds, messages, floats, bits = self._tally.counts
+        message[...] = channel.exchange(message)
+        self._tally.move_to((rounds + 1, messages, floats, bits))
+
+    def _traffic_of(self, entries: Flags) -> Integers:
+        """The messages, floats and bits that the agents here are about to send."""
+        copies, floats = self._channel.next_messages(entries)
+        copies = copies * (floats > 0)
+        stated = checks.integer("floats_a_message()", self.floats_a_message(), 0)
+        if stated != self._channel.floats:
+            floats = np.full_like(floats, stated)
+        bits = _checked_bits(self.bits_a_message(floats.copy()), floats.shape)
+        return np.array([copies.sum(), copies @ floats, copies @ bits])
+
+    @cached_property
+    def _has_own_messages(self) -> bool:
+        """Whether the scheme says what is sent, or what that counts for."""
+        names = ("is_sent", "floats_a_message", "bits_a_message")
+        return any(getattr(type(self), name) is not getattr(CustomTD, name) for name in names)
+
+    @cached_property
+    def _uncounted(self) -> Integers:
+        """What the agents here have sent in this call. Processes can pool that only at its end."""
+        return np.zeros(3, int)
+
+    @cached_property
+    def _most_steps(self) -> int:
+        """Where rounds can be called off, the step of a crash is not known ahead."""
+        return 1 if self._has_own_messages and self._silences_crashed else super()._most_steps
 
     @cached_property
     def _vectors(self) -> Vectors:
@@ -133,7 +214,10 @@ class CustomTD(TDCritic):
         return message, tuple(np.hsplit(message, self.scheme.n_sent))
 
     def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> Found:
+        self._uncounted[...] = 0
         found = super()._learn(samples, save, errors)
+        if self._has_own_messages:
+            self._tally.add(0, *np.sum(self._placement.share(self._uncounted), 0).tolist())
         # No TD error has yet shown what the last step's rules gave.
         for array in (self._kept, *self._channel.held.values()):
             if not np.isfinite(array).all():
@@ -166,6 +250,26 @@ def _are_distinct_names(names: Any) -> bool:
 def _copies(vectors: Vectors) -> Vectors:
     """A rule may change its arguments, or return them in another order."""
     return tuple(map(np.ndarray.copy, vectors))
+
+
+def _checked_flags(is_sent: Any, shape: tuple[int, ...]) -> Flags:
+    flags = np.asarray(is_sent)
+    if flags.dtype != bool or flags.shape not in (shape, shape[1:], (*shape[:1], 1), ()):
+        raise ValueError(
+            "is_sent must return True, False, or flags of the shape (N, d), (N, 1) or (d,), got "
+            f"{flags.dtype} of the shape {flags.shape}"
+        )
+    return np.broadcast_to(flags, shape)
+
+
+def _checked_bits(given: Any, shape: tuple[int, ...]) -> Integers:
+    """Each message's, rounded up."""
+    bits = as_finite("the result of bits_a_message", given)
+    if bits.shape not in (shape, ()) or bits.min() < 0:
+        raise ValueError(
+            f"bits_a_message must return a number of at least 0 for each message, got {given!r:.80}"
+        )
+    return np.broadcast_to(np.ceil(bits).astype(int), shape)
 
 
 def _check_result(method: Any, vectors: Any, count: int | None, shape: tuple[int, ...]) -> None:

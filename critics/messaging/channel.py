@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from marlpe._core.arrays import Floats, Integers
+from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe.critics.graphs.rounds import ONE_GRAPH, Links
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging.messages import FLOAT_BITS, MessageForm, Tally
@@ -71,17 +71,25 @@ class Channel:
         """Say that `exchange` will now be called so many times."""
         self.placement.announce(n_rounds, self.form.width)
 
-    def exchange(self, sent: Floats, floats: int | None = None) -> Floats:
-        """One round: what each agent makes of the messages that reach it, (N, k) -> (N, k).
-
-        `floats` is what each message counts for, if that is not what its form says.
-        """
+    def exchange(self, sent: Floats) -> Floats:
+        """One round: what each agent makes of the messages that reach it, (N, k) -> (N, k)."""
         drawn = self._rounds.draw(self.next_round, 1)
         matrix = self._matrix
         matrix.data = drawn.weights[0, self.placement.links]
         heard = matrix @ self.placement.with_neighbours(sent)
-        self._count(1, drawn.n_messages, floats)
+        self._count(1, drawn.n_messages)
         return heard
+
+    def next_messages(self, is_sent: Flags) -> tuple[Integers, Integers]:
+        """The next round's messages from this process, if agents send only these entries, (N, k).
+
+        Returns how often each message is sent, and the number of its entries.
+        """
+        links = self.topology.links
+        rounds = self.topology.rounds(self.form.weighting, marks_losses=True)
+        is_up = (rounds.draw(self.next_round, 1).weights[0] != 0) & ~links.is_own
+        hearers = np.bincount(links.senders[is_up], minlength=self.topology.n_agents)
+        return hearers[self.placement.agents], is_sent.sum(1)
 
     def take_weights(self, n_rounds: int) -> tuple[Floats, Integers]:
         """Count the next rounds, and return their weights, (R, L), and their graphs, (R,).
@@ -111,15 +119,12 @@ class Channel:
             without_mass = vectors[:-1] if self.form.has_mass else vectors
             without_mass *= factor
 
-    def _count(self, n_rounds: int, by_round: Integers, floats: int | None = None) -> None:
+    def _count(self, n_rounds: int, by_round: Integers) -> None:
         if self._rounds.are_alike:
             n_messages = n_rounds * self.topology.n_edges
         else:
             n_messages = sum(by_round.tolist())
-        if floats is None or floats == self.floats:
-            self.tally.add(n_rounds, n_messages, n_messages * self.floats, n_messages * self._bits)
-        else:
-            self.tally.add(n_rounds, n_messages, n_messages * floats)
+        self.tally.add(n_rounds, n_messages, n_messages * self.floats, n_messages * self._bits)
 
     @cached_property
     def _matrix(self) -> sparse.csr_array:

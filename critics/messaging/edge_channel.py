@@ -62,9 +62,9 @@ class EdgeChannel(Channel):
             most = max(1, _MOST_OFFSETS // (len(conditions.liars) * form.width))
             self.most_rounds = min(self.most_rounds or most, most)
 
-    def exchange(self, sent: Floats, floats: int | None = None) -> Floats:
+    def exchange(self, sent: Floats) -> Floats:
         messages = self.placement.with_neighbours(sent)
-        chances = self.take_chances(1, floats)
+        chances = self.take_chances(1)
         if callable(attack := self._conditions.attack):
             true_messages = messages[self._near.row_of[self._near.liars]]
             chances = chances._replace(offsets=attacks.users_offsets(attack, true_messages))
@@ -73,11 +73,11 @@ class EdgeChannel(Channel):
         hold_one_round(self.stages, chances, self._outbox)
         return vectors[: len(sent)].copy().reshape(sent.shape)
 
-    def take_chances(self, n_rounds: int, floats: int | None = None) -> Chances:
+    def take_chances(self, n_rounds: int) -> Chances:
         """Count the next rounds, and return what is drawn for them."""
         first = self.next_round
         drawn = self._rounds.draw(first, n_rounds)
-        self._count(n_rounds, drawn.n_messages, floats)
+        self._count(n_rounds, drawn.n_messages)
         fates = drawn.fates if self._has_fates else self._no_fates
         width, liars = self.form.width, self._near.liars
         offsets = attacks.named_offsets(self._conditions, liars, first, n_rounds, width)

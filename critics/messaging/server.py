@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe.critics.graphs.server import Server
 from marlpe.critics.messaging.channel import Channel
 from marlpe.critics.messaging.messages import MessageForm, Tally
@@ -22,14 +22,19 @@ class ServerChannel(Channel):
         super().__init__(topology, placement, tally, form)
         self.has_weights = False  # there would be N^2 of them
 
-    def exchange(self, sent: Floats, floats: int | None = None) -> Floats:
+    def exchange(self, sent: Floats) -> Floats:
         server = self.topology
         mean = sent[server.heard(self.next_round)].mean(0)
-        floats = self.form.floats if floats is None else floats
-        self.tally.add(1, server.n_edges, server.n_edges * floats)
+        self.tally.add(1, server.n_edges, server.n_edges * self.floats)
         if self.form.weighting == "laplacian":
             return server.n_agents * (sent - mean)
         return np.tile(mean, (len(sent), 1))
+
+    def next_messages(self, is_sent: Flags) -> tuple[Integers, Integers]:
+        """One from each agent that is heard, and for all, each entry that any of those has sent."""
+        heard = is_sent[self.topology.heard(self.next_round)]
+        copies = np.append(np.ones(len(heard), int), self.topology.n_agents)
+        return copies, np.append(heard.sum(1), heard.any(0).sum())
 
     def average(self, values: Floats) -> Floats:
         """The exact mean. The server hears each agent once, and answers after the last."""

@@ -26,7 +26,16 @@ from marlpe.critics.catalogue import CRITICS
 from marlpe.critics.network import for_agents, placement_of
 
 COMM = MPI.COMM_WORLD
-LINEAR = {name: kind for name, kind in CRITICS.items() if name != "neural"} | {"custom": CustomTD}
+
+
+class Erratic(CustomTD):
+    """Calls off some rounds, and in the others each agent sends entries of its own choice."""
+
+    def is_sent(self, kept, step):
+        return self.random(step, shared=True)[0, 0] < 0.7 and self.random(step) < 0.6
+
+
+LINEAR = {name: kind for name, kind in CRITICS.items() if name != "neural"} | {"custom": Erratic}
 
 
 def mine(network, given, view="shared", copies=0):

@@ -19,8 +19,10 @@ from marlpe.critics import (
     Network,
     PrimalDualTD,
     PushSumTD,
+    Traffic,
     check_critic,
 )
+from marlpe.critics.rules.scheme import Step
 
 NETWORK = Network(nx.lollipop_graph(3, 2))
 DIRECTED = Network(nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0)]))
@@ -154,6 +156,9 @@ def test_it_conforms_and_evaluates():
     [
         ({"keeps": "weights"}, ValueError, "tuple of distinct names"),
         ({"keeps": ("weights", "steps")}, ValueError, "'steps', which is in use"),
+        ({"is_sent": lambda self, kept, step: None}, ValueError, "must return True, False"),
+        ({"is_sent": lambda self, kept, step: kept[0][:, 0] > 0}, ValueError, r"shape \(5,\)"),
+        ({"bits_a_message": lambda self, floats: -floats}, ValueError, "at least 0"),
         ({"pushes": True}, ValueError, "ends with a mass"),
         ({"send": lambda self, kept, step: kept[0]}, ValueError, r"as in `return \(w,\)`"),
         ({"learn": lambda self, kept, g, step: None}, ValueError, "tuple of 1 arrays"),
@@ -200,3 +205,76 @@ def test_a_users_class_with_one_of_our_names_loads_as_itself(tmp_path):
     for kind in (mine, BatchTD):
         kind(NETWORK, 1).save(tmp_path / "critic")
         assert type(marlpe.critics.load(tmp_path / "critic")) is kind
+
+
+class Sparse(CustomTD):
+    """Mixes a random half of the entries, in a random half of the rounds."""
+
+    def is_sent(self, kept, step):
+        return (
+            self.random(step, 1, shared=True)[0, 0] < 0.5 and self.random(step, shared=True) < 0.5
+        )
+
+    def merge(self, kept, heard, g, step):
+        return (np.where(self.is_sent(kept, step), heard[0], kept[0]),)
+
+
+def test_random_numbers_are_independent_and_survive_cuts_and_saves():
+    def numbers(seed=0, **options):
+        critic = Sparse(NETWORK, 3, seed=seed)
+        return np.array([critic.random(Step(0.1, time, 1), **options) for time in range(200)])
+
+    own, shared = numbers(), numbers(shared=True)
+    assert (shared == shared[:, :1]).all()
+    drawn = np.hstack([own, shared[:, :1], numbers(draw=1), numbers(seed=1)])
+    assert len(np.unique(drawn)) == drawn.size
+    assert drawn.mean() == pytest.approx(0.5, abs=0.01)
+
+    given, _ = random_samples(np.random.default_rng(0), 30, 5, 3, "own")
+    network = NETWORK.unreliable(delay=1, crashes={4: 6})
+    whole, cut = (Sparse(network, 3, view="own", step_size=0.1, seed=4) for _ in range(2))
+    whole.update(*given)
+    for start in range(0, 30, 10):
+        cut.update(*(array[start : start + 10] for array in given))
+        cut = copy.deepcopy(cut)
+    assert_allclose(cut.weights, whole.weights, atol=1e-12)
+    assert cut.traffic == whole.traffic
+    assert 5 < whole.traffic.rounds < 25
+
+
+class Partial(CustomTD):
+    """In every other step, agent i sends its first i entries, at 4 bits each and 32 for a scale."""
+
+    def is_sent(self, kept, step):
+        return step.time % 2 == 1 and np.arange(3) < np.arange(5)[:, None]
+
+    def bits_a_message(self, floats):
+        return 4 * floats + 32
+
+
+@pytest.mark.parametrize(
+    ("network", "messages", "floats"),
+    [
+        (NETWORK, 2 + 3 + 2 + 1, 2 * 1 + 3 * 2 + 2 * 3 + 1 * 3),
+        (NETWORK.unreliable(crashes={4: 0}), 2 + 3 + 1, 2 * 1 + 3 * 2 + 1 * 3),
+        (NETWORK.unreliable(message_loss=0.5), 8, 17),
+        (Network.server(5), 4 + 5, 1 + 2 + 3 + 3 + 5 * 3),
+    ],
+)
+def test_only_what_is_sent_is_counted(network, messages, floats):
+    critic = Partial(network, 3, allow_bias=True)
+    critic.update(*random_samples(np.random.default_rng(0), 7, 5, 3)[0])
+    expected = Traffic(3, 3 * messages, 3 * floats, 3 * (4 * floats + 32 * messages))
+    assert critic.traffic == expected
+
+
+def test_only_what_is_sent_is_heard():
+    critic = Partial(NETWORK, 3, initial_weights=np.ones(3))
+    critic.update(np.zeros((2, 3)), np.zeros((2, 5)), np.zeros((2, 3)))
+    assert_allclose(critic.weights, NETWORK.weights @ np.tri(5, 3, -1))
+
+
+def test_a_compressed_network_counts_the_messages_that_it_makes():
+    critic = Partial(NETWORK.compressed(bits=2), 3)
+    critic.update(*random_samples(np.random.default_rng(0), 2, 5, 3)[0])
+    assert critic.traffic == Traffic(1, 10, 30, 10 * (3 * 2 + 32))
