@@ -114,7 +114,7 @@ def projected_bellman_error(weights: Any, features: Any, solution: Solution) -> 
 def cost_to_reach(level: float, errors: Any, costs: Any) -> Floats:
     """The cost at the first of P points where the error is at most `level`; infinite if never.
 
-    `errors` is (..., P). `costs` is the same or (P,): the samples, rounds or floats so far.
+    `errors` is (..., P). `costs` is the same or (P,): the samples, rounds or bits so far.
     """
     errors = as_floats("errors", errors)
     costs = as_floats("costs", costs)

@@ -8,20 +8,28 @@ from typing import Any
 from marlpe._core import checks, registry
 from marlpe.envs.registration import ENVIRONMENTS
 from marlpe.parallel.references import named_features
-from marlpe.studies.output.runs import StudyRun, describe_run
+from marlpe.studies.output.runs import StudyRun, column_names, describe_run
 from marlpe.studies.spec import grid
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.labels import as_cell
-from marlpe.studies.spec.learner_entries import LearnerSpec, learner_specs
+from marlpe.studies.spec.learner_entries import LearnerSpec, learner_specs, with_schedules_expanded
+from marlpe.studies.spec.metric_entries import own_metrics
 from marlpe.studies.spec.network_entries import network_specs
 from marlpe.studies.spec.references import resolve, resolve_settings
-from marlpe.studies.spec.settings import METRICS, StudySettings, check_keys, parameter_names
+from marlpe.studies.spec.settings import (
+    METRICS,
+    StudySettings,
+    check_keys,
+    metric_name,
+    parameter_names,
+)
 from marlpe.studies.trials.curve import CurveRecorder
 from marlpe.studies.trials.files_read import noting_files
 from marlpe.studies.trials.plan import StudyPlan
 from marlpe.studies.trials.samples import checksum_after, open_stream
 from marlpe.studies.trials.trial import build_recorders
 from marlpe.studies.trials.truth import Truth, find_truth
+from marlpe.wrappers import FeatureStream
 
 _USUAL_POINTS = 100
 _PROBE_SAMPLES = 200
@@ -30,9 +38,10 @@ _MOST_ROWS = 20_000_000
 
 def make_plan(settings: StudySettings, home: Path) -> tuple[StudyPlan, list[StudyRun]]:
     """The plan, and its runs with no trials yet. Every critic has been built and measured once."""
-    plan = _plan_without_metrics(settings, home)
-    with noting_files() as files_read:
-        plan, runs = _try_out(plan, settings)
+    with errors_at():  # so that even an error of no one key gets the line of any that it names
+        plan = _plan_without_metrics(settings, home)
+        with noting_files() as files_read:
+            plan, runs = _try_out(plan, settings)
     return replace(plan, files_read=files_read), runs
 
 
@@ -53,8 +62,33 @@ def _try_out(plan: StudyPlan, settings: StudySettings) -> tuple[StudyPlan, list[
                     recorder.measure()
                 if combination.candidate == 0:
                     runs.append(describe_run(plan, task, combination, recorder.agrees))
+            _try_drawn_networks(plan, settings, env, stream, truth)
         _require_repeatable(plan, task)
+    _require_free_names(plan, runs)
     return plan, runs
+
+
+def _try_drawn_networks(
+    plan: StudyPlan, settings: StudySettings, env: Any, stream: FeatureStream, truth: Truth | str
+) -> None:
+    """Build the learners on every trial's random graphs and liars, since only some may not suit."""
+    drawn = [each for each in plan.combinations() if plan.networks[each.network].is_drawn]
+    firsts = [each for each in drawn if each.candidate == 0]
+    tuned = [each for each in firsts if plan.learners[each.learner].tuned]
+    for kind, count, combinations in (
+        ("trial", settings.trials, firsts),
+        ("tuning trial", settings.tuning.trials, tuned),
+    ):
+        for number in range(count if combinations else 0):
+            seed = plan.seed_of(number, is_tuning=kind != "trial")
+            with errors_at(f"in {kind} {number}"):
+                build_recorders(plan, combinations, env, stream, truth, seed)
+
+
+def _require_free_names(plan: StudyPlan, runs: list[StudyRun]) -> None:
+    if taken := plan.own_metrics.keys() & column_names(runs):
+        with errors_at("metrics"):
+            raise ValueError(f"the name {taken.pop()!r} is in use: give the function another")
 
 
 def _require_repeatable(plan: StudyPlan, task: int) -> None:
@@ -81,20 +115,14 @@ def _plan_without_metrics(settings: StudySettings, home: Path) -> StudyPlan:
         with errors_at("networks", k):
             networks += network_specs(network, k, home)
         grid.check_size(len(networks))
-    learners = []
-    n_candidates = 0
-    for k, learner in enumerate(settings.learners):
-        with errors_at("learners", k):
-            specs = learner_specs(learner, k, home)
-        learners += specs
-        n_candidates += sum(len(spec.candidates) for spec in specs)
-        grid.check_size(n_candidates)
+    learners = _learners(settings, home)
     grid.require_distinct("networks", (each.columns["network"] for each in networks))
     grid.require_distinct("learners", (each.columns[0]["learner"] for each in learners))
     every = settings.every or math.ceil(settings.samples / _USUAL_POINTS)
     _check_size(settings, len(tasks) * len(networks), learners, every)
     if settings.tuning.goal != "error" and settings.level is None:
-        raise ValueError(f"tuning: the goal {settings.tuning.goal!r} needs a level to reach")
+        with errors_at("tuning"):
+            raise ValueError(f"the goal {settings.tuning.goal!r} needs a level to reach")
     env = _environment(settings, home)
     with errors_at("features"):
         features = resolve(settings.features, home, named_features)
@@ -111,11 +139,29 @@ def _plan_without_metrics(settings: StudySettings, home: Path) -> StudyPlan:
         seed=settings.seed,
         points=[*range(0, settings.samples, every), settings.samples],
         metrics=[],
+        own_metrics=own_metrics(settings, home),
         networks=networks,
         learners=learners,
         home=home,
         files_read={},
     )
+
+
+def _learners(settings: StudySettings, home: Path) -> list[LearnerSpec]:
+    with errors_at("tuning", "candidates"):
+        common = with_schedules_expanded(settings.tuning.candidates)
+    learners = []
+    n_candidates = 0
+    for k, learner in enumerate(settings.learners):
+        with errors_at("learners", k):
+            specs = learner_specs(learner, k, common, home)
+        learners += specs
+        n_candidates += sum(len(spec.candidates) for spec in specs)
+        grid.check_size(n_candidates)
+    if unused := common.keys() - {key for learner in learners for key in learner.tuned}:
+        with errors_at("tuning", "candidates"):
+            raise ValueError(f"no learner has a setting {min(unused)!r} that is left to tune")
+    return learners
 
 
 def _check_size(
@@ -159,7 +205,7 @@ def _metrics(
 ) -> list[str]:
     """The study's own metrics, and after them those that only a plot or the tuning names."""
     if settings.metrics:
-        own = settings.metrics
+        own = list(map(metric_name, settings.metrics))
     elif all(recorder.is_linear for recorder in recorders):
         own = ["relative_error" if isinstance(truth, Truth) else "msbe", "consensus_error"]
     else:

@@ -1,5 +1,7 @@
 """`Study`: an experiment, described by a few settings."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +11,8 @@ from marlpe._core.storage import FilePath
 from marlpe.parallel.pool import Pool
 from marlpe.studies.output.results import Results
 from marlpe.studies.running import run_study
-from marlpe.studies.spec.error_location import errors_at
+from marlpe.studies.spec.error_location import errors_at, fault_of
+from marlpe.studies.spec.line_numbers import line_of
 from marlpe.studies.spec.references import fresh_imports
 from marlpe.studies.spec.settings import StudySettings
 from marlpe.studies.spec.toml_files import check_nesting, read_settings
@@ -27,6 +30,8 @@ class Study(StudySettings):
     """
 
     _file: Path | None = PrivateAttr(None)
+    _text: str = PrivateAttr("")  # of the file
+    _changed: Collection[str] = PrivateAttr(())  # the keys whose values are not the file's
 
     def __init__(self, /, **settings: Any) -> None:
         with errors_at():
@@ -38,8 +43,12 @@ class Study(StudySettings):
         """The study in a TOML file, with any keys changed. Paths in it start from its folder."""
         file = Path(path)
         with errors_at(str(file)):
-            study = cls(**read_settings(file) | changes)
+            settings, text = read_settings(file)
+            with _errors_with_lines(text, changes):
+                study = cls(**settings | changes)
         study._file = file.absolute()
+        study._text = text
+        study._changed = tuple(changes)
         return study
 
     def run(
@@ -59,5 +68,22 @@ class Study(StudySettings):
         pool = Pool(workers, fresh_code=True)
         folder = None if out is None else Folder(out)
         home = self._file.parent if self._file else Path.cwd()
-        with errors_at(self._file.name if self._file else ""), fresh_imports(home):
+        with (
+            errors_at(self._file.name if self._file else ""),
+            _errors_with_lines(self._text, self._changed),
+            fresh_imports(home),
+        ):
             return run_study(self, home, pool, folder, progress)
+
+
+@contextmanager
+def _errors_with_lines(text: str, changed: Collection[str]) -> Iterator[None]:
+    """Put its line in the file's `text` before an error in any setting that is not `changed`."""
+    try:
+        yield
+    except ValueError as error:
+        fault = fault_of(error)
+        is_in_file = fault and not (fault.place and fault.place[0] in changed)
+        line = line_of(fault, text) if fault and is_in_file else None
+        with errors_at(f"line {line}" if line else ""):
+            raise

@@ -23,6 +23,9 @@ from helper import agents
 from marlpe.critics import CustomTD
 from marlpe.envs import SyntheticMDP
 
+def largest(weights):
+    return abs(weights).max() * agents()
+
 def is_on_worker():
     return importlib.util.find_spec("helper") is None
 
@@ -50,6 +53,7 @@ samples = 60
 every = 20
 tuning.trials = 1
 trials = 6
+metrics = ["relative_error", "mine.py:largest"]
 networks = ["links.txt", "ring"]
 learners = [
     "lstd",

@@ -29,6 +29,9 @@ _AXIS_NAMES = {
     "rounds": "rounds of communication",
     "messages": "messages sent",
     "floats": "floats sent",
+    "bits": "bits sent",
+    "network_bits": "bits for each number",
+    "network_n_liars": "liars",
     "env_n_agents": "agents",
 }
 _LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 9, "handlelength": 3}

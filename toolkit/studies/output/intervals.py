@@ -13,11 +13,13 @@ def mean_errors(errors: Floats) -> Floats:
 
     The usual interval of a few trials can reach below zero, where no error lies and no logarithmic
     axis goes. By Markov's inequality, n errors all exceed c times their true mean with a chance of
-    at most c^-n. That gives a second lower bound, which is above zero.
+    at most c^-n. That gives a second lower bound, which is above zero. A user's metric that
+    goes below zero has only the usual one.
     """
     finite = np.where(np.isfinite(errors), errors, np.nan)
     mean, low, high = np.transpose(Moments.of(finite).estimates())
     n_trials = len(errors)
     if n_trials > 1:
-        low = np.maximum(low, finite.min(0) * (ALPHA / 2) ** (1 / n_trials))
+        markov = finite.min(0) * (ALPHA / 2) ** (1 / n_trials)
+        low = np.where((finite < 0).any(), low, np.maximum(low, markov))
     return np.array([mean, low, high])

@@ -35,7 +35,9 @@ def make_panel(by_line: dict[str, list[StudyRun]], x: str, y: str, plot: Plot) -
         for label, line in lines.items():
             is_zero = line[_MEAN] <= zero
             lines[label] = line[:, ~is_zero]
-            if is_zero.size and is_zero.all():
+            if (line[_MEAN] < -zero).any():
+                notes.append(f"{label}: left out where it is negative")
+            elif is_zero.size and is_zero.all():
                 notes.append(f"{label}: zero throughout")
     if len(notes) > _MOST_NOTES:
         n_kept = _MOST_NOTES - 1

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from marlpe._core import checks
 from marlpe._core.arrays import Floats
 from marlpe._core.storage import FilePath
-from marlpe.studies.output.runs import StudyRun, select_runs
+from marlpe.critics.messaging.messages import FLOAT_BITS
+from marlpe.studies.output.runs import StudyRun, select_runs, stored_run
 from marlpe.studies.output.summary import summary_rows, summary_text
 from marlpe.studies.output.tables import full_table
 from marlpe.studies.spec.error_location import errors_at
@@ -36,7 +37,7 @@ class Results:
         self.versions: dict[str, str] = index["versions"]
         self.metrics: list[str] = index["metrics"]
         self.notes: list[str] = list(index["notes"])
-        self.runs = [StudyRun(**run) for run in index["runs"]]
+        self.runs = [stored_run(run) for run in index["runs"]]
         self._n_trials = len(index["seeds"])
         dtypes: dict[str, Any] = dict.fromkeys(TRAFFIC, np.int64) | {"diverged": np.bool_}
         dtypes |= dict.fromkeys(self.metrics, float)
@@ -47,7 +48,7 @@ class Results:
             shape = (len(run.trials), len(index["points"]))
             run.curves["samples"] = np.broadcast_to(index["points"], shape)
             for name, dtype in dtypes.items():
-                by_trial = [finished[task, n][name][row] for n in run.trials]
+                by_trial = [_curve(finished[task, n], name)[row] for n in run.trials]
                 run.curves[name] = np.array(by_trial, dtype).reshape(shape)
 
     @classmethod
@@ -102,6 +103,14 @@ class Results:
             f"{self.settings['title'] or self.settings['env']}: "
             f"{counted(self._n_trials, 'trial')} of {counted(self.settings['samples'], 'sample')}"
         )
-        summary = summary_text(self.runs, self.metrics[0], self.settings["level"])
+        axes = {x for plot in self.settings["plots"] for x in plot["x"]}
+        summary = summary_text(self.runs, self.metrics[0], self.settings["level"], axes)
         notes = [f"Note: {printable(note)}" for note in self.notes]
         return "\n\n".join([printable(heading), summary, *notes])
+
+
+def _curve(trial: dict[str, Floats], name: str) -> Floats:
+    """A trial that was stored without bits had no compression."""
+    if name == "bits" and name not in trial:
+        return FLOAT_BITS * trial["floats"]
+    return trial[name]

@@ -68,6 +68,18 @@ def describe_run(plan: StudyPlan, task: int, combination: Combination, agrees: b
     return StudyRun(columns, agrees, list(map(_learner_column, learner.tuned)), templates)
 
 
+def stored_run(stored: dict[str, Any]) -> StudyRun:
+    """A run from a study's index. The table may since have taken the name of a setting."""
+    run = StudyRun(**stored)
+    for name in run.columns.keys() & TRAFFIC:
+        column = _learner_column(name)
+        run.columns = {column if key == name else key: cell for key, cell in run.columns.items()}
+        run.tuned = [column if key == name else key for key in run.tuned]
+        placeholder = {name: f"{{{column}}}"}
+        run.templates = {key: fill(text, placeholder) for key, text in run.templates.items()}
+    return run
+
+
 def column_names(runs: list[StudyRun]) -> list[str]:
     """The columns of any of the runs: the environment's, the network's, then the learner's."""
     names = dict.fromkeys(name for run in runs for name in run.columns)

@@ -26,7 +26,7 @@ def set_scales(axes: Axes, panels: list[Panel], x: str, y: str, plot: Plot) -> N
     room = _LOG_BAND_ROOM if "y" in plot.log else _BAND_ROOM
     if np.isinf(highs).all():  # one trial has no band
         lows = highs = means
-    top = min(highs.max(), room * means.max(), plot.limits.get(y, np.inf))
+    top = min(highs.max(), room * np.abs(means).max(), plot.limits.get(y, np.inf))
     above = _MARGIN + _NOTE_HEIGHT * max(len(panel.notes) for panel in panels)
     if "y" in plot.log:
         bottom = min(max(lows.min(), means.min() / room), top)
@@ -34,8 +34,9 @@ def set_scales(axes: Axes, panels: list[Panel], x: str, y: str, plot: Plot) -> N
         axes.set_ylim(bottom / span**_MARGIN, top * span**above)
         axes.set_yscale("log")
     else:
-        top = top or 1
-        axes.set_ylim(-_MARGIN * top, (1 + above) * top)  # a line at zero clears the axis
+        bottom = min(0, max(lows.min(), room * means.min()))  # a user's metric may be negative
+        span = top - bottom or 1
+        axes.set_ylim(bottom - _MARGIN * span, bottom + (1 + above) * span)  # zero clears the axis
     if "x" in plot.log:
         axes.set_xscale("log")
     set_ticks(axes.xaxis, integer=x in PROGRESS)

@@ -1,5 +1,6 @@
 """A row for each run, with its last errors and its costs."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,8 @@ from marlpe.metrics import cost_to_reach
 from marlpe.studies.output.intervals import mean_errors
 from marlpe.studies.output.runs import StudyRun, column_names
 from marlpe.studies.spec.labels import as_text
-from marlpe.studies.spec.settings import COSTS
+from marlpe.studies.spec.settings import COSTS, TRAFFIC
 from marlpe.text import table
-
-_PRINTED_COSTS = ("samples", "rounds")
 
 
 def summary_rows(
@@ -26,21 +25,28 @@ def summary_rows(
     ]
 
 
-def summary_text(runs: list[StudyRun], metric: str, level: float | None) -> str:
-    """The summary for a terminal, with one metric, and just the columns that tell runs apart."""
+def summary_text(
+    runs: list[StudyRun], metric: str, level: float | None, axes: Collection[str]
+) -> str:
+    """The summary for a terminal, with one metric, and just the columns that tell runs apart.
+
+    Of the traffic it has the rounds, and whatever is among the `axes` of the study's plots.
+    """
+    traffic = [name for name in TRAFFIC if name == "rounds" or name in axes]
+    costs = ["samples", *traffic]
     rows = summary_rows(runs, [metric], level)
     places = [name for name in column_names(runs) if name == "network" or name.startswith("env_")]
     names = [name for name in places if len({row[name] for row in rows}) > 1]
     names.append("learner")
     names += dict.fromkeys(name for run in runs for name in run.tuned if name in run.columns)
-    lines = [[*names, f"{metric} (95%)", "rounds"]]
+    lines = [[*names, f"{metric} (95%)", *traffic]]
     if level:
-        lines[0] += [f"{cost} to {level:g}" for cost in _PRINTED_COSTS]
+        lines[0] += [f"{cost} to {level:g}" for cost in costs]
     for row in rows:
         line = ["" if row[name] is None else as_text(row[name]) for name in names]
-        line += [_error_text(row, metric), f"{row['rounds']:,.0f}"]
+        line += [_error_text(row, metric), *(f"{row[name]:,.0f}" for name in traffic)]
         if level:
-            line += [_cost_text(row, cost) for cost in _PRINTED_COSTS]
+            line += [_cost_text(row, cost) for cost in costs]
         lines.append(line)
     return table(lines)
 

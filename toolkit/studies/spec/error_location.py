@@ -2,11 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 _NUMBERED = ("learners", "networks", "plots", "changing")
+
+Place = tuple[str | int, ...]
+
+
+class Fault(NamedTuple):
+    """An error's place among the settings, and its message without that."""
+
+    place: Place
+    complaint: str
 
 
 @contextmanager
@@ -16,10 +25,24 @@ def errors_at(*place: str | int) -> Iterator[None]:
         yield
     except ValidationError as error:
         first = error.errors()[0]
-        raise ValueError(_with_place((*place, *first["loc"]), _reworded(first))) from None
+        fault = Fault((*place, *first["loc"]), _reworded(first))
+        raise _error(ValueError, _with_place(*fault), fault) from None
     except ValueError as error:
         kind = type(error) if type(error).__module__.startswith("marlpe") else ValueError
-        raise kind(_with_place(place, str(error))) from error
+        inner = fault_of(error) or Fault((), str(error))
+        fault = Fault((*place, *inner.place), inner.complaint)
+        raise _error(kind, _with_place(place, str(error)), fault) from error
+
+
+def fault_of(error: ValueError) -> Fault | None:
+    """`None` unless the error has passed `errors_at`."""
+    return getattr(error, "study_fault", None)
+
+
+def _error(kind: type[ValueError], message: str, fault: Fault) -> ValueError:
+    error = kind(message)
+    vars(error)["study_fault"] = fault
+    return error
 
 
 def _reworded(complaint: Mapping[str, Any]) -> str:
@@ -33,7 +56,7 @@ def _reworded(complaint: Mapping[str, Any]) -> str:
     return f"{wanted.replace('Input should be', 'expected')}, got {complaint['input']!r:.80}"
 
 
-def _with_place(place: tuple[str | int, ...], message: str) -> str:
+def _with_place(place: Place, message: str) -> str:
     keys: list[str] = []
     for part in place:
         if isinstance(part, str):

@@ -48,7 +48,8 @@ class LearnerSpec:
         self, candidate: int, network: Network, n_features: int, gamma: float, view: str, seed: int
     ) -> Critic:
         """A new critic. It gets the trial's `seed` if it takes one and has been given none."""
-        settings = getattr(self.make, "keywords", {}) | self.candidates[candidate]
+        own = _without(self.candidates[candidate], "minimize")
+        settings = getattr(self.make, "keywords", {}) | own
         if "seed" in (parameter_names(self.make) or ()):
             settings.setdefault("seed", seed)
         if settings.get("average_reward"):
@@ -65,20 +66,29 @@ class LearnerSpec:
         return critic
 
 
-def learner_specs(entry: LearnerEntry, index: int, home: Path) -> list[LearnerSpec]:
-    """The learners that an entry stands for. Its files are looked for in `home`."""
+def learner_specs(
+    entry: LearnerEntry, index: int, common: dict[str, list[Any]], home: Path
+) -> list[LearnerSpec]:
+    """The learners that an entry stands for. Its files are looked for in `home`.
+
+    Args:
+        common: candidates for each setting that the critic has, and the entry leaves open.
+    """
     critic = resolve(entry.critic, home)
     check_critic_choice(critic)
     make = CRITICS[critic] if isinstance(critic, str) else critic
-    given = _with_schedules_expanded(entry.model_extra or {})
+    given = with_schedules_expanded(entry.model_extra or {})
     with errors_at("tune"):
-        tune = _with_schedules_expanded(entry.tune)
+        tune = with_schedules_expanded(entry.tune)
     _check_settings(make, given, tune)
+    left_open = set(parameter_names(make) or ()) - {*given, *getattr(make, "keywords", ())}
+    tune = {key: values for key, values in common.items() if key in left_open} | tune
 
     names = {kind: name for name, kind in CRITICS.items()}
     name = names.get(getattr(make, "func", make), name_of(make))
     preset = _without(make.keywords, *tune) if isinstance(make, partial) else {}
     defaults = _without(labels.default_cells(make), "seed", *_SET_BY_THE_STUDY)
+    defaults["minimize"] = "rounds"
     known = defaults | preset | given | tune
     template = labels.make_template(entry.label, name, dict.fromkeys(preset) | given, known)
     if entry.agree is not None and entry.label is None:
@@ -102,7 +112,7 @@ def learner_specs(entry: LearnerEntry, index: int, home: Path) -> list[LearnerSp
     return specs
 
 
-def _with_schedules_expanded(settings: dict[str, Any]) -> dict[str, list[Any]]:
+def with_schedules_expanded(settings: dict[str, Any]) -> dict[str, list[Any]]:
     """Each setting's values. A schedule with lists among its numbers stands for a grid of them."""
     expanded: dict[str, list[Any]] = {key: [] for key in settings}
     for key, values in settings.items():
@@ -117,6 +127,7 @@ def _check_settings(make: Callable[..., Any], given: dict[str, Any], tune: dict[
     if (parameters := parameter_names(make)) is not None:
         # The first two are the network and the number of features.
         known = [name for name in parameters[2:] if name not in _SET_BY_THE_STUDY]
+        known.append("minimize")
         check_keys(given, [*LearnerEntry.model_fields, *known])
         with errors_at("tune"):
             check_keys(tune, known)

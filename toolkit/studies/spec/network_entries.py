@@ -11,16 +11,15 @@ from scipy import sparse
 
 from marlpe._core import checks
 from marlpe.critics import Network
-from marlpe.critics.network import NAMES, require_fixed
+from marlpe.critics.network import NAMES, RANDOM_GRAPHS, require_fixed
 from marlpe.evaluation.defaults import make_network
-from marlpe.studies.spec import grid, labels
+from marlpe.studies.spec import grid, labels, network_conditions
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import resolve
 from marlpe.studies.spec.settings import NetworkEntry, as_list
 from marlpe.wrappers.rollout import seeds
 
 _SOURCE_KEYS = ("name", "file", "graph", "changing")
-_FAULT_KEYS = ("link_failure", "message_loss")
 _SHAPE_KEYS = ("rows", "degree", "p", "edges", "radius", "share")
 _GRAPH, _GOSSIP, _FAULTS, _SHUFFLE, _FIRST_TURN = range(5)  # each has a seed of its own
 
@@ -51,6 +50,15 @@ class NetworkSpec:
             return [turn.without_labels() for turn in self.source], self.settings
         return self.source, self.settings
 
+    @property
+    def is_drawn(self) -> bool:
+        """Whether its links or its liars differ from trial to trial."""
+        if "n_liars" in self.settings:
+            return True
+        if isinstance(self.source, list):
+            return any(turn.is_drawn for turn in self.source)
+        return isinstance(self.source, str) and self.source in RANDOM_GRAPHS
+
     def build(self, agents: tuple[Hashable, ...], seed: int) -> Network:
         """The network of the trial with this seed."""
         source = self.source
@@ -61,13 +69,17 @@ class NetworkSpec:
         network = _reweighted(make_network(source, agents, seed), self.settings)
         if checks.flag("gossip", self.settings.get("gossip", False)):
             network = network.gossip(seed=_seed_for(_GOSSIP, seed))
-        faults = {key: self.settings[key] for key in _FAULT_KEYS if self.settings.get(key, 0) != 0}
-        return network.unreliable(**faults, seed=_seed_for(_FAULTS, seed)) if faults else network
+        names = {}
+        if self.settings.keys() & {"crashes", "liars"}:
+            names = network_conditions.agent_names(source, network, agents)
+        fault_seed = _seed_for(_FAULTS, seed)
+        return network_conditions.with_conditions(network, self.settings, names, fault_seed)
 
 
 def network_specs(entry: NetworkEntry, index: int, home: Path) -> list[NetworkSpec]:
     """The networks that an entry stands for. Its files are looked for in `home`."""
     given = {key: value for key, value in entry if value is not None and key != "label"}
+    given = network_conditions.checked_conditions(given)
     source_key = _checked_source_key(given)
     directed = given.pop("directed", None)
     value = given.pop(source_key)
@@ -89,7 +101,8 @@ def network_specs(entry: NetworkEntry, index: int, home: Path) -> list[NetworkSp
             cells = {"name": name} | labels.as_cells(settings)
             columns = {"network": labels.fill(template, defaults | cells)}
             columns |= {f"network_{key}": cell for key, cell in cells.items()}
-            specs.append(NetworkSpec(index, source, settings, columns, template, defaults))
+            loaded = network_conditions.with_attack_loaded(settings, home)
+            specs.append(NetworkSpec(index, source, loaded, columns, template, defaults))
     return specs
 
 
@@ -135,7 +148,7 @@ def _turns(entries: list[NetworkEntry], index: int, home: Path) -> tuple[str, li
 
 
 def _defaults(source: Any, given: dict[str, Any]) -> dict[str, Any]:
-    defaults: dict[str, Any] = dict.fromkeys(_FAULT_KEYS, 0.0) | {"gossip": False}
+    defaults = network_conditions.PLAIN | {"gossip": False}
     if isinstance(source, list):
         return defaults | {"shuffle": False}
     if isinstance(source, str):

@@ -13,17 +13,19 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 
 from marlpe._core import checks
 from marlpe.studies.spec.references import is_reference
+from marlpe.text import name_of
 
-EXACT_METRICS = (  # these need the exact answer
+METRICS = (
     "relative_error",
     "objective_error",
     "mean_squared_error",
     "value_error",
     "projected_bellman_error",
+    "msbe",
+    "consensus_error",
 )
-METRICS = (*EXACT_METRICS, "msbe", "consensus_error")
-TRAFFIC = ("rounds", "messages", "floats")
-COSTS = ("samples", "rounds", "floats")  # of reaching a level
+TRAFFIC = ("rounds", "messages", "floats", "bits")
+COSTS = ("samples", *TRAFFIC)  # of reaching a level
 MOST_TRIALS = 100_000
 
 
@@ -36,6 +38,17 @@ def as_list(value: Any) -> list[Any]:
     if not value:
         raise ValueError("the list is empty: expected at least one entry")
     return list(value)
+
+
+def metric_name(metric: Any) -> str:
+    """What tables and plots call a metric. That of `module:name` is `name`."""
+    return metric.rpartition(":")[-1] if is_reference(metric) else name_of(metric)
+
+
+def _checked_metric(metric: Any) -> Any:
+    if callable(metric) or is_reference(metric):
+        return metric
+    return checks.choice("it", metric, (*METRICS, "module:name", "file.py:name"))
 
 
 def _whole(least: int, most: int) -> BeforeValidator:
@@ -60,7 +73,8 @@ _OneOrMore = BeforeValidator(
     lambda value: as_list(list(value) if isinstance(value, tuple) else value)
 )
 _NoneOrMore = BeforeValidator(lambda value: value and as_list(value))
-_Metric = Annotated[str, _one_of(METRICS)]
+_Metric = Annotated[Any, BeforeValidator(_checked_metric)]
+_MetricName = Annotated[str, BeforeValidator(metric_name)]
 _Positive = Annotated[float, BeforeValidator(lambda value: checks.positive("it", value))]
 
 
@@ -85,7 +99,7 @@ class Section(BaseModel):
 
 
 class LearnerEntry(Section):
-    """A critic. All other keys are its settings."""
+    """A critic. All other keys are its settings, or `minimize`, which is that of its `agree`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -131,6 +145,16 @@ class NetworkEntry(Section):
     gossip: Any = None
     link_failure: Any = None
     message_loss: Any = None
+    delay: Any = None
+    asleep: Any = None
+    crashes: Any = None
+    bits: Any = None
+    keep: Any = None
+    liars: Any = None
+    n_liars: Any = None
+    attack: Any = None
+    trim: Any = None
+    masked: Any = None
 
     @classmethod
     def _from_shorthand(cls, value: Any) -> Any:
@@ -141,15 +165,16 @@ class NetworkEntry(Section):
 
 class Tuning(Section):
     trials: Annotated[int, _whole(1, MOST_TRIALS)] = 3
-    metric: _Metric | None = None
+    metric: _MetricName | None = None
     goal: Annotated[str, _one_of(("error", *COSTS))] = "error"
+    candidates: dict[str, Annotated[list[Any], _OneOrMore]] = {}
 
 
 class Plot(Section):
     name: Annotated[str, BeforeValidator(_file_name)] | None = None
     title: str | None = None
     x: Annotated[list[str], _OneOrMore] = ["samples", "rounds"]
-    y: Annotated[list[_Metric], _OneOrMore] | None = None
+    y: Annotated[list[_MetricName], _OneOrMore] | None = None
     only: dict[str, Annotated[list[Any], _OneOrMore]] = {}
     panels: str | None = None
     log: Annotated[str, _one_of(("y", "x", "xy", "none"))] = "y"

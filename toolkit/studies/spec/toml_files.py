@@ -15,8 +15,8 @@ _KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{_MOST_LEVELS}}}")
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """The keys of a study file."""
+def read_settings(path: Path) -> tuple[dict[str, Any], str]:
+    """The keys of a study file, and its text."""
     with path.open("rb") as file:
         content = file.read(_MOST_BYTES + 1)
     if len(content) > _MOST_BYTES:
@@ -25,7 +25,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
         if _DEEP_KEY.search(text):
             raise ValueError(_TOO_DEEP)
-        return tomllib.loads(text)
+        return tomllib.loads(text), text
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:

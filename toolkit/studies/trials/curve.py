@@ -5,28 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from marlpe import metrics
-from marlpe._core.arrays import Floats, Integers
+from marlpe._core import checks
+from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
 from marlpe.critics import ConsensusLSTD, Critic
 from marlpe.critics.base.online import errors_while_learning, td_errors
-from marlpe.studies.spec.settings import EXACT_METRICS, TRAFFIC
+from marlpe.critics.graphs.guarantees import can_agree
+from marlpe.critics.messaging.agreement import COSTS
+from marlpe.critics.network import topology_of
+from marlpe.studies.spec.metric_entries import EXACT_INPUTS, Metric, inputs_of
+from marlpe.studies.spec.settings import METRICS, TRAFFIC
 from marlpe.studies.trials.truth import Truth
 
-_NEED_NO_WEIGHTS = ("msbe", "value_error")
 _BLIND_TO_OFFSET = ("projected_bellman_error", "consensus_error")
 
 
 class CurveRecorder:
     """Feeds a critic, and notes its traffic and errors at each point.
 
+    Errors are those of the agents that neither lie nor have crashed, from their own rewards' value.
+
     Args:
         build: makes the critic.
         agree: measure a copy after `agree()`, as if the run had stopped there. By default this is
             done for critics that otherwise never talk. The traffic has that one agreement, or all
             so far if `msbe` is measured, which uses them all.
-        names: the metrics to measure.
+        minimize: what `agree` is to spare, if the study says.
+        metrics: the functions to measure, by name. That of msbe is `None`.
         truth: the exact answer, or the reason why there is none.
         is_federated: each agent has an environment of its own, so the team has no one reward.
 
@@ -38,7 +44,8 @@ class CurveRecorder:
         self,
         build: Callable[[], Critic],
         agree: bool | None,
-        names: list[str],
+        minimize: str | None,
+        metrics: dict[str, Metric | None],
         truth: Truth | str,
         is_federated: bool,
     ) -> None:
@@ -48,18 +55,26 @@ class CurveRecorder:
             agree = is_lstd or getattr(self._critic, "local_steps", 0) is None
         if is_lstd and not agree:
             raise ValueError("LSTD has weights only once it has agreed: leave agree out")
+        if minimize is not None and not agree:
+            raise ValueError(
+                "minimize says how to agree, but this learner does not: add agree = true"
+            )
+        if agree:
+            _require_survivors_linked(self._critic)
         self.agrees = agree
+        self._minimize = checks.choice("minimize", minimize or "rounds", COSTS)
         self.is_linear = hasattr(type(self._critic), "weights")
         self.rows: list[list[float]] = []
         self._measured = build() if agree else self._critic
-        self._names = names
+        self._metrics = metrics
+        self._inputs = {name: inputs_of(each) if each else [] for name, each in metrics.items()}
         self._truth = truth
         self._is_federated = is_federated
         self._samples = 0
         self._has_diverged = False
         self._squared_bellman_errors = 0.0  # summed over the samples
         self._traffic_of_agreements = np.zeros(len(TRAFFIC), int)
-        for name in names:
+        for name in metrics:
             self._require_defined(name)
 
     def feed(self, batch: Transitions) -> None:
@@ -67,11 +82,14 @@ class CurveRecorder:
         if self._has_diverged or not len(batch):
             return
         try:
-            if "msbe" in self._names:
+            if "msbe" in self._metrics:
                 errors = self._learn_with_td_errors(batch)
+                is_counted = ~self._measured.faulty
+                errors = errors[:, is_counted]
                 # A Bellman error has the team's reward where a TD error has the agent's own.
                 if not self._is_federated:
-                    errors = errors - batch.rewards + batch.rewards.mean(1, keepdims=True)
+                    rewards = batch.rewards[:, is_counted]
+                    errors = errors - rewards + rewards.mean(1, keepdims=True)
                 self._squared_bellman_errors += np.square(errors).mean(1).sum()
             else:
                 self._critic.update(batch)
@@ -83,11 +101,11 @@ class CurveRecorder:
         """Add a row for the samples so far."""
         if self.agrees and self._samples and not self._has_diverged:
             self._agree_in_copy()
-        if self.agrees and "msbe" in self._names:
+        if self.agrees and "msbe" in self._metrics:
             traffic = _traffic(self._critic) + self._traffic_of_agreements
         else:
             traffic = _traffic(self._measured)
-        errors = [np.inf if self._has_diverged else self._error(name) for name in self._names]
+        errors = [np.inf if self._has_diverged else self._error(name) for name in self._metrics]
         self.rows.append([*traffic.tolist(), self._has_diverged, *errors])
 
     def _learn_with_td_errors(self, batch: Transitions) -> Floats:
@@ -102,39 +120,72 @@ class CurveRecorder:
     def _agree_in_copy(self) -> None:
         try:
             self._measured.load_state_dict(self._critic.state_dict())
-            self._measured.agree()
+            self._measured.agree(minimize=self._minimize)
             self._traffic_of_agreements += _traffic(self._measured) - _traffic(self._critic)
         except DivergenceError:
             self._has_diverged = True
 
-    def _error(self, name: str) -> Any:
-        critic: Any = self._measured
-        if name == "msbe":
+    def _error(self, name: str) -> float:
+        function = self._metrics[name]
+        if function is None:
             return self._squared_bellman_errors / self._samples if self._samples else np.nan
-        if name == "consensus_error":
-            return metrics.consensus_error(critic.weights)
-        truth = self._truth
-        assert isinstance(truth, Truth)
-        if name == "value_error":
-            return metrics.value_error(truth.values_of(critic), truth.solution)
-        if name == "projected_bellman_error":
-            solution = truth.differential if critic.average_reward else truth.solution
-            return metrics.projected_bellman_error(critic.weights, truth.features, solution)
-        distance = getattr(metrics, name)  # the rest are distances from the fixed point
-        return distance(critic.weights, truth.target(critic))
+        is_counted = ~self._measured.faulty
+        inputs = {each: self._input(each, is_counted) for each in self._inputs[name]}
+        if name in METRICS:
+            return function(**inputs)
+        return _own_error(name, function, inputs)
+
+    def _input(self, name: str, is_counted: Flags) -> Any:
+        """What a metric gets for a parameter. Arrays are copies, which it may change."""
+        critic: Any = self._measured
+        if name == "critic":
+            return critic
+        if name == "weights":
+            return critic.weights[is_counted]
+        assert isinstance(self._truth, Truth)
+        truth = self._truth.among(is_counted)
+        if name == "target":
+            return truth.target(critic).copy()
+        if name == "values":
+            return truth.values_of(critic)[:, is_counted]
+        if name == "features":
+            return truth.features.copy()
+        return truth.differential if getattr(critic, "average_reward", False) else truth.solution
 
     def _require_defined(self, name: str) -> None:
-        if name in EXACT_METRICS and isinstance(self._truth, str):
+        inputs = set(self._inputs[name])
+        if inputs.intersection(EXACT_INPUTS) and isinstance(self._truth, str):
             raise ValueError(f"the metric {name} needs the exact answer, but {self._truth}")
         if name == "projected_bellman_error" and self._is_federated:
             raise ValueError(f"the metric {name} is of one shared task: use mean_squared_error")
-        if name not in _NEED_NO_WEIGHTS and not self.is_linear:
+        if inputs & {"weights", "target"} and not self.is_linear:
             raise ValueError(f"the metric {name} needs weights, which this critic does not have")
-        if getattr(self._critic, "average_reward", False) and name not in _BLIND_TO_OFFSET:
+        sees_offset = name not in _BLIND_TO_OFFSET if name in METRICS else "target" in inputs
+        if getattr(self._critic, "average_reward", False) and sees_offset:
             raise ValueError(
                 f"the metric {name} does not suit average_reward, whose values are open to a "
                 f"constant: set metrics to {' or '.join(_BLIND_TO_OFFSET)}"
             )
+
+
+def _require_survivors_linked(critic: Critic) -> None:
+    """`allow_bias` admits such a network, but `agree` would raise once the crash had come."""
+    topology = topology_of(critic.network)
+    conditions = topology.conditions
+    on_tree = not (conditions.liars or conditions.trim)
+    if conditions.crashes and on_tree and topology.is_connected and not can_agree(topology):
+        raise ValueError("the crashes cut the other agents apart, so they cannot agree: add links")
+
+
+def _own_error(name: str, function: Metric, inputs: dict[str, Any]) -> float:
+    try:
+        error = function(**inputs)
+    except Exception as cause:
+        raise ValueError(f"the metric {name} raised {type(cause).__name__}: {cause}") from cause
+    number = np.asarray(error)
+    if number.ndim or number.dtype.kind not in "biuf":
+        raise ValueError(f"the metric {name} must return one number, got {error!r:.80}")
+    return float(number)
 
 
 def _traffic(critic: Critic) -> Integers:

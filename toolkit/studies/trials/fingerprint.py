@@ -37,7 +37,7 @@ def fingerprint_of(plan: StudyPlan, settings: StudySettings) -> str:
         for learner in plan.learners
     ]
     if plan.combinations_to_tune():
-        parts["tuning"] = settings.tuning.model_dump()
+        parts["tuning"] = settings.tuning.model_dump(exclude={"candidates"})
         parts["level"] = None if settings.tuning.goal == "error" else settings.level
     return digest([parts, study_versions(), _marlpe_source()], files)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marlpe.studies.spec.learner_entries import LearnerSpec
+from marlpe.studies.spec.metric_entries import Metric
 from marlpe.studies.spec.network_entries import NetworkSpec
 
 
@@ -51,6 +52,7 @@ class StudyPlan:
         task_columns: their cells in the table.
         quantity: gamma, horizon and continuing.
         points: the numbers of samples after which critics are measured, from 0 up.
+        own_metrics: the user's functions among the `metrics`, by name.
         home: the folder of the study's file.
         files_read: digests of the data files that planning read. Code may keep what it has read,
             so a trial in the same process need not open them again.
@@ -68,6 +70,7 @@ class StudyPlan:
     seed: int
     points: list[int]
     metrics: list[str]
+    own_metrics: dict[str, Metric]
     networks: list[NetworkSpec]
     learners: list[LearnerSpec]
     home: Path

@@ -1,5 +1,7 @@
 """One trial: one stream of samples, fed to every learner on every network."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,10 @@ import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe._core.federated import is_federated
+from marlpe.critics.graphs.guarantees import Guarantee, why_biased
+from marlpe.critics.network import Network, topology_of
 from marlpe.studies.spec.error_location import errors_at
+from marlpe.studies.spec.metric_entries import metric_function
 from marlpe.studies.spec.settings import TRAFFIC
 from marlpe.studies.trials.curve import CurveRecorder
 from marlpe.studies.trials.files_read import noting_files
@@ -57,24 +62,42 @@ def build_recorders(
     seed: int,
 ) -> list[CurveRecorder]:
     """A recorder with a new critic for each combination, on the networks of this seed."""
-    networks = []
-    for spec in plan.networks:
+    networks = {}
+    for place in dict.fromkeys(each.network for each in combinations):
+        spec = plan.networks[place]
         with errors_at("networks", spec.entry):
-            networks.append(spec.build(stream.agents, seed))
+            networks[place] = spec.build(stream.agents, seed)
     common = (stream.n_features, plan.quantity["gamma"], plan.view, seed)
+    metrics = {name: metric_function(name, plan.own_metrics) for name in plan.metrics}
     recorders = []
     with seeds.globals_restored():
         for each in combinations:
             learner = plan.learners[each.learner]
             build = partial(learner.build, each.candidate, networks[each.network], *common)
-            network_label = plan.networks[each.network].columns["network"]
+            minimize = learner.candidates[each.candidate].get("minimize")
             _seed_learner(seed, block=0)
-            with errors_at("learners", learner.entry, f"on {network_label}"):
+            with _refusals_placed(plan, each, networks[each.network]):
                 recorder = CurveRecorder(
-                    build, learner.agree, plan.metrics, truth, is_federated(env)
+                    build, learner.agree, minimize, metrics, truth, is_federated(env)
                 )
             recorders.append(recorder)
     return recorders
+
+
+@contextmanager
+def _refusals_placed(plan: StudyPlan, combination: Combination, network: Network) -> Iterator[None]:
+    """Place an error at the network if any learner would meet it there, or else at the learner."""
+    spec = plan.networks[combination.network]
+    label = spec.columns["network"]
+    try:
+        yield
+    except ValueError as error:
+        place = ("learners", plan.learners[combination.learner].entry, f"on {label}")
+        cause = why_biased(topology_of(network), network.agents, Guarantee.MASS)
+        if cause and cause in str(error):
+            place = ("networks", spec.entry, label)
+        with errors_at(*place):
+            raise
 
 
 def _seed_learner(seed: int, block: int) -> None:

@@ -12,9 +12,8 @@ from marlpe import Study
 from marlpe.cli import app
 from marlpe.critics import ConsensusLSTD
 from marlpe.envs import Navigation
-from marlpe.studies import Results, papers, running
+from marlpe.studies import Results, papers, planning, running
 from marlpe.studies.papers.tasks import PrivateSpread, star_chain
-from marlpe.studies.spec.learner_entries import learner_specs
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +45,7 @@ def test_the_errors_are_those_of_independent_runs(out):
 
 def test_the_comparison_treats_all_learners_alike():
     study = Study.load(Path(papers.__file__).with_name("learners.toml"))
-    lstd, *tuned = (
-        spec for k, each in enumerate(study.learners) for spec in learner_specs(each, k, Path())
-    )
+    lstd, *tuned = planning._learners(study, Path())
     assert lstd.make is ConsensusLSTD
     assert {(len(spec.candidates), spec.agree) for spec in tuned} == {(78, True)}
     assert study.trials >= 200

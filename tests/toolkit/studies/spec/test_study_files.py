@@ -1,6 +1,7 @@
 """Study files as people write and save them, and the messages for their slips."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -113,6 +114,86 @@ def test_a_slip_is_named_with_its_place_before_anything_is_written(text, parts, 
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert all(part in result.stderr for part in ["s.toml: ", *parts]), result.stderr
     assert list(tmp_path.iterdir()) == [file]
+
+
+RICH = '''env = "marlpe/three_state"
+title = """trim
+= 3"""
+metrics = [
+    "relative_error",
+    "metrics.py:worst",
+]
+networks = [
+    "ring",  # ] crashes
+    { name = "complete", liars = [0], trim = 1, crashes = { 3 = 5 } },
+]
+
+[[learners]]
+critic = "lstd"
+
+[[learners]]
+critic = "local"
+local_steps = 5
+tune.step_size = [0.1, 0.2]
+
+[[plots]]
+x = "bits"
+y = "worst"
+'''
+METRICS = """
+def worst(weights): return abs(weights).max()
+def whole(weights): return weights
+def broken(critic): return critic.wieghts
+def odd(w): return 0
+def rounds(weights): return 0
+"""
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "line", "part"),
+    [
+        ("three_state", "tree", 1, "env: "),
+        ("title", "titel", 2, "Did you mean 'title'?"),
+        ('"relative_error"', '"relative"', 5, "Did you mean 'relative_error'?"),
+        (":worst", ":absent", 6, "cannot load"),
+        (":worst", ":odd", 6, "parameter must be one of weights, target"),
+        (":worst", ":rounds", 6, "'rounds' is in use"),
+        ('"relative_error"', '"metrics.py:whole"', 4, "must return one number"),
+        ('"relative_error"', '"metrics.py:broken"', 4, "broken raised AttributeError"),
+        ('"ring"', '{ name = "ring", delay = -1 }', 9, "delay must be"),
+        ('"ring"', '{ name = "path", masked = true }', 9, "only one neighbour"),
+        ('"ring"', '{ name = "server", bits = 4 }', 9, "a server's links"),
+        ('"ring"', '{ name = "ring", attack = "huge" }', 9, "none does"),
+        ('"ring"', '{ name = "ring", masked = true }', 18, "shows its weights"),
+        ('"ring"', '{ name = "ring", message_loss = 0.1 }', 17, "allow_bias"),
+        ("trim = 1", "trim = 4", 10, "to hear at least 9"),
+        ("trim = 1", "trim = 0", 10, "hears 1 of the liars"),
+        ("[0]", "[8]", 10, "no such agent"),
+        ("[0]", "2", 10, "use n_liars"),
+        ("3 = 5", "scout = 5", 10, "no such agent"),
+        ("{ 3 = 5 }", "3", 10, "a table of agents and rounds"),
+        ('"lstd"', '"lsdt"', 14, "Did you mean 'lstd'?"),
+        ('"lstd"', '"lstd"\nminimize = "bits"', 15, "one of rounds, messages"),
+        ("local_steps = 5", "local_steps = 0", 18, "local_steps must be"),
+        ("local_steps = 5", "minimize = 'messages'", 18, "add agree = true"),
+        ("0.2]", "-1]", 19, "step_size must be"),
+        ('"bits"', '"bit"', 22, "Did you mean 'bits'?"),
+        ('y = "worst"', 'y = "worse"', 23, "Did you mean 'worst'?"),
+        ("[[plots]]", "[tuning]\ncandidates.step = 1\n[[plots]]", 22, "no learner has"),
+    ],
+)
+def test_a_slip_is_named_with_its_line(right, wrong, line, part, tmp_path):
+    (tmp_path / "metrics.py").write_text(METRICS)
+    (tmp_path / "s.toml").write_text(RICH.replace(right, wrong), newline="\r\n")
+    with pytest.raises(ValueError, match=f"s.toml: line {line}: .*{re.escape(part)}"):
+        Study.load(tmp_path / "s.toml").run(tmp_path / "out", workers=1)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_key_that_was_changed_on_loading_has_no_line(tmp_path):
+    (tmp_path / "s.toml").write_text(TOP + LOCAL)
+    with pytest.raises(ValueError, match=r"s\.toml: trials: "):
+        Study.load(tmp_path / "s.toml", trials=0)
 
 
 def test_a_terminal_without_the_titles_letters_still_gets_the_result(tmp_path):

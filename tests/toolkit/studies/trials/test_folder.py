@@ -285,6 +285,7 @@ def test_a_folder_of_format_1_opens_whole():
     with (STORED / "table.csv").open() as file:
         rows = list(csv.DictReader(file))
     table = results.table
+    assert table.pop("bits").tolist() == [64 * int(row["floats"]) for row in rows]
     assert list(table) == list(rows[0])
     assert table["learner"].tolist() == [row["learner"] for row in rows]
     for name in ("seed", "samples", "floats", "relative_error", "msbe"):
@@ -292,7 +293,33 @@ def test_a_folder_of_format_1_opens_whole():
     assert (results.versions["marlpe"], results.settings["gamma"]) == ("0.1.0", 0.8)
     assert [row["diverged"] for row in results.summary] == [0, 0, 2] * 2
     assert "local, local_steps = 5" in str(results)
-    assert len(results.plot().axes) == 2
+    assert len(results.plot(x=["samples", "bits"]).axes) == 2
+
+
+def test_a_stored_setting_named_bits_makes_way_for_the_traffic(tmp_path):
+    file = shutil.copytree(STORED, tmp_path / "out") / "study.json"
+    file.write_text(file.read_text().replace("local_steps", "bits"))
+    table, stored = Results.load(tmp_path / "out").table, Results.load(STORED).table
+    assert table["learner_bits"].tolist() == stored["local_steps"].tolist()
+    assert table["bits"].tolist() == stored["bits"].tolist()
+
+
+def test_a_users_metric_is_measured_anew_when_its_code_or_data_change(project):
+    (data := project / "size.txt").write_text("0.1")
+    code = "import pathlib\ndef size(weights):\n    return float(pathlib.Path({!r}).read_text())"
+    (project / "mine.py").write_text(code := code.format(str(data)))
+
+    def measured():
+        results = Study.load(project / "s.toml", metrics="mine.py:size").run(
+            project / "out", workers=1
+        )
+        return set(results.table["size"]), len(results.notes)
+
+    assert measured() == measured() == ({0.1}, 0)
+    data.write_text("0.2")
+    assert measured() == ({0.2}, 1)
+    (project / "mine.py").write_text(code + " * 2")
+    assert measured() == ({0.4}, 1)
 
 
 @pytest.mark.parametrize("has_index", [True, False])
