@@ -62,7 +62,10 @@ def run_study(
                     importlib.import_module("marlpe.studies.output.figures")
             return finished
 
-        tried = finish([Trial(task, n, True, to_tune) for n in tuning_numbers for task in tasks])
+        first = tuning.first_point_needed(plan, settings)
+        tried = finish(
+            [Trial(task, n, True, to_tune, first) for n in tuning_numbers for task in tasks]
+        )
         chosen = []
         for task in tasks:
             best, doubts = tuning.choose(plan, settings, [tried[task, n] for n in tuning_numbers])

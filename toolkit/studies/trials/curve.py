@@ -108,6 +108,12 @@ class CurveRecorder:
         errors = [np.inf if self._has_diverged else self._error(name) for name in self._metrics]
         self.rows.append([*traffic.tolist(), self._has_diverged, *errors])
 
+    def skip_point(self) -> None:
+        """Add a row that has only whether the critic has diverged."""
+        self.rows.append(
+            [np.nan] * len(TRAFFIC) + [self._has_diverged] + [np.nan] * len(self._metrics)
+        )
+
     def _learn_with_td_errors(self, batch: Transitions) -> Floats:
         """Learn, and return the TD errors, (T, N), of the values from just before each sample."""
         if not self.agrees:

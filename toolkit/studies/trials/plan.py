@@ -21,12 +21,17 @@ class Combination(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """The work for one seed in one task. Tuning trials are numbered apart from the others."""
+    """The work for one seed in one task. Tuning trials are numbered apart from the others.
+
+    Attributes:
+        first_point: the index of the first point at which errors are needed.
+    """
 
     task: int
     number: int
     is_tuning: bool
     combinations: list[Combination]
+    first_point: int = 0
 
 
 class TrialInputs(NamedTuple):

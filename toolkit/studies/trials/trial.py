@@ -43,7 +43,10 @@ def run_trial(plan: StudyPlan, trial: Trial) -> tuple[Trial, dict[str, Floats], 
                     _seed_learner(seed, block)
                     for piece in pieces:
                         recorder.feed(piece)
-                        recorder.measure()
+                        if len(recorder.rows) < trial.first_point:
+                            recorder.skip_point()
+                        else:
+                            recorder.measure()
                     recorder.feed(rest)
     names = (*TRAFFIC, "diverged", *plan.metrics)
     rows = np.array([recorder.rows for recorder in recorders])

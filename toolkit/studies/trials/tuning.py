@@ -41,16 +41,26 @@ def choose(
     return chosen, notes
 
 
+def first_point_needed(plan: StudyPlan, settings: StudySettings) -> int:
+    """The index of the first point that can bear on the choice. Each may cost an agreement."""
+    if settings.tuning.goal != "error" or "msbe" in plan.metrics:
+        return 0
+    return len(plan.points) - _n_last(plan)
+
+
+def _n_last(plan: StudyPlan) -> int:
+    return max(1, int(_LAST_SHARE * len(plan.points)))
+
+
 def _score(curves: dict[str, Floats], plan: StudyPlan, settings: StudySettings) -> list[float]:
     """What ranks a candidate, in turn: its divergences, its cost to the level, its last error."""
     errors = curves[settings.tuning.metric or plan.metrics[0]]  # (trials, points)
-    n_last = max(1, int(_LAST_SHARE * len(plan.points)))
     goal = settings.tuning.goal
     cost = 0.0
     if goal != "error" and settings.level is not None:
         costs = plan.points if goal == "samples" else curves[goal]
         cost = cost_to_reach(settings.level, errors, costs).mean()
-    return [curves["diverged"][:, -1].sum(), cost, errors[:, -n_last:].mean()]
+    return [curves["diverged"][:, -1].sum(), cost, errors[:, -_n_last(plan) :].mean()]
 
 
 def _doubts(learner: LearnerSpec, best: int, curves: dict[str, Floats]) -> list[str]:
