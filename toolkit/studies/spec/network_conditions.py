@@ -44,6 +44,15 @@ def checked_conditions(given: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
+def with_crashes_in_words(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, as tables and legends are to show them."""
+    crashes = settings.get("crashes")
+    if not isinstance(crashes, Mapping):
+        return settings
+    phrases = [f"{name} in round {when}" for name, when in crashes.items()]
+    return settings | {"crashes": " and ".join(phrases) or "none"}
+
+
 def with_attack_loaded(settings: dict[str, Any], home: Path) -> dict[str, Any]:
     if "attack" not in settings:
         return settings
@@ -71,9 +80,7 @@ def with_conditions(
     network: Network, settings: dict[str, Any], names: dict[str, Hashable], seed: int
 ) -> Network:
     """The network under these settings, with all that is random drawn from `seed`."""
-    changed = {
-        key: value for key, value in settings.items() if key in PLAIN and value != PLAIN[key]
-    }
+    changed = {key: settings[key] for key in PLAIN if settings.get(key) not in (None, PLAIN[key])}
     if faults := {key: changed[key] for key in _FAULT_KEYS if key in changed}:
         if "crashes" in faults:
             faults["crashes"] = _crashes(faults["crashes"], names)

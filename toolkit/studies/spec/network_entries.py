@@ -98,7 +98,8 @@ def network_specs(entry: NetworkEntry, index: int, home: Path) -> list[NetworkSp
         all_settings = grid.expand(given)
         grid.check_size(len(sources) * len(all_settings))
         for settings in all_settings:
-            cells = {"name": name} | labels.as_cells(settings)
+            shown = network_conditions.with_crashes_in_words(settings)
+            cells = {"name": name} | labels.as_cells(shown)
             columns = {"network": labels.fill(template, defaults | cells)}
             columns |= {f"network_{key}": cell for key, cell in cells.items()}
             loaded = network_conditions.with_attack_loaded(settings, home)

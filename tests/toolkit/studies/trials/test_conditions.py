@@ -5,7 +5,7 @@ from functools import partial
 import networkx as nx
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from marlpe import FeatureStream, Network, Study
 from marlpe.critics import LocalTD
@@ -98,6 +98,7 @@ def test_a_crashed_agents_environment_leaves_the_federated_answer():
         learners="lstd",
         metrics="mean_squared_error",
     )
+    assert results.summary[0]["network"] == "complete, crashes = 0 in round 0"
     equations = [each.equations(env().features) for each in solve(env, gamma=0.5).agents[1:]]
     target = np.linalg.solve(*map(sum, zip(*equations, strict=True)))
     assert results.runs[0].curves["mean_squared_error"][0, 0] == pytest.approx(target @ target)
@@ -105,7 +106,7 @@ def test_a_crashed_agents_environment_leaves_the_federated_answer():
 
 def test_bits_are_a_cost():
     tuned = LOCAL | {"tune": {"radius": [50, 60]}}
-    networks = {"name": "ring", "bits": ["none", 4]}
+    networks = {"name": "ring", "bits": ["none", 4], "keep": [None]}
     results = run(networks=networks, learners=tuned, level=0.9, tuning={"goal": "bits"})
     for row, size in zip(results.summary, (2 * 64, 2 * 4 + 32), strict=True):
         assert (row["messages"], row["bits"]) == (200, 200 * size)
@@ -125,12 +126,7 @@ def test_a_users_metric_gets_what_it_names_and_may_be_negative():
     results = run(metrics=[bias, "mean_squared_error"], trials=3, networks="complete")
     curves = results.runs[0].curves
     assert_allclose(curves["bias"][:, 0], -true_values(slice(None))[0])
-    assert_array_equal(
-        curves["mean_squared_error"],
-        run(metrics="mean_squared_error", trials=3, networks="complete")
-        .runs[0]
-        .curves["mean_squared_error"],
-    )
+    assert_allclose(curves["mean_squared_error"][:, 0], np.square(true_values(slice(None))).sum())
     (row,) = results.summary
     assert row["bias_low"] < row["bias"] < 0
     assert results.plot(x="bits", log="none").axes[0].get_ylim()[0] < curves["bias"].min()
