@@ -29,6 +29,10 @@ def make_panel(by_line: dict[str, list[StudyRun]], x: str, y: str, plot: Plot) -
     lines = {label: _line(runs, x, y, plot) for label, runs in by_line.items() if runs}
     notes = [note for label, runs in by_line.items() for note in _divergences(label, runs, x)]
     stable = [label for label in lines if not _blows_up(by_line[label], x)] or list(lines)
+    top = plot.limits.get(y, np.inf)
+    for label, line in lines.items():
+        if line.size and (line[_MEAN] > top).all():
+            notes.append(f"{label}: above {top:g} throughout")
     if "y" in plot.log:
         means = _joined(lines[label] for label in stable)[_MEAN]
         zero = _ROUNDING * np.nanmax([0, *means])

@@ -62,3 +62,8 @@ def test_each_x_has_lines_of_its_own():
     assert in_time.lines[0].get_xdata().tolist() == [0, 50, 100, 150, 200]
     (line,), labels = by_step.get_legend_handles_labels()
     assert (labels, line.get_xdata().tolist()) == (["local"], [0.1, 0.3])
+
+
+def test_a_line_that_lies_beyond_a_limit_gets_a_note():
+    (axes,) = run(learners=LOCAL).plot(x="samples", limits={"relative_error": 1e-9}).axes
+    assert "above 1e-09 throughout" in axes.texts[0].get_text()
