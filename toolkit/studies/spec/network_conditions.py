@@ -9,7 +9,7 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.labels import columns, ranks
-from marlpe.critics.messaging.agreement.masks import require_two_neighbours
+from marlpe.critics.messaging.agreement.masks import why_unhidden
 from marlpe.critics.network import Network, topology_of
 from marlpe.studies.spec.error_location import errors_at
 from marlpe.studies.spec.references import resolve
@@ -95,7 +95,8 @@ def with_conditions(
         network = network.robust(changed["trim"])
     if checks.flag("masked", changed.get("masked", False)):
         network = network.masked()
-        require_two_neighbours(topology_of(network), network.agents)
+        if cause := why_unhidden(topology_of(network), network.agents):
+            raise ValueError(cause)
     return network
 
 

@@ -11,7 +11,7 @@ from marlpe._core.errors import DivergenceError
 from marlpe._core.transitions import Transitions
 from marlpe.critics import ConsensusLSTD, Critic
 from marlpe.critics.base.online import errors_while_learning, td_errors
-from marlpe.critics.graphs.guarantees import can_agree
+from marlpe.critics.graphs.guarantees import why_too_few_links
 from marlpe.critics.messaging.agreement import COSTS
 from marlpe.critics.network import topology_of
 from marlpe.studies.spec.metric_entries import EXACT_INPUTS, Metric, inputs_of
@@ -130,6 +130,11 @@ class CurveRecorder:
             self._traffic_of_agreements += _traffic(self._measured) - _traffic(self._critic)
         except DivergenceError:
             self._has_diverged = True
+        except ValueError:
+            # Whether agents that trim can agree depends on their values, so that is a result too.
+            if not topology_of(self._critic.network).conditions.trim:
+                raise
+            self._has_diverged = True
 
     def _error(self, name: str) -> float:
         function = self._metrics[name]
@@ -179,7 +184,8 @@ def _require_survivors_linked(critic: Critic) -> None:
     topology = topology_of(critic.network)
     conditions = topology.conditions
     on_tree = not (conditions.liars or conditions.trim)
-    if conditions.crashes and on_tree and topology.is_connected and not can_agree(topology):
+    can_be_cut = conditions.crashes and on_tree and topology.is_connected
+    if can_be_cut and why_too_few_links(topology, critic.network.agents):
         raise ValueError("the crashes cut the other agents apart, so they cannot agree: add links")
 
 

@@ -96,7 +96,7 @@ def _refusals_placed(plan: StudyPlan, combination: Combination, network: Network
         yield
     except ValueError as error:
         place = ("learners", plan.learners[combination.learner].entry, f"on {label}")
-        cause = why_biased(topology_of(network), network.agents, Guarantee.MASS)
+        cause = why_biased(topology_of(network), network.agents, Guarantee.NONE)
         if cause and cause in str(error):
             place = ("networks", spec.entry, label)
         with errors_at(*place):

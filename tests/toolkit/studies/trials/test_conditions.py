@@ -146,3 +146,11 @@ def test_common_candidates_go_to_each_learner_that_leaves_the_setting_open():
     tuning = {"trials": 1, "candidates": {"step_size": [1e-6, 0.2]}}
     results = run(learners=learners, tuning=tuning)
     assert [row["step_size"] for row in results.summary] == [None, 0.2, 0.1, 0.3]
+
+
+def test_an_agreement_that_stalls_is_a_result():
+    """Each agent hears only one of the other group, and takes it for a liar."""
+    prism = nx.cartesian_product(nx.complete_graph(2), nx.complete_graph(3))
+    network = {"graph": nx.convert_node_labels_to_integers(prism), "liars": [[]], "trim": 1}
+    env = partial(TabularMDP, [[1]], [[0, 0, 0, 9, 9, 9]], features=[[1]])
+    assert run(env=env, networks=network, learners="lstd").summary[0]["diverged"] == 1
