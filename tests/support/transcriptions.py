@@ -4,6 +4,8 @@ Samples are (T, B, N, d) features, (T, B, N) rewards and (T, B, N) flags: in the
 agent simply has the same features. `step(k)` is the step size at time step k.
 """
 
+from functools import cache
+
 import numpy as np
 
 
@@ -39,8 +41,11 @@ class Directions:
         return np.mean(directions, axis=0)
 
 
+_weights_of = cache(metropolis)
+
+
 def _mix(graph, w):
-    weights = metropolis(graph)
+    weights = _weights_of(graph)
     return [sum(weights[i, j] * w[j] for j in [i, *graph[i]]) for i in range(len(w))]
 
 
@@ -88,9 +93,10 @@ def tracking(graph, g, w, n_steps, step, laziness):
     agents = range(len(w))
     y = previous = [np.zeros_like(each) for each in w]
     for t in range(n_steps):
-        w = [mix(w)[i] + step(t) * y[i] for i in agents]
+        mixed_w, mixed_y = mix(w), mix(y)
+        w = [mixed_w[i] + step(t) * y[i] for i in agents]
         new = [g(t, i, w[i]) for i in agents]
-        y, previous = [mix(y)[i] + new[i] - previous[i] for i in agents], new
+        y, previous = [mixed_y[i] + new[i] - previous[i] for i in agents], new
     return np.array(w)
 
 
@@ -100,7 +106,8 @@ def corrected(graph, g, v, n_steps, step, local_steps):
     for t in range(n_steps):
         v = [v[i] + step(t) * (g(t, i, v[i]) + c[i]) for i in agents]
         if (t + 1) % local_steps == 0:
-            w = [(v[i] + _mix(graph, v)[i]) / 2 for i in agents]
+            mixed = _mix(graph, v)
+            w = [(v[i] + mixed[i]) / 2 for i in agents]
             c, v = [c[i] + (w[i] - v[i]) / (step(t) * local_steps) for i in agents], w
     return np.array(v)
 
