@@ -57,10 +57,11 @@ def test_rounds_are_those_of_choco_gossip(bits, keep):
 
 
 @pytest.mark.parametrize("settings", [{"bits": 1}, {"keep": 1}, {"bits": 1, "keep": 1}])
+@pytest.mark.parametrize("faults", [{"link_failure": 0.3}, {"asleep": 0.2}])
 @pytest.mark.parametrize("kind", [ConsensusTD, PushSumTD])
-def test_the_coarsest_messages_still_reach_the_exact_mean_where_links_fail(kind, settings):
+def test_the_coarsest_messages_still_reach_the_exact_mean_where_links_fail(kind, faults, settings):
     start = np.random.default_rng(0).normal(size=(6, 3)) * [1e-3, 1, 1e3]
-    network = Network(nx.complete_bipartite_graph(3, 3)).unreliable(link_failure=0.3)
+    network = Network(nx.complete_bipartite_graph(3, 3)).unreliable(**faults)
     critic = kind(network.compressed(**settings), 3, initial_weights=start)
     talk(critic, 1500)
     assert_allclose(critic.weights, [start.mean(0)] * 6, atol=1e-9)
@@ -96,6 +97,11 @@ def test_four_bits_cost_almost_no_accuracy(kind, link_failure):
         errors.append(np.linalg.norm(critic.weights - target, axis=1).mean())
     assert errors[1] < 1.1 * errors[0]
     assert small.traffic.bits < 0.17 * exact.traffic.bits
+
+
+def test_each_link_has_its_own_estimate_where_agents_may_miss_a_message():
+    critic = ConsensusTD(Network.ring(4).unreliable(asleep=0.2).compressed(bits=4), 3)
+    assert critic.state_dict()["estimates"].shape == (1, 8, 3)
 
 
 def test_agreements_are_not_compressed():

@@ -46,6 +46,22 @@ def test_each_agent_leaves_out_the_furthest_messages(trim):
     assert_allclose(talked(Network.complete(6).robust(trim)).weights, expected)
 
 
+def test_agents_who_trim_wait_as_long_as_a_message_can_take():
+    robust = Network.complete(6).robust()
+    late = robust.unreliable(delay=2)
+    assert_equal(talked(late, 2).weights, START)
+    assert_allclose(talked(late, 3).weights - START, (talked(robust).weights - START) / 5)
+
+
+def test_an_agreement_among_liars_is_not_compressed():
+    network = Network.complete(6).attacked([0]).robust()
+    plain, compressed = (talked(each, 0) for each in (network, network.compressed(bits=2)))
+    plain.agree()
+    compressed.agree()
+    assert_equal(compressed.weights, plain.weights)
+    assert compressed.traffic == plain.traffic
+
+
 @pytest.fixture(scope="module")
 def task():
     env = SyntheticMDP(rewards="joint")

@@ -164,3 +164,11 @@ def test_an_agreement_that_would_never_end_is_refused(monkeypatch):
     monkeypatch.setattr("marlpe.critics.messaging.agreement.choice._LIMITS", (10, 40))
     with pytest.raises(ValueError, match="over 40 rounds"):
         agreed(RING.gossip(), np.ones((20, 1)))
+
+
+@pytest.mark.parametrize(("message_loss", "n_masses"), [(0, 0), (0.01, 1)])
+def test_push_sum_sends_masses_only_where_they_change(message_loss, n_masses):
+    network = Network.complete(30).gossip().unreliable(message_loss=message_loss)
+    _, traffic = agreed(network, np.ones((30, 3)), tol=1e-3)
+    assert traffic.messages == 2 * traffic.rounds
+    assert traffic.floats == traffic.messages * (3 + n_masses)
