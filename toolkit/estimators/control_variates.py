@@ -1,7 +1,7 @@
 """The luck in each episode's return, as a critic sees it. Its mean is 0, so it may be taken off."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -25,23 +25,25 @@ _ROUNDING = 1e-5  # of float32, relative to the largest reward
 
 _LEAST_START_SHARE = 0.08  # of the variance, for further starts to be worth their resets
 _RESET_STEPS = 0.5  # what a reset is taken to cost. A measured cost would differ from run to run.
-# The j-th further start of episode e is that of the episode 2^29 + 2^23 j + e, which is not played.
-_FIRST_FURTHER = 2**29
-_MOST_WITH_FURTHER = 2**23
 _MOST_FURTHER = 63
+
+# From the features of a start for each of n episodes, and the number of the first, to (n, k).
+ValuesOf = Callable[[Floats, int], Floats]
 
 
 class Starts(Protocol):
-    """The first states of any episodes, which need no steps."""
+    """Further first states for each episode, which need no steps."""
 
     def can_give(self, n_episodes: int, n_each: int, gain: float) -> bool:
         """Whether so many for each episode are safe, and worth a variance `gain` times less."""
 
-    def features(self, episodes: list[range]) -> Iterator[tuple[range, Floats]]:
-        """Those of all these episodes, piece by piece, each (n, [N], d)."""
+    def mean_values(
+        self, episodes: range, played: Floats, n_each: int, values_of: ValuesOf
+    ) -> Floats | None:
+        """For each episode, the mean over its `played` start's values and those of `n_each` more.
 
-    def give_up(self) -> None:
-        """Be told that an episode did not start as it had when it was played."""
+        It is `None` if further starts turn out not to be like those that were played.
+        """
 
 
 class ControlVariates(Estimator):
@@ -92,8 +94,7 @@ class ControlVariates(Estimator):
             return None
         if self._n_each is None:
             self._n_each = self._further_starts_wanted(returns, starts)
-        of_start = self._luck_of_starts(starts) if self._n_each else 0.0
-        return self._reward_size * (of_start + np.concatenate(self._action_luck))
+        return self._with_action_luck(self._luck_of_starts(starts))
 
     def likely_luck(self, returns: Floats, starts: Starts) -> Floats | None:
         """What leaves about the same variance as `luck` would. It takes no further starts."""
@@ -101,7 +102,9 @@ class ControlVariates(Estimator):
         if not self._weights:
             return None
         removed = 1 - 1 / math.sqrt(1 + self._further_starts_wanted(returns, starts))
-        of_start = removed * self._centred_start_values()
+        return self._with_action_luck(removed * self._centred_start_values())
+
+    def _with_action_luck(self, of_start: Floats | float) -> Floats:
         return self._reward_size * (of_start + np.concatenate(self._action_luck))
 
     def _as_rows(self, steps: Steps) -> Rows:
@@ -136,7 +139,7 @@ class ControlVariates(Estimator):
     def _fit(self, episodes: Rows) -> None:
         self._reward_size = float(np.abs(episodes.rewards).max()) or 1.0
         scaled = episodes._replace(rewards=episodes.rewards / self._reward_size)
-        folds = (scaled.ends.cumsum() - scaled.ends) % _N_FOLDS
+        folds = _folds_of(scaled, first_episode=0)
         by_fold = [scaled.select(folds == fold) for fold in range(_N_FOLDS)]
         self._weights = cross_fit(by_fold, self._gammas)
 
@@ -149,24 +152,27 @@ class ControlVariates(Estimator):
 
     def _apply(self, rows: Rows) -> None:
         """Value the next steps, each with the critic of its episode's fold."""
-        episodes = self._n_episodes + rows.ends.cumsum() - rows.ends
-        is_start = rows.times == 0
-        self._start_values.append(self._values(rows.features[is_start], episodes[is_start]))
+        next_to_start = self._n_episodes + int(rows.times[0] > 0)
+        self._start_values.append(self._values(rows.features[rows.times == 0], next_to_start))
 
         by_step = np.zeros(rows.rewards.shape)
         if rows.deviations.size:
+            folds = _folds_of(rows, self._n_episodes)
             for fold, weights in enumerate(self._weights):
-                is_in = episodes % _N_FOLDS == fold
+                is_in = folds == fold
                 by_step[is_in] = action_luck(rows.select(is_in), weights.advantage, self._gammas)
         ended, self._unfinished = sums_by_episode(by_step, rows.ends, self._unfinished)
         self._action_luck.append(ended)
         self._n_episodes += len(ended)
         self._n_steps += len(by_step)
 
-    def _values(self, features: NDArray[np.float32], episodes: Integers) -> Floats:
-        """Those of one start for each of these episodes, (n, k)."""
-        by_fold = np.array([features @ weights.value for weights in self._weights])
-        return by_fold[episodes % _N_FOLDS, np.arange(len(episodes))]
+    def _values(self, features: NDArray[np.float32], first_episode: int) -> Floats:
+        """Those of one start for each of n consecutive episodes, (n, k)."""
+        values = np.empty((len(features), len(self._gammas)))
+        for fold, weights in enumerate(self._weights):
+            in_fold = slice((fold - first_episode) % _N_FOLDS, None, _N_FOLDS)
+            values[in_fold] = features[in_fold] @ weights.value
+        return values
 
     def _centred_start_values(self) -> Floats:
         values = np.concatenate(self._start_values)
@@ -184,6 +190,7 @@ class ControlVariates(Estimator):
         share = 1 - np.min(left[varies] / total[varies], initial=1.0)
         if share < _LEAST_START_SHARE:
             return 0
+        # The least product of the variance that is left and the time that an episode takes.
         reset_cost = _RESET_STEPS * self._n_episodes / self._n_steps  # in episodes
         best = math.sqrt(share / max(1 - share, _ROUNDING) / reset_cost)
         n_each = min(round(best) - 1, _MOST_FURTHER)
@@ -192,33 +199,27 @@ class ControlVariates(Estimator):
         gain = 1 / (1 - share + share / (n_each + 1))
         return n_each if starts.can_give(self._n_episodes, n_each, gain) else 0
 
-    def _luck_of_starts(self, starts: Starts) -> Floats:
+    def _luck_of_starts(self, starts: Starts) -> Floats | float:
         """Each start's value, less the mean over it and its episode's further starts."""
-        assert self._n_each
-        first = len(self._start_luck)
-        played = np.concatenate(self._start_values)[first:]
-        new = range(first, min(self._n_episodes, _MOST_WITH_FURTHER))
-        offsets = [_FIRST_FURTHER + j * _MOST_WITH_FURTHER for j in range(self._n_each)]
-        further = self._summed_values(starts, new, offsets)
-        # The episodes' own come last, to show that all those resets have changed nothing.
-        again = self._summed_values(starts, new, [0])
-        if not np.allclose(again, played[: len(new)], rtol=_ROUNDING, atol=_ROUNDING):
-            starts.give_up()
+        if not self._n_each:
+            return 0.0
+
+        def values_of(features: Floats, first_episode: int) -> Floats:
+            return self._values(_with_constant(features), first_episode)
+
+        new = range(len(self._start_luck), self._n_episodes)
+        played = np.concatenate(self._start_values)[new.start :]
+        means = starts.mean_values(new, played, self._n_each, values_of) if new else played
+        if means is None:
             self._n_each = 0
-            return np.zeros(())
-        luck = np.zeros_like(played)
-        luck[: len(new)] = again - (again + further) / (self._n_each + 1)
-        self._start_luck = np.concatenate([self._start_luck, luck])
+            return 0.0
+        self._start_luck = np.concatenate([self._start_luck, played - means])
         return self._start_luck
 
-    def _summed_values(self, starts: Starts, episodes: range, offsets: list[int]) -> Floats:
-        """For each episode, the sum over the starts whose numbers are so far from its own."""
-        sums = np.zeros((len(episodes), len(self._gammas)))
-        wanted = [range(episodes.start + offset, episodes.stop + offset) for offset in offsets]
-        for piece, features in starts.features(wanted):
-            owners = np.arange(piece.start, piece.stop) % _MOST_WITH_FURTHER
-            sums[owners - episodes.start] += self._values(_with_constant(features), owners)
-        return sums
+
+def _folds_of(rows: Rows, first_episode: int) -> Integers:
+    """That of each step, (T,)."""
+    return (first_episode + rows.ends.cumsum() - rows.ends) % _N_FOLDS
 
 
 def _with_constant(features: Floats) -> NDArray[np.float32]:

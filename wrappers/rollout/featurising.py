@@ -94,6 +94,7 @@ class Featuriser:
         default: what goes with the default features, if they are in use.
         chunk_size: how many steps to hold at a time.
         n_studied: the first episodes, whose rewards had a part in the choice of the features.
+        starters: in the own view, (N,), the agents that were there as the first episode began.
     """
 
     features: FeatureMap
@@ -103,6 +104,7 @@ class Featuriser:
     default: Default | None
     chunk_size: int
     n_studied: int
+    starters: Flags
 
     @classmethod
     def fit(cls, features: Any, task: Experience, steps: Steps, is_stream: bool) -> "Featuriser":
@@ -132,7 +134,9 @@ class Featuriser:
         feature_bytes = 8 * n_features * steps.present[0].size
         step_bytes = max(steps.states[0].nbytes, feature_bytes, steps.rewards[0].nbytes)
         chunk = min(max(_CHUNK_BYTES // step_bytes, 1), _CHUNK_STEPS)
-        return cls(fitted, n_features, states.shape[1:], seen.horizon, default, chunk, n_studied)
+        shape = states.shape[1:]
+        starters = steps.present[0].copy()
+        return cls(fitted, n_features, shape, seen.horizon, default, chunk, n_studied, starters)
 
     def __call__(self, steps: Steps, out: Floats | None = None) -> Steps:
         """The same steps, with features in place of states and next states.
@@ -162,7 +166,12 @@ class Featuriser:
     def of_starts(self, states: NDArray[Any]) -> Floats:
         """The features of the first states of some episodes, (E, [N], d)."""
         times = np.zeros(states.shape[: states.ndim - len(self.state_shape)], int)
-        return self.features.apply(states, times)
+        features = self.features.apply(states, times)
+        if not self.starters.all():
+            features = np.where(self.starters[:, None], features, 0.0)
+        if not np.isfinite(features).all():
+            raise ValueError("the features of a first state are not finite")
+        return features
 
     def _apply(self, steps: Steps, rows: slice, next_rows: Integers) -> tuple[Floats, Floats]:
         """The features of the states in `rows` and the next states in `next_rows`, in one call."""

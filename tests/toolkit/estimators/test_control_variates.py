@@ -14,6 +14,8 @@ from marlpe._core.steps import Steps
 from marlpe.envs import TabularMDP
 from marlpe.estimators.control_variates import ControlVariates
 from marlpe.estimators.intervals import controlled, estimate, half_width
+from marlpe.reports.warnings import concerns_only_a_critic
+from marlpe.wrappers.rollout.seeds import first_of_evaluation
 
 DISCOUNTED = 2 * (1 + 0.5 + 0.25)
 
@@ -159,6 +161,20 @@ def test_each_team_has_its_own_luck(view):
         assert gain(each, discounted=False) > 3
 
 
+def test_an_agent_that_joins_later_is_absent_from_further_starts_too():
+    class Late(Payer):
+        def observe(self, agent):
+            self.x = self.rng.normal() if self.time == 0 else self.x
+            return np.array([self.x])
+
+        def reward(self, agent, action):
+            return self.x
+
+    report = evaluate(lambda: Late(joins=[0, 2]), episodes=200, view="own")
+    assert covers(report.estimate(), 0)
+    assert gain(report) > 3
+
+
 def test_a_policy_with_a_memory_plays_as_it_does_alone():
     class Alternating:
         def reset(self):
@@ -203,11 +219,48 @@ class Levels(Drift):
         return next(self.levels) % 7.0
 
 
+def with_few_levels(otherwise):
+    """It has levels for the seeds of the episodes that are played, and for no others."""
+    last_seed = first_of_evaluation(0, 1) + 10**6
+
+    class FewLevels(Drift):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed) if (seed or 0) <= last_seed else otherwise()
+
+    return FewLevels
+
+
 @pytest.mark.parametrize("make", [lambda: Curriculum(50), lambda: Curriculum(150), Levels])
 def test_starts_that_change_with_the_resets_are_left_alone(make):
     report = evaluate(make, always_one, episodes=100)
     assert report.estimate() == report.monte_carlo
     assert any("seed alone does not decide" in warning for warning in report.warnings)
+
+
+def test_starts_that_come_in_turn_are_not_used_up():
+    env = Levels()
+    evaluate(lambda: env, always_one, episodes=100)
+    assert next(env.levels) < 120
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_further_reset_that_fails_does_not_fail_the_run(workers):
+    def fail():
+        raise LookupError("no such level")
+
+    report = evaluate(with_few_levels(fail), lambda _: 1, precision=0.4, workers=workers)
+    assert report.estimate() == report.monte_carlo
+    assert report.episodes > 200
+    (warning,) = report.warnings
+    assert "a further reset failed with LookupError('no such level')" in warning
+    assert concerns_only_a_critic(warning)
+
+
+def test_further_starts_that_are_not_finite_leave_no_episode_out():
+    blank = with_few_levels(lambda: (np.array([np.nan]), {}))
+    report = evaluate(blank, always_one, episodes=100)
+    assert not np.isnan(report.luck["return"]).any()
+    assert "not finite" in report.warnings[0]
 
 
 def test_a_count_of_resets_costs_nothing_where_nobody_can_see_it():
