@@ -10,11 +10,11 @@ import numpy as np
 
 from marlpe._core import checks, storage
 from marlpe._core.arrays import Floats
-from marlpe.comparisons.contrasts import Runs, contrast
+from marlpe.comparisons.contrasts import Runs, contrast, unpaired_contrast
 from marlpe.comparisons.standings import Standing, Standings
 from marlpe.comparisons.text import comparison_text
 from marlpe.estimators.base import RETURN_COLUMNS, Columns, info_column
-from marlpe.estimators.intervals import ALPHA, Estimate, clipped
+from marlpe.estimators.intervals import ALPHA, Estimate, clipped, half_width
 from marlpe.reports.report import Report, column_mean, report_from_tree, report_to_tree
 from marlpe.reports.tables import stacked
 from marlpe.reports.text import describe_interval, describe_return
@@ -146,7 +146,12 @@ class Comparison:
 
     def _difference(self, a: str, b: str, team: str | None, discounted: bool) -> Estimate:
         plus, minus = (self._column(name, team, RETURN_COLUMNS[discounted]) for name in (a, b))
-        return contrast(plus, minus, ALPHA / math.comb(len(self.reports), 2))
+        alpha = ALPHA / math.comb(len(self.reports), 2)
+        paired = contrast(plus, minus, alpha)
+        if not self._runs(a)[0].settings.get("precision"):
+            return paired
+        # A steady policy stops early, and leaves most episodes of the other without a pair.
+        return min(paired, unpaired_contrast(plus, minus, alpha), key=half_width)
 
     def _mean(self, name: str, team: str | None, column: str) -> Estimate | None:
         """That of a column which is no return, if all of a policy's runs have it."""

@@ -72,6 +72,13 @@ def contrast(plus: Runs, minus: Runs | None, alpha: float) -> Estimate:
     return Estimate(mean, mean - below, mean + above)
 
 
+def unpaired_contrast(plus: Runs, minus: Runs, alpha: float) -> Estimate:
+    """From all the episodes of each. The margins are added, which holds for any correlation."""
+    first = contrast(plus, None, alpha)
+    second = contrast(minus, None, alpha)
+    return Estimate(first.mean - second.mean, first.low - second.high, first.high - second.low)
+
+
 def _by_episode(signed: list[tuple[int, Runs]], n_episodes: int) -> Floats:
     return np.sum([sign * runs.first(n_episodes).mean(0) for sign, runs in signed], axis=0)
 

@@ -118,15 +118,24 @@ class CrossPlay:
 def _mean_return(report: Report, key: Any) -> float:
     """That of whatever a policy can be given for: an agent, a team, or the agents of one role."""
     if key is None:
-        return report.episode_return.mean
+        return _team_mean(report)
     by_agent = {agent: each.mean for agent, each in report.agent_returns.items()}
+    if report.settings.get("precision"):
+        alone = (team for team in report.teams.values() if len(team.agents) == 1)
+        by_agent |= {team.agents[0]: _team_mean(team) for team in alone}
     if key in by_agent:
         return by_agent[key]
     if key in report.teams:
-        return report.teams[key].episode_return.mean
+        return _team_mean(report.teams[key])
     by_text = {str(agent): mean for agent, mean in by_agent.items()}
     if key in by_text:
         return by_text[key]
     checks.choice("team", key, dict.fromkeys([*report.teams, *map(role_of, by_agent)]))
     of_role = [mean for agent, mean in by_agent.items() if role_of(agent) == key]
     return sum(of_role) / (1 if report.settings["team_reward"] == "sum" else len(of_role))
+
+
+def _team_mean(report: Report) -> float:
+    """A run for a precision stops once its `estimate` has that, which the plain mean may lack."""
+    has_precision = report.settings.get("precision")
+    return (report.estimate(discounted=False) if has_precision else report.episode_return).mean

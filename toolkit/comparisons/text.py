@@ -44,8 +44,10 @@ def _runs(standings: Standings) -> str:
     fewest = min(standings.episodes)
     most = max(standings.episodes)
     text = f"{counted(most, 'episode')} each"
-    if fewest < most:  # so a difference is not quite that of the two means
-        text = f"{fewest:,} to {text}, of which a difference takes those that both have"
+    if fewest < most:
+        text = f"{fewest:,} to {text}"
+        if not standings.settings.get("precision"):  # a difference is not quite that of the means
+            text += ", of which a difference takes those that both have"
     for each in of_team:
         if each.by_training_seed is not None:
             n_seeds = len(each.by_training_seed)

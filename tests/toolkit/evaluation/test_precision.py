@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from toys import Drift, Payer
 
-from marlpe import FeatureStream, evaluate
+from marlpe import FeatureStream, compare, cross_play, evaluate
 from marlpe.estimators.intervals import half_width
 
 
@@ -47,9 +47,54 @@ def test_the_noisiest_team_decides():
     assert 0.13 < half_width(report.teams["red"].estimate()) <= 0.15
 
 
-def test_returns_that_tie_run_until_an_unseen_outcome_is_rare_enough():
-    report = evaluate(lambda: Payer((0.1, 0.1), 1), precision=0.01, critic=None)
-    assert report.episodes == pytest.approx(-math.log(0.025) / 0.01, rel=0.1)
+@pytest.mark.parametrize(("precision", "episodes"), [(0.002, -math.log(0.025) / 0.002), (1, 1000)])
+def test_returns_that_tie_run_until_an_unseen_outcome_is_rare_enough(precision, episodes):
+    report = evaluate(lambda: Payer((0.1, 0.1), 1), precision=precision, critic=None)
+    assert report.episodes == pytest.approx(episodes, rel=0.1)
+
+
+class Jackpot(Payer):
+    def reward(self, agent, action):
+        return 100.0 * (self.rng.random() < 0.02)
+
+
+def test_it_does_not_stop_because_a_rare_outcome_has_yet_to_come():
+    report = evaluate(lambda: Jackpot((0,), 1), precision=1.5, critic=None)
+    assert not report.returns[:30].any()
+    assert np.count_nonzero(report.returns) >= 23
+    assert report.estimate().low <= 2 <= report.estimate().high
+
+
+def test_a_cap_that_only_keeps_rare_outcomes_away_is_no_shortfall():
+    report = evaluate(Payer, precision=1, episodes=100, critic=None)
+    assert (report.episodes, report.warnings) == (100, [])
+
+
+def test_a_difference_is_precise_though_one_policy_stops_early():
+    class Risky(Payer):
+        def reward(self, agent, action):
+            return action + self.rng.normal() * (0.01, 1)[action]
+
+    policies = {"safe": lambda _: 0, "bold": lambda _: 1}
+    comparison = compare(lambda: Risky((0,), 1), policies, precision=0.1, critic=None)
+    assert comparison.reports["safe"].episodes < 70 < 300 < comparison.reports["bold"].episodes
+    difference = comparison.difference("bold", "safe")
+    assert difference.low <= 1 <= difference.high
+    assert half_width(difference) < 0.11
+    scores = [comparison.score(name).mean for name in ("bold", "safe")]
+    assert difference.mean == pytest.approx(scores[0] - scores[1])
+
+
+def test_cross_play_shows_the_estimates_that_have_the_precision():
+    class PaidForActions(Payer):
+        def reward(self, agent, action):
+            return action
+
+    policies = {"red": {"a": "random"}, "blue": {"b": "random"}}
+    games = cross_play(lambda: PaidForActions(labels=list(policies)), policies, precision=0.2)
+    report = games.reports["a", "b"]
+    for key, team in ((None, report), ("red", report.teams["red"])):
+        assert games.matrix(key).item() == team.estimate(False).mean != team.episode_return.mean
 
 
 @pytest.mark.parametrize(("cap", "episodes"), [({"episodes": 90}, 90), ({"steps": 200}, 67)])
