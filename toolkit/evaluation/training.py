@@ -11,7 +11,7 @@ import numpy as np
 from marlpe._core.arrays import Floats
 from marlpe.critics import ConsensusLSTD, Critic, Network, NeuralTD, Transitions
 from marlpe.critics.base.td import TDCritic, automatic_step
-from marlpe.evaluation.validation import Folds, Validation, best_strength
+from marlpe.evaluation.validation import Folds, best_strength
 from marlpe.wrappers.features.default import Default
 
 AnyCritic = TypeVar("AnyCritic", bound=Critic)
@@ -19,6 +19,7 @@ AnyCritic = TypeVar("AnyCritic", bound=Critic)
 _GUESSED_RIDGE = 10.0  # for each sample, over the number of episodes
 _RANGE_OVER_USUAL = 6.0  # of a feature's size
 _CLEAR_GAIN = 0.05  # in the squared error
+_MOST_VALIDATED = 2560  # features. Validation solves about 30 systems, and holds 6 matrices
 
 _MOST_BYTES = 2**29  # held at a time. Beyond that, the older half is learned from and dropped.
 
@@ -68,13 +69,10 @@ class RidgeTraining(Training[ConsensusLSTD]):
         self._unsized = np.flatnonzero(default.is_unsized) if default else slice(None)
         self._lowest = np.full(d, np.inf)[self._unsized]
         self._highest = -self._lowest
-        self._folds = Folds(critic) if self._shares.any() else None
+        self._folds = Folds(critic) if self._shares.any() and d <= _MOST_VALIDATED else None
 
     def update(self, transitions: Transitions) -> None:
-        if self._folds is None:
-            super().update(transitions)
-            return
-        self._folds.update(transitions)
+        (self._folds or self.critic).update(transitions)
         unsized = transitions.features.reshape(-1, len(self._shares))[:, self._unsized]
         self._lowest = np.minimum(self._lowest, unsized.min(0))
         self._highest = np.maximum(self._highest, unsized.max(0))
@@ -88,18 +86,19 @@ class RidgeTraining(Training[ConsensusLSTD]):
         self, critic: ConsensusLSTD, places: list[int], n_episodes: int
     ) -> ConsensusLSTD:
         """The critic of the agents at these places, with the ridge that suits their rewards."""
-        ridge = self._ridge(self._folds.validation, places, n_episodes) if self._folds else 0.0
+        ridge = self._ridge(places, n_episodes) if self._shares.any() else 0.0
         ridged = replace(critic, ridge=ridge)
         ridged.load_state_dict(critic.state_dict())
         return ridged
 
-    def _ridge(self, validation: Validation, places: list[int], n_episodes: int) -> Floats | float:
+    def _ridge(self, places: list[int], n_episodes: int) -> Floats | float:
         shares = self._shares.copy()
         # By the range and not the mean square, or a rare event would get almost no ridge.
         shares[self._unsized] *= np.square((self._highest - self._lowest) / _RANGE_OVER_USUAL)
         guess = _GUESSED_RIDGE / n_episodes
-        if not validation.is_possible:
+        if self._folds is None or not self._folds.validation.is_possible:
             return guess * shares if self._is_default else 0.0
+        validation = self._folds.validation
         if not self._is_default:
             shares[validation.scored.is_clock()] = 0  # those keep the value at the start unbiased
 

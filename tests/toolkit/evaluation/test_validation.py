@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from toys import Drift
 
 from marlpe import FeatureStream, Transitions, evaluate
 from marlpe.critics import ConsensusLSTD, Network
@@ -101,6 +102,14 @@ def test_many_given_features_get_a_ridge_that_spares_the_clock():
     report = evaluate(steps, gamma=GAMMA, features=Flattened() + Bias() + Clock())
     assert report.explained_variance > -0.3
     assert_allclose(report.critic.ridge[100:], 0)
+
+
+def test_too_many_features_to_validate_get_the_guessed_ridge(monkeypatch):
+    validated = evaluate(Drift, episodes=40)
+    monkeypatch.setattr("marlpe.evaluation.training._MOST_VALIDATED", 10)
+    guessed, on_fewer = (evaluate(Drift, episodes=count).critic.ridge for count in (40, 20))
+    assert guessed[0] != validated.critic.ridge[0]
+    assert on_fewer[0] == pytest.approx(2 * guessed[0])
 
 
 def test_a_short_log_of_a_streams_features_is_not_overfitted():
