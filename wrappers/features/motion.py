@@ -20,7 +20,6 @@ from marlpe.wrappers.features.geometry import NO_PLACE, Closeness, Distances, Lo
 from marlpe.wrappers.features.scaling import Standardised, has_moved
 from marlpe.wrappers.features.selection import SHARE_USED, relevance
 
-_Group = tuple[int, int, int, int]  # a row of `Distances.groups`
 _NO_GOAL = (NO_PLACE, 0.0)
 
 _STEP_RANGE = (100, 600)  # that are studied
@@ -67,6 +66,15 @@ def find_geometry(steps: Steps) -> Geometry | None:
     return Geometry(_look_ahead(motion), _lengths(motion), _paid_distances(motion))
 
 
+class _Group(NamedTuple):
+    """A row of `Distances.groups`. By default it is one point, whose distance is its length."""
+
+    first: int
+    spacing: int = 0
+    n_points: int = 1
+    centre: int = NO_PLACE
+
+
 @dataclass(frozen=True)
 class _Motion:
     """T steps, in order.
@@ -92,6 +100,10 @@ class _Motion:
     def points(self) -> Integers:
         """The places at which an (x, y) could start."""
         return np.flatnonzero(self.is_coordinate[:-1] & self.is_coordinate[1:])
+
+    def distances(self, groups: list[_Group]) -> Floats:
+        """Those in the next states, (T, n)."""
+        return _without_goals(groups)(self.next_states)
 
     def changes(self, series: Floats) -> Floats:
         """For series, (n, T): the change into each of the later steps, less their mean."""
@@ -143,10 +155,9 @@ def _lengths(motion: _Motion) -> Distances:
     for place in motion.points.tolist():
         if not places or place > places[-1] + 1:
             places.append(place)
-    groups = _distinct(motion, [(place, 0, 1, NO_PLACE) for place in places], _MOST_LENGTHS)
-    pairs = [(point, 0, 1, centre) for centre, point in combinations(places[:_MOST_POINTS], 2)]
-    if pairs:
-        distances = _without_goals(pairs)(motion.next_states).T
+    groups = _distinct(motion, [_Group(place) for place in places], _MOST_LENGTHS)
+    if pairs := _pairs(places[:_MOST_POINTS]):
+        distances = motion.distances(pairs).T
         is_fixed = motion.changes(distances).std(1) < _ROUNDING * distances.std(1)
         groups += _distinct(motion, list(compress(pairs, is_fixed)), _MOST_FIXED)
     return _without_goals(groups)
@@ -156,12 +167,16 @@ def _distinct(motion: _Motion, groups: list[_Group], most: int) -> list[_Group]:
     """Those that repeat no other's distance. Beyond `most`, those that go most with the rewards."""
     if not groups:
         return []
-    distances = _without_goals(groups)(motion.next_states)
+    distances = motion.distances(groups)
     means = distances.mean(0)
     is_repeat = np.tril(np.isclose(means, means[:, None], rtol=_ROUNDING, atol=0), -1).any(1)
     closeness = Closeness.for_distances(distances)(distances)
     chosen = _most_relevant(closeness[:, ~is_repeat], motion.rewards, most)
     return [groups[place] for place in np.flatnonzero(~is_repeat)[chosen]]
+
+
+def _pairs(points: list[int]) -> list[_Group]:
+    return [_Group(point, centre=centre) for centre, point in combinations(points, 2)]
 
 
 def _without_goals(groups: list[_Group]) -> Distances:
@@ -177,9 +192,7 @@ def _most_relevant(columns: Floats, rewards: Floats, count: int) -> Integers:
 def _paid_distances(motion: _Motion) -> Distances | None:
     """The distances that best explain how rewards change from step to step, if any do."""
     reward_changes = _without_events(motion.changes(motion.rewards.T))
-    lengths = _without_goals([(place, 0, 1, NO_PLACE) for place in motion.points])(
-        motion.next_states
-    )
+    lengths = motion.distances([_Group(place) for place in motion.points])
     likely = _most_relevant(motion.changes(lengths.T).T, reward_changes.T, _MOST_POINTS)
     candidates = _candidates(motion, motion.points[likely].tolist())
     found = _select(motion.changes(candidates(motion.next_states).T), reward_changes)
@@ -195,24 +208,23 @@ def _without_events(changes: Floats) -> Floats:
 
 def _candidates(motion: _Motion, points: list[int]) -> Distances:
     """All the distances that are worth a try."""
-    singles = [(point, 0, 1) for point in points]
+    singles = [_Group(point) for point in points]
     spaced = _evenly_spaced(points)
-    neighbours = [(first, spacing, count) for first, spacing, count in spaced if spacing == 2]
-    groups = [(*group, NO_PLACE) for group in singles + spaced]
-    groups += [(point, 0, 1, centre) for centre, point in combinations(points, 2)]
-    groups += [(*group, centre) for group, centre in product(neighbours, points)]
+    neighbours = [group for group in spaced if group.spacing == 2]
+    groups = singles + spaced + _pairs(points)
+    groups += [group._replace(centre=centre) for group, centre in product(neighbours, points)]
     goals = [_NO_GOAL] * len(groups)
     possible_goals = _goals(motion)
     goal_places = {place for place, _ in possible_goals}
-    for (first, spacing, count), (place, value) in product(singles + neighbours, possible_goals):
-        if goal_places.issuperset(range(place, place + count)):
-            groups.append((first, spacing, count, NO_PLACE))
+    for group, (place, value) in product(singles + neighbours, possible_goals):
+        if goal_places.issuperset(range(place, place + group.n_points)):
+            groups.append(group)
             goals.append((place, value))
     return Distances(np.array(groups), np.array(goals))
 
 
-def _evenly_spaced(points: list[int]) -> list[tuple[int, int, int]]:
-    """The first place, the spacing and the count of each such group of two or more points.
+def _evenly_spaced(points: list[int]) -> list[_Group]:
+    """All such groups of two or more points.
 
     Like things are listed one after another, or at the same place of each agent's observation.
     """
@@ -223,7 +235,7 @@ def _evenly_spaced(points: list[int]) -> list[tuple[int, int, int]]:
         for count in range(2, _LARGEST_GROUP + 1):
             if spacing == 1 or first + spacing * (count - 1) not in is_point:
                 break
-            groups.append((first, spacing, count))
+            groups.append(_Group(first, spacing, count))
     return groups
 
 
