@@ -33,6 +33,8 @@ def chunks(episodes, size):
 class Power:
     """A critic of one agent, whose value is a power of the one feature."""
 
+    faulty = np.zeros(1, bool)
+
     def __init__(self, exponent):
         self.exponent = exponent
 
