@@ -73,7 +73,9 @@ def test_the_synthetic_task_shows_the_estimate_and_the_exact_value():
 
 def test_json_stays_clean_whatever_prints_in_whichever_process():
     line = "-m marlpe evaluate CartPole --policy mine:first --episodes 200 --workers 2"
-    result = in_a_process(*line.split(), "--json", "--progress", stderr=subprocess.PIPE)
+    result = in_a_process(
+        *line.split(), "--critic", "none", "--json", "--progress", stderr=subprocess.PIPE
+    )
     assert json.loads(result.stdout)["episodes"] == 200
     assert "acting" in result.stderr
 
@@ -86,6 +88,7 @@ def test_a_terminal_gets_a_progress_bar():
         "marlpe",
         "evaluate",
         "marlpe/three_state",
+        "--critic=none",
         stderr=terminal,
         env=os.environ | {"TERM": "xterm"},
     )

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.wrappers import RecordEpisodeStatistics
-from toys import Drift, Payer
+from toys import Drift, PaidForAction, Payer
 
 from marlpe import FeatureStream, Report, compare, evaluate
 from marlpe._core.steps import Steps
@@ -91,26 +91,35 @@ class NoStarts:
         return False
 
 
-def luck_of_actions(states, deviations, rewards):
+class WorthlessStarts:
+    def can_give(self, n_episodes, n_each, gain):
+        return True
+
+    def mean_values(self, episodes, played, n_each, values_of):
+        return 0 * played
+
+
+def luck_of(states, deviations, rewards, starts):
     """For episodes of one step."""
     ends = np.ones(len(rewards), bool)
     times = np.zeros(len(rewards), int)
     steps = Steps(states, rewards, states, ends, ~ends, ends, times, ends, None, deviations)
     variates = ControlVariates(np.ones((1, 1)), np.ones(1))
     variates.add(steps)
-    return variates.luck(rewards, NoStarts())[:, 0]
+    return variates.luck(rewards, starts)[:, 0]
 
 
-def test_no_episode_has_a_part_in_its_own_critic():
+@pytest.mark.parametrize("starts", [NoStarts(), WorthlessStarts()])
+def test_no_episode_has_a_part_in_its_own_critic(starts):
     rng = np.random.default_rng(0)
     states, deviations = rng.normal(size=(60, 8)), rng.normal(size=(60, 2)).astype(np.float32)
-    rewards = states[:, :1] * deviations[:, :1] + rng.normal(size=(60, 1))
-    before = luck_of_actions(states, deviations, rewards)
-    rewards[7] += 100
-    after = luck_of_actions(states, deviations, rewards)
+    rewards = states[:, :1] * (deviations[:, :1] + 10) + rng.normal(size=(60, 1))
+    before = luck_of(states, deviations, rewards, starts)
+    rewards[7] += 10
+    after = luck_of(states, deviations, rewards, starts)
     is_in_its_fold = np.arange(60) % 5 == 7 % 5
     np.testing.assert_allclose(after[is_in_its_fold], before[is_in_its_fold], atol=1e-5)
-    assert np.abs(after - before)[~is_in_its_fold].max() > 0.1
+    assert np.abs(after - before)[~is_in_its_fold].max() > 0.01
 
 
 def test_features_that_could_fit_any_noise_cover_as_they_should():
@@ -119,7 +128,7 @@ def test_features_that_could_fit_any_noise_cover_as_they_should():
     for _ in range(100):
         states, deviations = rng.normal(size=(50, 45)), rng.normal(size=(50, 1)).astype(np.float32)
         rewards = rng.normal(size=(50, 1))
-        luck = luck_of_actions(states, deviations, rewards)
+        luck = luck_of(states, deviations, rewards, NoStarts())
         n_covered += covers(controlled(rewards[:, 0], luck) or estimate(rewards[:, 0]), 0)
     assert n_covered >= 93
 
@@ -128,6 +137,20 @@ def test_a_perfect_critic_leaves_room_for_an_outcome_that_never_came():
     returns = np.arange(100) % 2.0
     _, low, high = controlled(returns, returns - 0.5)
     assert (0.5 - low, high - 0.5) == pytest.approx([0.5 * 0.036] * 2, rel=0.05)
+
+
+@pytest.mark.parametrize(("share", "is_used"), [(-0.05, False), (0.01, False), (0.1, True)])
+def test_luck_is_taken_off_only_where_that_is_clearly_narrower(share, is_used):
+    returns = np.random.default_rng(0).normal(size=1000)
+    assert (controlled(returns, share * returns) is not None) == is_used
+
+
+def test_summed_rewards_have_the_summed_luck():
+    mean, summed = (
+        evaluate(PaidForAction, episodes=100, team_reward=each) for each in ("mean", "sum")
+    )
+    assert gain(mean) > 1.1
+    np.testing.assert_allclose(summed.luck["return"], 2 * mean.luck["return"], atol=1e-4)
 
 
 @pytest.mark.parametrize("size", [1e-60, 1e60])
@@ -287,6 +310,15 @@ def test_a_recorder_of_returns_is_no_obstacle_and_keeps_its_books():
     assert env.episode_count == 0
 
 
+def test_a_recorder_of_videos_gets_no_further_resets():
+    class RecordVideo(gymnasium.Wrapper):
+        """Stands in for Gymnasium's, which needs MoviePy."""
+
+    report = evaluate(lambda: RecordVideo(Drift()), always_one, episodes=100)
+    assert report.estimate() == report.monte_carlo
+    assert list(map(concerns_only_a_critic, report.warnings)) == [True]
+
+
 def test_dear_resets_are_not_repeated(monkeypatch):
     resets = []
 
@@ -335,4 +367,7 @@ def test_episodes_that_chose_the_features_are_left_out(monkeypatch):
     luckless = (report.episode_returns - report.luck["return"])[30:]
     assert report.estimate(discounted=False).mean == pytest.approx(luckless.mean())
     assert covers(comparison.score("one", discounted=False), 9)
+    one = comparison.reports["one"][0]
+    assert comparison.score("one").mean == pytest.approx(one.estimate().mean)
+    assert evaluate(Wide, episodes=55).luck == {}  # too few would be left
     assert covers(comparison.difference("one", "random", discounted=False), 3)

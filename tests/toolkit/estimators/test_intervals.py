@@ -1,7 +1,5 @@
 """Means and their intervals."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -13,23 +11,21 @@ from marlpe.envs import TabularMDP
 from marlpe.estimators.intervals import Moments, estimate
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"env_kwargs": {"terminal": [2]}, "episodes": 100},
-        {"env_kwargs": {"terminal": [2]}, "steps": 600},
-        {"episodes": 15},
-    ],
-    ids=str,
-)
-def test_the_interval_covers_the_exact_value_in_95_percent_of_runs(options):
-    env = partial(
-        TabularMDP,
-        [[0.6, 0.3, 0.1], [0.3, 0.5, 0.2], [0.3, 0.3, 0.4]],
-        [[0, 1], [3, 2], [-1, 0]],
-        reward_noise=1,
-    )
-    reports = [evaluate(env, gamma=0.9, seed=seed, **options) for seed in range(400)]
+def three_states(terminal=()):
+    chain = [[0.6, 0.3, 0.1], [0.3, 0.5, 0.2], [0.3, 0.3, 0.4]]
+    return TabularMDP(chain, [[0, 1], [3, 2], [-1, 0]], reward_noise=1, terminal=terminal)
+
+
+@pytest.mark.parametrize(("terminal", "episodes"), [([2], 100), ([], 15)])
+def test_the_interval_covers_the_exact_value_in_95_percent_of_runs(terminal, episodes):
+    report = evaluate(three_states(terminal), gamma=0.9, episodes=400 * episodes, critic=None)
+    runs = map(estimate, report.returns.reshape(400, episodes))
+    assert 0.93 <= np.mean([low <= report.exact <= high for _, low, high in runs]) <= 0.99
+
+
+def test_it_covers_as_often_over_seeds_and_with_a_budget_in_steps():
+    env = three_states(terminal=[2])
+    reports = [evaluate(env, gamma=0.9, steps=600, critic=None, seed=seed) for seed in range(400)]
     covered = [
         report.monte_carlo.low <= report.exact <= report.monte_carlo.high for report in reports
     ]

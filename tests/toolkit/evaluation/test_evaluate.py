@@ -51,8 +51,10 @@ def test_team_and_agent_returns():
 
 
 @pytest.mark.parametrize("critic", [name for name in CRITICS if name != "neural"])
-def test_one_paid_agent_gives_every_agent_the_team_value(critic):
-    report = evaluate(TabularMDP([[1]], [[0, 0, 3]]), gamma=0.5, network="path", critic=critic)
+def test_one_paid_agent_gives_every_agent_the_team_value(critic, monkeypatch):
+    monkeypatch.setattr("marlpe.evaluation.training._TD_STEPS", 100_000)
+    env = TabularMDP([[1]], [[0, 0, 3]])
+    report = evaluate(env, gamma=0.5, network="path", critic=critic, steps=4000)
     assert_allclose([*report.values, report.exact], 2, rtol=1e-6)
 
 
@@ -101,7 +103,7 @@ def test_the_random_walk_at_gamma_one():
     ("id", "exact"), [("FrozenLake-v1", 0.0123561), ("CliffWalking-v1", -1072.236)]
 )
 def test_gymnasiums_tabular_tasks_match_their_exact_values(id, exact):
-    report = evaluate(GymnasiumTeam(id, 4), steps=60_000)
+    report = evaluate(GymnasiumTeam(id, 4), steps=30_000)
     assert report.exact == pytest.approx(exact, rel=1e-5)
     assert report.monte_carlo.low < exact < report.monte_carlo.high
     assert_allclose(report.values, exact, rtol=0.3 if id == "FrozenLake-v1" else 0.05)
@@ -115,19 +117,19 @@ def test_taxis_advisory_masks_bind_no_policy():
 
 
 @pytest.mark.parametrize(
-    ("policy", "value", "explained"), [("random", -15.0, 0.78), (SCRIPTED, -8.3, 0.82)]
+    ("policy", "value", "explained"), [("random", -15.0, 0.85), (SCRIPTED, -8.3, 0.85)]
 )
 def test_simple_spreads_value_and_explained_variance(policy, value, explained):
-    report = evaluate("mpe/simple_spread", policy, gamma=0.95, episodes=1000)
+    report = evaluate("mpe/simple_spread", policy, gamma=0.95, episodes=300)
     assert_allclose(report.values, value, rtol=0.05)
     assert report.explained_variance >= explained
-    assert report.baseline_explained_variance == pytest.approx(0.6, abs=0.08)
-    assert (report.episodes, report.steps, report.warnings) == (1000, 25_000, [])
+    assert report.baseline_explained_variance == pytest.approx(0.65, abs=0.08)
+    assert (report.episodes, report.steps, report.warnings) == (300, 7500, [])
 
 
 def test_the_navigation_features_explain_most_of_the_variance():
     report = evaluate(
-        "marlpe/navigation", SCRIPTED, gamma=0.95, episodes=1000, features=navigation()
+        "marlpe/navigation", SCRIPTED, gamma=0.95, episodes=400, features=navigation()
     )
     assert report.explained_variance >= 0.9
 

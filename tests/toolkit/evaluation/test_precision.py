@@ -65,6 +65,11 @@ def test_it_does_not_stop_because_a_rare_outcome_has_yet_to_come():
     assert report.estimate().low <= 2 <= report.estimate().high
 
 
+def test_the_wait_for_rare_outcomes_ends_where_the_default_budget_does(monkeypatch):
+    monkeypatch.setattr("marlpe.evaluation.stopping.MOST_DEFAULT_STEPS", 1000)
+    assert evaluate(Payer, precision=1, critic=None).steps == pytest.approx(1000, rel=0.03)
+
+
 def test_a_cap_that_only_keeps_rare_outcomes_away_is_no_shortfall():
     report = evaluate(Payer, precision=1, episodes=100, critic=None)
     assert (report.episodes, report.warnings) == (100, [])
