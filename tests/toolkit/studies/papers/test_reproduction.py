@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from marlpe import Study
 from marlpe.cli import app
 from marlpe.critics import ConsensusLSTD
+from marlpe.critics.catalogue import CRITICS
 from marlpe.envs import Navigation
 from marlpe.studies import Results, papers, planning, running
 from marlpe.studies.papers.tasks import PrivateSpread, star_chain
@@ -87,3 +88,12 @@ def test_the_star_task_pays_for_the_transition():
 def test_an_unknown_study_is_named(tmp_path):
     result = CliRunner().invoke(app, ["reproduce", "cycle", "--out", str(tmp_path)])
     assert "Did you mean 'cycles'?" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["communication", "liars-and-delays"])
+def test_the_examples_rank_every_learner_alike(name):
+    study = Study.load(Path(__file__).parents[4] / "examples" / "studies" / f"{name}.toml")
+    lstd, *tuned = planning._learners(study, Path())
+    assert {spec.make for spec in (lstd, *tuned)} == set(CRITICS.values())
+    assert {len(spec.tuned["step_size"]) for spec in tuned} == {9}
+    assert all(spec.agree or spec.columns[0]["local_steps"] == "none" for spec in tuned)
