@@ -79,15 +79,17 @@ def _draw_returns(axes: Axes, summary: Summary, table: Columns) -> None:
 
 
 def _draw_agents(axes: Axes, summary: Summary) -> None:
-    mean, low, high = summary.monte_carlo
-    axes.axhline(mean, color=_MONTE_CARLO, label="Monte Carlo, 95%")
+    mean, low, high = summary.estimate["monte_carlo"]
+    label = "estimate, 95%" if summary.episodes_saved["monte_carlo"] else "Monte Carlo, 95%"
+    axes.axhline(mean, color=_MONTE_CARLO, label=label)
     if np.isfinite(low):
         axes.axhspan(low, high, color=_MONTE_CARLO, alpha=0.2, linewidth=0)
     if summary.exact is not None:
         axes.axhline(summary.exact, color=_EXACT, linestyle="--", label="exact")
     is_faulty = [agent in summary.faulty for agent in summary.agents]
     shown = np.where(is_faulty, np.nan, summary.values) if summary.faulty else summary.values
-    axes.plot(shown, "o", color=_CRITIC, label="critic")
+    if len(shown):
+        axes.plot(shown, "o", color=_CRITIC, label="critic")
     n_agents = len(summary.agents)
 
     if n_agents <= _MOST_LABELS:

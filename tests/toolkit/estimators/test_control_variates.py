@@ -371,3 +371,9 @@ def test_episodes_that_chose_the_features_are_left_out(monkeypatch):
     assert comparison.score("one").mean == pytest.approx(one.estimate().mean)
     assert evaluate(Wide, episodes=55).luck == {}  # too few would be left
     assert covers(comparison.difference("one", "random", discounted=False), 3)
+
+
+def test_the_figure_shows_the_narrower_interval(report):
+    (band,) = report.plot().axes[1].patches
+    _, low, high = report.estimate()
+    assert (band.get_y(), band.get_height()) == pytest.approx((low, high - low))
