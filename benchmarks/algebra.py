@@ -10,6 +10,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 
 import networkx as nx
@@ -157,4 +158,4 @@ if __name__ == "__main__":
         least_squares()
         copies()
         schedules()
-    compiling(other and os.path.abspath(other))
+    compiling(other and str(Path(other).resolve()))

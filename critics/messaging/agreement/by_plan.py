@@ -62,6 +62,8 @@ def _outcome(request: Request, plan: Floats, values: Floats) -> Floats:
         uncounted.announce(len(plan))
         return plans.outcome(plan, uncounted.exchange, values)
 
+    if len(plan) == 1:  # as on a complete graph: not worth compiling a kernel for
+        return plans.outcome(plan, topology.weights.dot, values)
     n_agents = topology.n_agents
     cost_of_rounds = _COPYING + 2 * len(plan) * (topology.n_edges / n_agents + 1)  # for each entry
     if width >= max(n_agents, _WIDE) and n_agents < cost_of_rounds:
