@@ -42,7 +42,6 @@ def sums_by_episode(amounts: Floats, ends: Flags, unfinished: Floats) -> tuple[F
     return sums[:n_ended], sums[n_ended:].sum(0)
 
 
-@kernel
 def returns_to_go(
     rewards: Floats, lengths: Integers, is_cut: Flags, gamma: float
 ) -> tuple[Floats, Integers, Flags]:
@@ -56,14 +55,31 @@ def returns_to_go(
     """
     returns = np.empty(len(rewards))
     times = np.empty(len(rewards), np.int64)
-    is_known = np.empty(len(rewards), np.bool_)
+    is_known = np.empty(len(rewards), bool)
+    _fill_returns(rewards, lengths, is_cut, gamma, returns, times, is_known)
+    return returns, times, is_known
+
+
+@kernel
+def _fill_returns(
+    rewards: Floats,
+    lengths: Integers,
+    is_cut: Flags,
+    gamma: float,
+    returns: Floats,
+    times: Integers,
+    is_known: Flags,
+) -> None:
     start = 0
     for episode in range(len(lengths)):
         stop = start + lengths[episode]
         future = 0.0
         weight_of_guess = 0.0
         if is_cut[episode] and gamma < 1:
-            future = rewards[(start + stop) // 2 : stop].mean() / (1 - gamma)
+            middle = (start + stop) // 2
+            for t in range(middle, stop):
+                future += rewards[t]
+            future /= (stop - middle) * (1 - gamma)
             weight_of_guess = 1.0
         for t in range(stop - 1, start - 1, -1):
             future = rewards[t] + gamma * future
@@ -72,4 +88,3 @@ def returns_to_go(
             times[t] = t - start
             is_known[t] = weight_of_guess <= MOST_TAIL
         start = stop
-    return returns, times, is_known

@@ -3,7 +3,6 @@
 A point is two neighbouring numbers of a state, (x, y), and its place is that of the first.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -40,7 +39,13 @@ class Distances(VectorMap):
         if states.shape[-1] < size:
             raise ValueError(f"expected states of at least {size} numbers, got {states.shape[-1]}")
         rows = as_floats("states", states).reshape(-1, states.shape[-1])
-        features = _distances(np.ascontiguousarray(rows.T), self.groups, self.goals)
+        numbers = np.empty((rows.shape[1] + 2, len(rows)))
+        numbers[:-2] = rows.T
+        numbers[-2:] = 0
+        squares = np.full((len(self.groups), len(rows)), np.inf)
+        _find_nearest(numbers, self.groups, self.goals, squares)
+        features = np.sqrt(squares, out=squares)
+        features[np.isinf(features)] = 0
         return features.T.reshape(*states.shape[:-1], len(self.groups))
 
 
@@ -72,26 +77,20 @@ class LookAhead(VectorMap):
 
 
 @kernel
-def _distances(numbers: Floats, groups: Integers, goals: Floats) -> Floats:
-    """(d, T), for the numbers of T states, (k, T)."""
-    n_states = numbers.shape[1]
-    features = np.empty((len(groups), n_states))
-    zeros = np.zeros(n_states)
+def _find_nearest(numbers: Floats, groups: Integers, goals: Floats, squares: Floats) -> None:
+    """Lower the squared distances, (d, T). `numbers` is (k + 2, T), and ends with the origin."""
+    origin = len(numbers) - 2
     for i in range(len(groups)):
-        first, spacing, count, centre = groups[i]
-        place, value = int(goals[i, 0]), goals[i, 1]
+        first, spacing, count, centre = groups[i, 0], groups[i, 1], groups[i, 2], groups[i, 3]
+        centre = origin if centre == NO_PLACE else centre
+        place, value = np.int64(goals[i, 0]), goals[i, 1]
         slack = np.inf if place == NO_PLACE else 1e-6 * abs(value)  # for float32 beside float64
-        centre_x = zeros if centre == NO_PLACE else numbers[centre]
-        centre_y = zeros if centre == NO_PLACE else numbers[centre + 1]
-        least = features[i]
-        least[:] = np.inf
         for n in range(count):
-            x = numbers[first + n * spacing]
-            y = numbers[first + n * spacing + 1]
-            goal = zeros if place == NO_PLACE else numbers[place + n]
-            for t in range(n_states):
-                square = (x[t] - centre_x[t]) ** 2 + (y[t] - centre_y[t]) ** 2
-                least[t] = min(least[t], square if abs(goal[t] - value) <= slack else np.inf)
-        for t in range(n_states):
-            least[t] = math.sqrt(least[t]) if least[t] < np.inf else 0.0
-    return features
+            point = first + n * spacing
+            goal = origin if place == NO_PLACE else place + n
+            for t in range(numbers.shape[1]):
+                x = numbers[point, t] - numbers[centre, t]
+                y = numbers[point + 1, t] - numbers[centre + 1, t]
+                square = x * x + y * y
+                is_nearer = (abs(numbers[goal, t] - value) <= slack) & (square < squares[i, t])
+                squares[i, t] = square if is_nearer else squares[i, t]
