@@ -4,7 +4,7 @@ import numpy as np
 
 from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe._core.compiling import kernel
-from marlpe.wrappers.rollout.task import MOST_TAIL
+from marlpe.wrappers.rollout.settling import MOST_TAIL
 
 
 class EpisodeBuffer:

@@ -24,7 +24,8 @@ from marlpe.wrappers.environments.opening import env_maker
 from marlpe.wrappers.policies.forms import as_policy
 from marlpe.wrappers.rollout.featurising import Experience
 from marlpe.wrappers.rollout.log import Log
-from marlpe.wrappers.rollout.task import VECTOR_CAP, Batching, Task, steps_to_fade
+from marlpe.wrappers.rollout.settling import steps_to_fade
+from marlpe.wrappers.rollout.task import VECTOR_CAP, Batching, Task
 
 _PATIENCE = 200_000  # steps, after which an episode with no time limit is taken never to end
 _SHORTEST_RESTART = 100

@@ -18,7 +18,7 @@ from marlpe.wrappers.features.base import FeatureMap, WarmUp, as_map
 from marlpe.wrappers.features.default import Context, Default, default_features, follows_rewards
 from marlpe.wrappers.features.motion import find_geometry
 from marlpe.wrappers.rollout import seeds
-from marlpe.wrappers.rollout.task import require_finite
+from marlpe.wrappers.rollout.settling import require_finite
 
 _WARM_UP_STEPS = 500
 _FIRST_EPISODE_STEPS = 2000  # how long a warm-up waits to see an episode end

@@ -14,7 +14,7 @@ from marlpe._core.quantity import Quantity
 from marlpe._core.steps import Recording, Steps
 from marlpe._core.transitions import Transitions
 from marlpe.wrappers.features import Clock, FeatureMap, Flattened, TimeToGo
-from marlpe.wrappers.rollout.task import settle_flags
+from marlpe.wrappers.rollout.settling import settle_flags
 
 _LEAST_SHARE_AT_LIMIT = 0.05  # of the episodes, for their length to count as a time limit
 _ROWS_TO_JUDGE = 1000
