@@ -12,7 +12,7 @@ from marlpe._core import checks
 from marlpe._core.arrays import Flags, Floats, Reals, as_finite, as_floats, as_reals
 from marlpe.critics.base.advantages import active_next, gae
 from marlpe.critics.base.saving import Saved, settings_of
-from marlpe.critics.base.td_errors import Found, LastUpdate, absences, sum_of_squares
+from marlpe.critics.base.td_errors import Found, LastUpdate, absences, squared_errors
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee, why_biased
 from marlpe.critics.graphs.topology import Topology
@@ -230,11 +230,10 @@ class Critic(Saved):
         return self._squared_errors(samples, *self._both_values(samples))
 
     def _squared_errors(self, samples: Samples, values: Floats, next_values: Floats) -> Floats:
-        flags = samples.terminated, samples.truncated
-        errors = gae(samples.rewards, values, next_values, *flags, float(self.gamma), 0.0)
         if self._has_absences() and len(samples.terminated):
-            errors[absences(samples)] = 0
-        return sum_of_squares(errors)
+            values = np.where(absences(samples), 0.0, values)  # and so is the error
+        gamma = float(self.gamma)
+        return squared_errors(samples.rewards, values, next_values, samples.terminated, gamma)
 
     def _has_absences(self) -> bool:
         """Whether `td_error` leaves out the samples from which an agent is absent."""

@@ -10,9 +10,10 @@ import numpy as np
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, Reals, limited_zeros
 from marlpe.critics.base.critic import Critic
-from marlpe.critics.base.td_errors import sum_of_squares
 from marlpe.critics.rules.direction import Direction
 from marlpe.critics.rules.samples import Samples
+
+_IN_CACHE = 2**14  # values that are found at a time, to score a long block
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -85,15 +86,16 @@ class LinearCritic(Critic):
     def _score_by(self, entries: Floats, samples: Samples) -> Floats:
         """Each agent's sum of squared TD errors, if it held these entries."""
         if not entries.any():  # as in all updates of least squares before the first `agree`
-            return sum_of_squares(samples.rewards)
-        weights, rate = np.hsplit(entries, [self.n_features])
-        if self.average_reward:
-            samples = samples._replace(rewards=samples.rewards - rate.T)
-        values, next_values = (
-            self._value_by(weights, features).reshape(samples.rewards.shape)
-            for features in (samples.features, samples.next_features)
-        )
-        return self._squared_errors(samples, values, next_values)
+            return np.einsum("tbi,tbi->i", samples.rewards, samples.rewards)
+        weights = entries[:, : self.n_features]
+        squares = np.zeros(self._n_rows)
+        for block in samples.blocks(max(1, _IN_CACHE // (self._n_rows * (self.n_copies or 1)))):
+            values = self._value_by(weights, block.features).reshape(block.rewards.shape)
+            next_values = self._value_by(weights, block.next_features).reshape(values.shape)
+            if self.average_reward:
+                values += entries[:, self.n_features]
+            squares += self._squared_errors(block, values, next_values)
+        return squares
 
     def _has_absences(self) -> bool:
         # The reward rate learns from an absent agent's zeros too.

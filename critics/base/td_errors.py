@@ -9,6 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from marlpe._core.arrays import Flags, Floats
+from marlpe._core.compiling import kernel
+from marlpe.critics.rules.direction import td_error
 from marlpe.critics.rules.samples import Samples
 
 Found = tuple[Floats | float, Samples | None]
@@ -63,6 +65,18 @@ def absences(samples: Samples) -> Flags:
     return is_absent
 
 
-def sum_of_squares(errors: Floats) -> Floats:
-    """(T, B, N) -> (N,)."""
-    return np.einsum("tbi,tbi->i", errors, errors)
+@kernel
+def squared_errors(
+    rewards: Floats, values: Floats, next_values: Floats, terminated: Flags, gamma: float
+) -> Floats:
+    """Each agent's sum of squared TD errors, (N,), from arrays as `Samples` has them."""
+    n_steps, n_copies, n_agents = rewards.shape
+    squares = np.zeros(n_agents)
+    for t in range(n_steps):
+        for b in range(n_copies):
+            for i in range(n_agents):
+                viewer = i if terminated.shape[2] > 1 else 0
+                discount = 0.0 if len(terminated) and terminated[t, b, viewer] else gamma
+                value_change = discount * next_values[t, b, i] - values[t, b, i]
+                squares[i] += td_error(rewards[t, b, i], value_change) ** 2
+    return squares
