@@ -1,5 +1,6 @@
 """The lines that docs/actor-critic.md offers for other people's buffers give the right answer."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -13,10 +14,12 @@ torch = pytest.importorskip("torch")
 
 
 @pytest.fixture(scope="module")
-def page():
+def page(tmp_path_factory):
     text = (Path(__file__).parents[2] / "docs" / "actor-critic.md").read_text(encoding="utf-8")
     names = {}
-    exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)), names)
+    blocks = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    with contextlib.chdir(tmp_path_factory.mktemp("page")):
+        exec("\n".join(blocks), names)
     return names
 
 
