@@ -30,13 +30,13 @@ from marlpe.envs import NavigationBatch
 
 GAMMA, LAMBDA, CLIP, ENTROPY, STEP_SIZE = 0.95, 0.8, 0.2, 0.01, 3e-3
 STEPS, EPOCHS, MINIBATCHES, WIDTH = 25, 4, 4, 64  # a rollout is one episode of each copy
-CRITIC_EPOCHS = 2  # for either critic
 
 
 class Spread:
     """Actors see their observations, and critics see all of them and the clock."""
 
     n_agents, n_actors = 3, 1
+    critic_epochs = 2  # for every kind of critic
 
     def __init__(self, n_copies):
         self.envs = NavigationBatch(n_copies, self.n_agents, max_cycles=STEPS)
@@ -54,6 +54,7 @@ class Opposite(Spread):
     """Critics see each agent's velocity, position and way to its own landmark."""
 
     n_agents = n_actors = 6
+    critic_epochs = 4
 
     def inputs(self, observations, step):
         observations, n = torch.as_tensor(observations), self.n_agents
@@ -99,10 +100,11 @@ def value_network(n_inputs):
 class CentralCritic:
     """What marlpe replaces: the usual advantage block and value loss, on the team's reward."""
 
-    def __init__(self, n_inputs, step_size):
+    def __init__(self, n_inputs, step_size, epochs):
         self.network, self.step_size, self.time = value_network(n_inputs), step_size, 0
         self.optimizer = torch.optim.Adam(self.network.parameters(), fused=True)
         self.centre, self.scale = 0.0, 1.0
+        self.epochs = epochs
 
     @torch.no_grad()
     def value(self, states):
@@ -120,7 +122,7 @@ class CentralCritic:
         self.scale += pace * (returns.std() - self.scale)
         states, targets = states.flatten(0, 1), (returns - self.centre) / self.scale
         self.optimizer.param_groups[0]["lr"] = self.step_size(self.time)
-        for batch in minibatches(len(states), CRITIC_EPOCHS):
+        for batch in minibatches(len(states), self.epochs):
             self.optimizer.zero_grad()
             (self.network(states[batch]) - targets[batch]).square().mean().backward()
             self.optimizer.step()
@@ -178,7 +180,7 @@ def explained_variances(critic, states, rewards):
     return 1 - np.square(np.asarray(critic.value(states)) - returns).mean((0, 1)) / returns.var()
 
 
-def train(task, kind, n_rollouts, seed, local_steps=CRITIC_EPOCHS * MINIBATCHES):
+def train(task, kind, n_rollouts, seed):
     """The trained actors, their critic, and the team's mean return in each rollout."""
     torch.manual_seed(seed)
     inputs, states = task.inputs(task.envs.reset(seed), 0)
@@ -189,7 +191,7 @@ def train(task, kind, n_rollouts, seed, local_steps=CRITIC_EPOCHS * MINIBATCHES)
         return STEP_SIZE * (1 - time / (n_rollouts * STEPS))
 
     if kind == "central":
-        critic = CentralCritic(states.shape[-1], step_size)
+        critic = CentralCritic(states.shape[-1], step_size, task.critic_epochs)
     else:
         critic = NeuralTD(
             Network.ring(task.envs.agents),
@@ -201,9 +203,9 @@ def train(task, kind, n_rollouts, seed, local_steps=CRITIC_EPOCHS * MINIBATCHES)
             optimizer=partial(torch.optim.Adam, fused=True),
             step_size=step_size,
             rollout=STEPS,
-            epochs=CRITIC_EPOCHS,
+            epochs=task.critic_epochs,
             batch_size=STEPS * len(states) // MINIBATCHES,
-            local_steps=local_steps,
+            local_steps=task.critic_epochs * MINIBATCHES,  # one round a rollout
             seed=seed,
         )
 
