@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from numba import types
 from numba.experimental import structref
 
-from marlpe._core.compiling import kernel, unchecked
+from marlpe._core.numerics.compiling import kernel, unchecked
 
 Content = TypeVar("Content", bound=tuple[Any, ...])
 

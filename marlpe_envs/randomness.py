@@ -14,7 +14,7 @@ import numpy as np
 from numpy import uint32, uint64
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import kernel, rule
+from marlpe._core.numerics.compiling import kernel, rule
 
 _MULTIPLIER = (uint64(0x2360ED051FC65DA4), uint64(0x4385DF649FCCF645))
 _ONE = uint64(1)

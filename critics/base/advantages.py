@@ -9,7 +9,7 @@ A is linear in rewards and values, so the mean of the agents' advantages is the 
 import numpy as np
 
 from marlpe._core.arrays import Flags, Floats
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from marlpe.critics.rules.direction import td_error
 
 

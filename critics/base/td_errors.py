@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from marlpe._core.arrays import Flags, Floats
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from marlpe.critics.rules.direction import td_error
 from marlpe.critics.rules.samples import Samples
 

@@ -19,7 +19,7 @@ from scipy import sparse
 from scipy.sparse.linalg import minres
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.graphs.spectrum import Spectrum
 
 Plan = list[tuple[float, float]]  # (pull, momentum) for each round

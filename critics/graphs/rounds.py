@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from marlpe._core.arrays import Flags, Floats, Integers
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from marlpe.critics.graphs.conditions import Conditions
 from marlpe.critics.graphs.mixing import ROWS, laplacian_of, links_of, wrong_sum
 

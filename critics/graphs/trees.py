@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from marlpe._core.arrays import Flags, Floats, Integers
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from marlpe.critics.graphs.rounds import Links
 
 NOBODY = -1

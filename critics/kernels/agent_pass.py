@@ -10,7 +10,7 @@ from typing import NamedTuple
 from numpy import uint64
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.layout import MOST_IN_REGISTERS, Buffers, Layout
 from marlpe.critics.kernels.simd import (
     REGISTER,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.layout import Stretch
 from marlpe.critics.kernels.simd_arrays import largest_square
 from marlpe.critics.kernels.state import (

@@ -3,7 +3,7 @@
 import numpy as np
 
 from marlpe._core.arrays import LARGEST, Floats, Reals, as_finite
-from marlpe._core.compiling import kernel, unchecked
+from marlpe._core.numerics.compiling import kernel, unchecked
 from marlpe.critics.kernels.simd_arrays import largest_square, sum_of_squares
 
 

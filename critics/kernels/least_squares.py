@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marlpe._core.arrays import LARGEST, Floats, limited_zeros
-from marlpe._core.compiling import kernel, rule, unchecked
 from marlpe._core.errors import DivergenceError
+from marlpe._core.numerics.compiling import kernel, rule, unchecked
 from marlpe.critics.boxes import Box, boxed
 from marlpe.critics.kernels.simd_arrays import padded, sum_of_squares
 from marlpe.critics.kernels.terms import Terms, add_reward_rate, fill_td_terms

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import call_back, kernel, rule, unchecked
+from marlpe._core.numerics.compiling import call_back, kernel, rule, unchecked
 from marlpe.critics.boxes import Box, boxed
 from marlpe.critics.graphs.rounds import ONE_GRAPH, Links
 from marlpe.critics.kernels.divergence import count_bounded, error_limit

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from marlpe._core.arrays import Floats, limited_zeros
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import (
     FOUR_FLOATS,
     REGISTER,

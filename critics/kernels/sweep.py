@@ -11,7 +11,7 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import callback, rule
+from marlpe._core.numerics.compiling import callback, rule
 from marlpe.critics.kernels.agent_pass import LEARN, MERGE, NO_RULE, PassInput, pass_over_agents
 from marlpe.critics.kernels.divergence import is_bounded
 from marlpe.critics.kernels.layout import Buffers, Layout, Stretch

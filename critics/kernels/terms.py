@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import Simd, add_scaled, dot, next_index, total, zeros
 from marlpe.critics.kernels.simd_arrays import (
     WIDTH,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.divergence import note_rewards
 from marlpe.critics.kernels.layout import LoopSettings, Stretch
 from marlpe.critics.kernels.simd import total, zeros

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import kernel, rule, unchecked
+from marlpe._core.numerics.compiling import kernel, rule, unchecked
 from marlpe.critics.graphs.plans import advance
 from marlpe.critics.graphs.rounds import Links
 from marlpe.critics.kernels.simd import Simd, add_scaled, next_index, zeros

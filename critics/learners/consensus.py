@@ -1,6 +1,6 @@
 """TD with a round of communication after every sample."""
 
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.arrays import Flags, Floats, Integers, as_finite, limited_zeros
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save

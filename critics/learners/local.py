@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from marlpe._core import checks
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.rules.scheme import Scheme, Step, Vector, Vectors
 

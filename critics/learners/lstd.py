@@ -8,7 +8,7 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_finite
-from marlpe._core.linear import least_norm_solve
+from marlpe._core.numerics.linear import least_norm_solve
 from marlpe.critics.base.linear import LinearCritic
 from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save

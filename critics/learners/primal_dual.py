@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.graphs.rounds import Weighting

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.messaging.agreement import average

@@ -11,7 +11,7 @@ So schemes and least squares need to know of neither.
 
 from typing import NamedTuple
 
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.rules.scheme import Vector
 
 

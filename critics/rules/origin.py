@@ -7,7 +7,7 @@ with a constant 1 as a further feature, from which the solve recovers the weight
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from marlpe.critics.rules.samples import Samples
 
 _LEAST_SPREAD = 2e-5  # of a feature's size. With less, the solve could take it for a constant

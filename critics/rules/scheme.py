@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 
 Vector = Any
 """In compiled code, a few entries of one agent's vector. In Python, all agents' vectors, (N, d).

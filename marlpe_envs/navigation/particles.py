@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import kernel, rule
+from marlpe._core.numerics.compiling import kernel, rule
 
 Singles = NDArray[np.float32]
 

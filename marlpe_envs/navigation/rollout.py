@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from marlpe._core.steps import CompiledRollout, RolloutSettings, Steps, side_by_side
 from marlpe.envs.navigation.particles import N_ACTIONS
 from marlpe.envs.navigation.world import World

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marlpe._core.arrays import Flags, Floats, Integers
-from marlpe._core.compiling import kernel, rule
+from marlpe._core.numerics.compiling import kernel, rule
 from marlpe.envs.randomness import uniform
 
 # How a mean reward is found. With HASHED it is a random share of the table's entry, which is

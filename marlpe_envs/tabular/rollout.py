@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import kernel, rule
+from marlpe._core.numerics.compiling import kernel, rule
 from marlpe._core.steps import CompiledRollout, RolloutSettings, Steps
 from marlpe.envs.randomness import new_generator, next_uniform, scramble, seed_generator, uniform
 from marlpe.envs.tabular.dynamics import Tables, cumulate, draw, move_inline

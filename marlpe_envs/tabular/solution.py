@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import dijkstra
 from marlpe._core import checks, registry
 from marlpe._core.arrays import Flags, Floats, as_finite
 from marlpe._core.federated import Federated
-from marlpe._core.linear import least_norm_solve
+from marlpe._core.numerics.linear import least_norm_solve
 from marlpe._core.policy_table import as_table
 from marlpe._core.quantity import Quantity, own_limit
 from marlpe.envs.interface import keeps_dynamics

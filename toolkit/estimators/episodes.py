@@ -3,7 +3,7 @@
 import numpy as np
 
 from marlpe._core.arrays import Flags, Floats, Integers
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from marlpe.wrappers.rollout.settling import MOST_TAIL
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marlpe._core.arrays import Flags, Floats, Integers
-from marlpe._core.linear import least_norm_solve
+from marlpe._core.numerics.linear import least_norm_solve
 from marlpe.critics import ConsensusLSTD, Transitions
 from marlpe.estimators.episodes import EpisodeBuffer, returns_to_go
 

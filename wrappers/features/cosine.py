@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 
 # sin(2 pi u) / u as a polynomial in u^2, highest power first. It is good to 1e-17 for |u| <= 1/4.
 _SERIES = tuple(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from marlpe._core.arrays import Floats, as_floats
-from marlpe._core.compiling import kernel, rule
+from marlpe._core.numerics.compiling import kernel, rule
 from marlpe.wrappers.features.base import Array, FeatureMap, Flattened, VectorMap
 from marlpe.wrappers.features.clock import Clock, TimeToGo
 from marlpe.wrappers.features.expansions import Bias

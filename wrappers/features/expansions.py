@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_floats
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from marlpe.wrappers.features.base import MOST_FEATURES, Array, FeatureMap, VectorMap, WarmUp
 from marlpe.wrappers.features.cosine import scaled_cosines
 from marlpe.wrappers.features.discrete import one_hot

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from marlpe._core.arrays import Floats, Integers, as_floats
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from marlpe.wrappers.features.base import Array, FeatureMap, VectorMap
 
 NO_PLACE = -1

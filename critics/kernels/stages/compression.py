@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import greatest, next_index, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, padded, store
 from marlpe.critics.kernels.stages.edges import Edges, Indices, difference

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 
 
 class Inboxes(NamedTuple):

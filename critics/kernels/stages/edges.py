@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import Simd, next_index
 from marlpe.critics.kernels.simd_arrays import WIDTH, aligned_zeros, load, padded, store
 

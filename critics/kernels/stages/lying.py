@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.stages.edges import Indices
 
 _WILD = 1e50  # what agents make of a NaN or of any larger number, so that nothing overflows

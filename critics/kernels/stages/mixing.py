@@ -6,7 +6,7 @@ Both terms are of the round in which they were sent. So j adds just what i takes
 other's message reaches it. With exact and punctual messages, and a pace of 1, this is W x.
 """
 
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import next_index
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, store
 from marlpe.critics.kernels.stages.delays import Inboxes, inbox_row

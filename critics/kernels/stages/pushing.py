@@ -8,7 +8,7 @@ difference, which unlike the sums stays small.
 from typing import NamedTuple
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.graphs.rounds import LOST
 from marlpe.critics.kernels.simd import next_index
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, store

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import kernel, rule, unchecked
+from marlpe._core.numerics.compiling import kernel, rule, unchecked
 from marlpe.critics.boxes import Box
 from marlpe.critics.graphs.rounds import LOST
 from marlpe.critics.kernels.simd import next_index, zeros

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe._core.compiling import rule
+from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import REGISTER, dot, next_index, total, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH
 from marlpe.critics.kernels.stages.edges import Edges, difference

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags, Integers
-from marlpe._core.compiling import kernel, rule
+from marlpe._core.numerics.compiling import kernel, rule
 from marlpe.critics.graphs.rounds import DOWN, LOST
 from marlpe.critics.graphs.trees import NOBODY, Tree, links_between
 from marlpe.critics.messaging.agreement import masks

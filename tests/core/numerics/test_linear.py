@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from marlpe._core.linear import least_norm_solve
+from marlpe._core.numerics.linear import least_norm_solve
 
 D, T = 120, 400
 RNG = np.random.default_rng(0)

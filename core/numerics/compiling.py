@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic, register_jitable
 
-from marlpe._core.pipelines import KernelCompiler, RuleCompiler
+from marlpe._core.numerics.pipelines import KernelCompiler, RuleCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

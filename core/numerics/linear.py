@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from marlpe._core.arrays import LARGEST, Floats
-from marlpe._core.inverses import Inverse, invert, triangulate
+from marlpe._core.numerics.inverses import Inverse, invert, triangulate
 
 # Smaller features count as this size where weights are compared. Otherwise rounding in the weight
 # of one that is all but zero, such as a far-off bump, would swamp the weights of the others.

@@ -2,9 +2,9 @@ import os
 import subprocess
 import sys
 
-RULE = "from marlpe._core.compiling import rule\n@rule\ndef bump(x):\n    return x + {}\n"
+RULE = "from marlpe._core.numerics.compiling import rule\n@rule\ndef bump(x):\n    return x + {}\n"
 KERNEL = """
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from rules import bump
 @kernel
 def run(x):
@@ -71,7 +71,7 @@ def test_turning_off_numba_is_refused_by_name():
 
 EVERY_KERNEL = """
 import importlib, pathlib, marlpe
-from marlpe._core import compiling
+from marlpe._core.numerics import compiling
 
 named, cached = {}, compiling._cached
 def noting(compiler, function, variant):
@@ -93,7 +93,7 @@ def test_every_kernel_comes_after_the_rules_that_its_cache_must_watch(tmp_path):
 
 BOXED = """
 from marlpe.critics.boxes import boxed
-from marlpe._core.compiling import kernel
+from marlpe._core.numerics.compiling import kernel
 from shapes import Outer, example
 @kernel
 def width(box):

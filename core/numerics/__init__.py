@@ -1,0 +1,1 @@
+"""Compiling with Numba, and solving linear systems."""
