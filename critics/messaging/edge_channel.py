@@ -7,7 +7,7 @@ from marlpe.critics.boxes import boxed
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.kernels.stages.compression import Compression
 from marlpe.critics.kernels.stages.delays import Inboxes
-from marlpe.critics.kernels.stages.edges import Edges, Indices, Rows
+from marlpe.critics.kernels.stages.edges import Edges, Indices, MessageRows
 from marlpe.critics.kernels.stages.lying import Lying
 from marlpe.critics.kernels.stages.pushing import Pushing
 from marlpe.critics.kernels.stages.round import Chances, Stages, hold_one_round
@@ -47,7 +47,7 @@ class EdgeChannel(Channel):
             conditions = conditions._replace(bits=None, keep=None)
         self._conditions = conditions
         self._near = Neighbourhood(topology, placement)
-        self._rows = Rows(form.n_vectors, form.length)
+        self._rows = MessageRows(form.n_vectors, form.length)
         self._outbox = self._rows.outbox(self._near.n_rows)
         self._has_fates = bool(conditions.message_loss or conditions.delay)
         self._no_fates = np.zeros((1, len(topology.links.senders)), np.int16)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.steps import Steps
 from marlpe.estimators.base import Estimator
-from marlpe.estimators.cross_fitting import Rows, Weights, action_luck, cross_fit
+from marlpe.estimators.cross_fitting import HeldSteps, Weights, action_luck, cross_fit
 from marlpe.estimators.episodes import sums_by_episode
 
 _N_FOLDS = 5  # episode e is in fold e % 5
@@ -60,7 +60,7 @@ class ControlVariates(Estimator):
     def __init__(self, reward_weights: Floats, gammas: Floats) -> None:
         self._reward_weights = reward_weights
         self._gammas = gammas
-        self._held: list[Rows] | None = []  # `None` once the critics are final
+        self._held: list[HeldSteps] | None = []  # `None` once the critics are final
         self._weights: list[Weights] = []  # by fold, or none if there is too little to fit
         self._next_fit: float = _FEWEST_EPISODES  # the episodes that it waits for
         self._reward_size = 1.0  # the unit of the critics, so that float32 holds them
@@ -107,9 +107,9 @@ class ControlVariates(Estimator):
     def _with_action_luck(self, of_start: Floats | float) -> Floats:
         return self._reward_size * (of_start + np.concatenate(self._action_luck))
 
-    def _as_rows(self, steps: Steps) -> Rows:
+    def _as_rows(self, steps: Steps) -> HeldSteps:
         deviations = steps.deviations
-        return Rows(
+        return HeldSteps(
             _with_constant(steps.states),
             np.zeros((len(steps.ends), 0), np.float32) if deviations is None else deviations,
             steps.rewards @ self._reward_weights,
@@ -126,7 +126,7 @@ class ControlVariates(Estimator):
         """Value all held steps anew, with new critics if there is enough for those."""
         if not self._held:
             return
-        rows = Rows._make(map(np.concatenate, zip(*self._held, strict=True)))
+        rows = HeldSteps._make(map(np.concatenate, zip(*self._held, strict=True)))
         self._held = [rows]
         n_episodes = np.count_nonzero(rows.ends)
         if n_episodes >= self._next_fit:
@@ -136,7 +136,7 @@ class ControlVariates(Estimator):
             self._forget_episodes()
             self._apply(rows)
 
-    def _fit(self, episodes: Rows) -> None:
+    def _fit(self, episodes: HeldSteps) -> None:
         self._reward_size = float(np.abs(episodes.rewards).max()) or 1.0
         scaled = episodes._replace(rewards=episodes.rewards / self._reward_size)
         folds = _folds_of(scaled, first_episode=0)
@@ -150,7 +150,7 @@ class ControlVariates(Estimator):
         self._action_luck: list[Floats] = []
         self._unfinished = np.zeros(len(self._gammas))  # the luck of an episode that goes on
 
-    def _apply(self, rows: Rows) -> None:
+    def _apply(self, rows: HeldSteps) -> None:
         """Value the next steps, each with the critic of its episode's fold."""
         next_to_start = self._n_episodes + int(rows.times[0] > 0)
         self._start_values.append(self._values(rows.features[rows.times == 0], next_to_start))
@@ -217,7 +217,7 @@ class ControlVariates(Estimator):
         return self._start_luck
 
 
-def _folds_of(rows: Rows, first_episode: int) -> Integers:
+def _folds_of(rows: HeldSteps, first_episode: int) -> Integers:
     """That of each step, (T,)."""
     return (first_episode + rows.ends.cumsum() - rows.ends) % _N_FOLDS
 

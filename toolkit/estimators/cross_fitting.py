@@ -24,7 +24,7 @@ _OFFSET_SHARE = 1e-4  # of a feature's square, which counts as range, so that a 
 _LAM = 0.85  # of the advantages that A is fitted to
 
 
-class Rows(NamedTuple):
+class HeldSteps(NamedTuple):
     """T steps, with the rewards of k returns. The last feature is a constant."""
 
     features: NDArray[np.float32]  # (T, d)
@@ -34,8 +34,8 @@ class Rows(NamedTuple):
     ends: Flags  # (T,)
     is_cut: Flags  # (T,)
 
-    def select(self, rows: slice | Flags) -> "Rows":
-        return Rows._make(field[rows] for field in self)
+    def select(self, rows: slice | Flags) -> "HeldSteps":
+        return HeldSteps._make(field[rows] for field in self)
 
 
 class Weights(NamedTuple):
@@ -45,7 +45,7 @@ class Weights(NamedTuple):
     advantage: Floats  # (d, m, k)
 
 
-def action_luck(rows: Rows, advantage_weights: Floats, gammas: Floats) -> Floats:
+def action_luck(rows: HeldSteps, advantage_weights: Floats, gammas: Floats) -> Floats:
     """gamma^t A(s_t, a_t) for each step, (T, k)."""
     d, m, k = advantage_weights.shape
     by_deviation = rows.features @ advantage_weights.reshape(d, m * k).astype(np.float32)
@@ -54,7 +54,7 @@ def action_luck(rows: Rows, advantage_weights: Floats, gammas: Floats) -> Floats
     return gammas ** rows.times[:, None] * advantages
 
 
-def cross_fit(by_fold: Sequence[Rows], gammas: Floats) -> list[Weights]:
+def cross_fit(by_fold: Sequence[HeldSteps], gammas: Floats) -> list[Weights]:
     """For each fold of whole episodes, weights that depend only on the other folds.
 
     Candidates are fitted without two folds at a time. Each of the two then validates them for the
@@ -99,7 +99,7 @@ class _Fold:
         returns: (E, k).
     """
 
-    def __init__(self, rows: Rows, gammas: Floats) -> None:
+    def __init__(self, rows: HeldSteps, gammas: Floats) -> None:
         self.rows = rows
         self._gammas = gammas
         self._starts = np.flatnonzero(rows.times == 0)

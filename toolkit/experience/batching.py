@@ -42,7 +42,7 @@ def choose_batching(
         copies = checks.integer("copies", copies, 1, MOST_COPIES)
     elif not (environments.can_make and policy.takes_batches) or policy.remembers:
         return _ALONE
-    trial = _Trial(environments, quantity)
+    trial = _CopiesTrial(environments, quantity)
     task = trial.task(policy, [environments.first])
     if task.is_compiled:
         return Batching(copies) if policy.takes_batches else _ALONE
@@ -65,7 +65,7 @@ def choose_batching(
     return _as_asked(trial, policy, copies)
 
 
-def _by_default(trial: "_Trial", policy: Policy, env: Any) -> Batching:
+def _by_default(trial: "_CopiesTrial", policy: Policy, env: Any) -> Batching:
     with suppress(Exception):  # any fault of the user's shows again in the run itself
         size = _default_size(env)
         if size > 1:
@@ -78,7 +78,7 @@ def _by_default(trial: "_Trial", policy: Policy, env: Any) -> Batching:
     return _ALONE
 
 
-def _as_asked(trial: "_Trial", policy: Policy, size: int) -> Batching:
+def _as_asked(trial: "_CopiesTrial", policy: Policy, size: int) -> Batching:
     batching = Batching(size, is_asked_for=True)
     with suppress(Exception):
         trial.require_repeatable(policy, batching)
@@ -109,7 +109,7 @@ def _should_be_single(layer: Any) -> bool:
     return is_on_screen or type(layer).__name__.startswith(("RecordVideo", "StarCraft"))
 
 
-class _Trial:
+class _CopiesTrial:
     """Plays the openings of a few episodes. Each `require` raises a `ValueError` with the cause."""
 
     def __init__(self, environments: Environments, quantity: Quantity) -> None:

@@ -13,7 +13,7 @@ from marlpe.critics.kernels.simd_arrays import WIDTH, aligned_zeros, load, padde
 Indices = NDArray[np.uint32]  # kernels read unsigned ones faster
 
 
-class Rows(NamedTuple):
+class MessageRows(NamedTuple):
     """The shape of arrays that have a message in each row."""
 
     n_vectors: int
