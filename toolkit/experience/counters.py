@@ -14,6 +14,7 @@ from marlpe.wrappers.policies.held.search import is_library, named_by, package_o
 
 _MOST_OBJECTS = 50_000  # that are searched for counters, the nearest first
 _MOST_OF_LIST = 16  # entries that are taken for counters
+_MOST_ADDED = 2**20  # to a history. A run for a precision may have no end in sight
 
 
 class Number(NamedTuple):
@@ -57,7 +58,7 @@ class Length(NamedTuple):
     @contextmanager
     def moved_on(self, times: int) -> Iterator[None]:
         items = list(self.holder)
-        self.holder.extend(islice(cycle(items[self.value :]), times))
+        self.holder.extend(islice(cycle(items[self.value :]), min(times, _MOST_ADDED)))
         try:
             yield
         finally:
