@@ -24,7 +24,7 @@ _LARGEST_FEATURE = 1e15  # so that float32 holds their products
 _ROUNDING = 1e-5  # of float32, relative to the largest reward
 
 _LEAST_START_SHARE = 0.08  # of the variance, for further starts to be worth their resets
-_RESET_STEPS = 0.5  # what a reset is taken to cost. A measured cost would differ from run to run.
+_RESET_STEPS = 0.4  # what a reset is taken to cost. A measured cost would differ from run to run.
 _MOST_FURTHER = 63
 
 # From the features of a start for each of n episodes, and the number of the first, to (n, k).

@@ -56,7 +56,8 @@ class ForPrecision:
         most = self.cap.episodes or MOST_EPISODES
         if needed > MOST_EPISODES and self.cap.episodes == MOST_EPISODES:
             most = _FEWEST_EPISODES  # it would be hopeless, and the user has set no cap
-        wanted = max(needed, self._episodes_for_rare_outcomes(done))
+        wanted = _part_way(needed, done.episodes) if is_training else needed
+        wanted = max(wanted, self._episodes_for_rare_outcomes(done))
         wanted = min(wanted, _MOST_GROWTH * done.episodes, most)
 
         if is_training:
@@ -94,6 +95,12 @@ class ForPrecision:
         if needed > MOST_EPISODES:
             return f"{text}, which would take more than the limit of {MOST_EPISODES:,} episodes."
         return f"{text} at its cap. That would take about {float(f'{needed:.2g}'):,.0f} episodes."
+
+
+def _part_way(needed: float, n_trained: int) -> float:
+    """A budget whose training ends about midway, since few episodes foretell too many."""
+    midway = math.sqrt(needed * n_trained) / TRAINING_SHARE
+    return min(needed, _LEAST_TRAINING_GROWTH * midway)
 
 
 def _while_training(wanted: float, n_trained: int) -> float:
