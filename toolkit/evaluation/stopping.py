@@ -11,6 +11,7 @@ from marlpe.estimators.intervals import all_tie, half_width
 from marlpe.evaluation.findings import Evaluation
 from marlpe.evaluation.reporting import make_report
 from marlpe.experience.budget import (
+    DEFAULT_STEPS,
     MOST_DEFAULT_STEPS,
     MOST_EPISODES,
     MOST_STEPS,
@@ -21,6 +22,7 @@ from marlpe.experience.budget import (
 from marlpe.text import number
 
 _FEWEST_EPISODES = 30  # fewer tell too little of their own spread to stop by it
+_WARY_EPISODES = 200  # in which an outcome with a chance of 2% all but surely comes
 _MOST_TIES = 1000  # episodes, after which a run for a precision believes that returns do not vary
 _MOST_GROWTH = 4  # from one look to the next, since the critic's help grows as well
 _LEAST_TRAINING_GROWTH = 1.1  # or else training ends, and at least so much is held out
@@ -84,11 +86,13 @@ class ForPrecision:
         return needed
 
     def _episodes_for_rare_outcomes(self, done: Count) -> float:
-        """Twice as many while those may be missing: the interval is narrow just when they are."""
+        """More while those may be missing: the interval is narrow just when they are."""
         doubled = done.episodes * min(2, MOST_DEFAULT_STEPS / done.steps)
         if _all_tie(self.evaluation):
             return min(doubled, _MOST_TIES)
-        return doubled if _are_skewed(self.evaluation) else 0
+        if _are_skewed(self.evaluation):
+            return doubled
+        return min(_WARY_EPISODES, done.episodes * DEFAULT_STEPS / done.steps)
 
     def _shortfall(self, needed: float) -> str:
         text = f"The run stopped short of the precision {number(self.precision)}"

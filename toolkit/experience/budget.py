@@ -13,6 +13,7 @@ from marlpe.wrappers.rollout.log import Log
 TRAINING_SHARE = 0.8
 MOST_EPISODES = 10**8
 MOST_STEPS = 10**11
+DEFAULT_STEPS = 20_000
 MOST_DEFAULT_STEPS = 200_000
 
 
@@ -47,7 +48,7 @@ class Budget:
             return cls(steps=checks.integer("steps", steps, 1, MOST_STEPS))
         if is_cap:
             return cls(episodes=MOST_EPISODES)
-        return cls(episodes=20, steps=20_000, most_steps=MOST_DEFAULT_STEPS)
+        return cls(episodes=20, steps=DEFAULT_STEPS, most_steps=MOST_DEFAULT_STEPS)
 
     @classmethod
     def of_log(cls, log: Log, episodes: int | None, steps: int | None) -> Self:

@@ -81,11 +81,11 @@ def test_a_difference_is_precise_though_one_policy_stops_early():
             return action + self.rng.normal() * (0.01, 1)[action]
 
     policies = {"safe": lambda _: 0, "bold": lambda _: 1}
-    comparison = compare(lambda: Risky((0,), 1), policies, precision=0.1, critic=None)
-    assert comparison.reports["safe"].episodes < 70 < 300 < comparison.reports["bold"].episodes
+    comparison = compare(lambda: Risky((0,), 1), policies, precision=0.06, critic=None)
+    assert comparison.reports["safe"].episodes < 250 < 900 < comparison.reports["bold"].episodes
     difference = comparison.difference("bold", "safe")
     assert difference.low <= 1 <= difference.high
-    assert half_width(difference) < 0.11
+    assert half_width(difference) < 0.066
     scores = [comparison.score(name).mean for name in ("bold", "safe")]
     assert difference.mean == pytest.approx(scores[0] - scores[1])
 
@@ -108,7 +108,7 @@ def test_the_budget_is_a_cap(cap, episodes):
     assert report.episodes == episodes
     assert report.explained_variance is not None
     assert sum("short of the precision 0.001 at its cap" in each for each in report.warnings) == 1
-    assert evaluate(Drift, precision=100, **cap).episodes == 30
+    assert evaluate(Drift, precision=100, **cap).warnings == []
 
 
 @pytest.mark.parametrize("episodes", [1, 2, 10])
@@ -132,3 +132,18 @@ def test_a_log_is_read_only_as_far_as_needed():
 def test_a_bad_precision_is_refused(precision):
     with pytest.raises(ValueError, match="precision must be"):
         evaluate(Drift, precision=precision)
+
+
+def test_noise_does_not_hide_a_rare_prize():
+    class Prize(Payer):
+        def reward(self, agent, action):
+            return self.rng.normal(0, 0.1) + 10 * (self.rng.random() < 0.02)
+
+    for seed in range(4):
+        report = evaluate(lambda: Prize((0.0,), 1), precision=0.1, seed=seed, critic=None)
+        assert report.estimate().low < 0.2 < report.estimate().high
+
+
+def test_long_episodes_need_not_be_many():
+    report = evaluate("marlpe/synthetic", horizon=500, precision=1000, critic=None)
+    assert 40 <= report.episodes <= 42
