@@ -147,3 +147,7 @@ def test_noise_does_not_hide_a_rare_prize():
 def test_long_episodes_need_not_be_many():
     report = evaluate("marlpe/synthetic", horizon=500, precision=1000, critic=None)
     assert 40 <= report.episodes <= 42
+
+
+def test_a_critic_that_gets_better_does_not_make_the_run_overshoot():
+    assert 0.08 < widest(evaluate(Drift, precision=0.1)) <= 0.1
