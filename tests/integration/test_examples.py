@@ -101,7 +101,7 @@ def test_ppo_on_the_ring_learns_only_with_the_teams_advantage(run_here):
     pytest.importorskip("torch")
     options = "ppo_navigation.py", "--task=opposite", "--rollouts=15", "--copies=96", "--critic"
     ours, private = (json.loads(run_here(*options, critic)) for critic in ("marlpe", "private"))
-    assert ours["last_return"] > private["last_return"] + 2
+    assert ours["last_return"] > -32 > private["last_return"]
 
 
 def test_torchrls_loss_gets_the_teams_advantages_from_the_critic(run_here, monkeypatch):
