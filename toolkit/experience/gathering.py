@@ -53,10 +53,9 @@ class Gatherer:
             self._ahead.append(self._next_chunk())
 
     def starts(self, ranges: list[range]) -> Iterator[Floats]:
-        """The features of the first states of each range of episodes, which are not played."""
+        """The features of the first states of each range of episodes. `finish_episode` first."""
         if self._workers:
             return self._workers.starts(self._featuriser, ranges)
-        self.finish_episode()
         task = self._setup.task
         assert isinstance(task, Task)
         return (self._featuriser.of_starts(task.starts(episodes)) for episodes in ranges)
