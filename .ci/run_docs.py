@@ -1,19 +1,75 @@
-"""Run the Python blocks and `marlpe` commands of Markdown pages, each page in a scratch folder."""
+"""Run the examples of the Markdown pages that are given, each alone in an empty folder.
 
+A `python` block gets a fresh namespace, unless its first line says otherwise:
+
+    # Continues the example above.    it is joined to the page's previous block
+    # Needs ...                       it is not run, and the line tells the reader why
+
+Of an `sh` block, the `marlpe` commands are run. Slow commands, and those that need a cluster, stand
+in `console` blocks, which are not.
+"""
+
+import contextlib
+import io
 import re
+import runpy
 import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-for page in map(Path, sys.argv[1:]):
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LANGUAGES = {"python", "sh", "console", "text", "toml", "json"}
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+def blocks(page: Path, language: str) -> Iterator[tuple[int, str]]:
+    """Each block in that language, after the number of the page's lines that precede its code."""
     text = page.read_text(encoding="utf-8")
-    program = "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
-    shell = "\n".join(re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
-    commands = [shlex.split(line) for line in shell.splitlines() if line.startswith("marlpe ")]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "examples").symlink_to(Path("examples").resolve())
-        for command in ([sys.executable, "-c", program], *commands):
-            subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
-    print(f"{page}: ok")
+    for block in BLOCK.finditer(text):
+        offset = text.count("\n", 0, block.start(2))
+        if block[1] not in LANGUAGES:
+            sys.exit(f"{page}:{offset}: the language must be one of {sorted(LANGUAGES)}")
+        if block[1] == language:
+            yield offset, block[2]
+
+
+def programs(page: Path) -> list[str]:
+    """The page's Python examples, padded so that a traceback gives the page's line numbers."""
+    found: list[str] = []
+    for offset, code in blocks(page, "python"):
+        if code.startswith("# Needs "):
+            continue
+        earlier = found.pop() if code.startswith("# Continues the example above.") else ""
+        padding = "\n" * (offset - earlier.count("\n"))
+        found.append(earlier + padding + code)
+    return found
+
+
+@contextlib.contextmanager
+def empty_folder() -> Iterator[None]:
+    """Work in a new folder, which has only the clone's `examples`."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("examples").symlink_to(EXAMPLES)
+        yield
+
+
+def run(page: Path) -> None:
+    for program in programs(page):
+        with empty_folder(), contextlib.redirect_stdout(io.StringIO()):
+            file = Path(page.stem).with_suffix(".py").resolve()
+            file.write_text(program, encoding="utf-8")
+            runpy.run_path(str(file), run_name="__main__")
+    for _, script in blocks(page, "sh"):
+        commands = [line for line in script.splitlines() if line.startswith("marlpe ")]
+        with empty_folder():
+            for command in commands:
+                subprocess.run(shlex.split(command), stdout=subprocess.DEVNULL, check=True)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        run(Path(name).resolve())
+        print(f"{name}: ok", flush=True)

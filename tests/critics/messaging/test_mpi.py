@@ -56,7 +56,7 @@ def test_nor_with_several_communicators(how, tmp_path):
 def test_the_script_in_the_docs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[3] / "docs" / "clusters.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
-    Path("agents.py").write_text(re.search(r"```py\n(import networkx.*?)```", page, re.DOTALL)[1])
+    Path("agents.py").write_text(re.search(r"(# Needs MPI.*?)```", page, re.DOTALL)[1])
     assert launch(2, script="agents.py").returncode == 0
     whole = LocalTD(Network.ring(20), 11, gamma=0.95)
     whole.update(FeatureStream("marlpe/synthetic", gamma=0.95).take(10_000))
