@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from marlpe.critics.kernels.finite import largest_reward_square
 from marlpe.critics.kernels.layout import LoopSettings
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop
 from marlpe.critics.kernels.state import ERROR_SCALE, INITIAL_SIZE, RUNNING, TDState
+from marlpe.critics.kernels.sweep import compiled_sweep
 from marlpe.critics.messaging.agreement import average
 from marlpe.critics.messaging.edge_channel import EdgeChannel
 from marlpe.critics.messaging.messages import MessageForm
@@ -43,7 +44,6 @@ class TDCritic(LinearCritic):
     radius: float | None = None
     average_from: int | None = None
     scheme: ClassVar[Scheme]
-    _has_python_rules: ClassVar[bool] = False  # which `_in_pause` then runs
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,7 +109,7 @@ class TDCritic(LinearCritic):
 
     def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> Found:
         """With `errors`, (T, N), also write down each agent's TD errors."""
-        loop, channel, state = self._loop, self._channel, self._td
+        channel, state = self._channel, self._td
         if self.average_reward:
             self._refuse_ratios(samples)
         save(state.flat)
@@ -119,27 +119,31 @@ class TDCritic(LinearCritic):
             self._pool_error_scales(samples)
 
         for block in samples.blocks(self._most_steps):
-            time = state.time()
-            n_steps = len(block.rewards)
-            sizes = self._step_sizes(time, n_steps)
-            n_rounds = rounds_due(self._loop_settings.period, time, n_steps)
-            if self._silences_crashed:
-                block = self._without_crashed(block, time)
-            if not loop.pauses:
-                diverged_at = loop.run(block, sizes, channel.take_weights(n_rounds), errors)
-            else:
-                diverged_at = self._run_with_pauses(block, sizes, errors, n_rounds)
+            diverged_at = self._run_block(block, errors)
             if diverged_at is not None:
                 raise self._divergence(samples, diverged_at)
             if errors is not NO_ERRORS:
-                errors = errors[n_steps:]
+                errors = errors[len(block.rewards) :]
         return squares, None
+
+    def _run_block(self, block: Samples, errors: Floats) -> int | None:
+        """Returns the time step of a blow-up, if there is one."""
+        loop = self._loop
+        time = self._td.time()
+        n_steps = len(block.rewards)
+        sizes = self._step_sizes(time, n_steps)
+        n_rounds = rounds_due(self._loop_settings.period, time, n_steps)
+        if self._silences_crashed:
+            block = self._without_crashed(block, time)
+        if loop.pauses:
+            return self._run_with_pauses(block, sizes, errors, n_rounds)
+        return loop.run(block, sizes, self._channel.take_weights(n_rounds), errors)
 
     def _run_with_pauses(
         self, block: Samples, sizes: Floats, errors: Floats, n_rounds: int
     ) -> int | None:
         loop, channel = self._loop, self._channel
-        if isinstance(channel, EdgeChannel) and channel.is_compiled and not self._has_python_rules:
+        if isinstance(channel, EdgeChannel) and channel.is_compiled and not self._talks_in_python():
             rounds = channel.stages, channel.take_chances(n_rounds)
             return loop.run_with_stages(block, sizes, errors, *rounds, channel.shrink_held)
         channel.announce(n_rounds)
@@ -163,6 +167,10 @@ class TDCritic(LinearCritic):
             rewards=block.rewards * is_alive,
             next_features=block.next_features * is_alive[..., None],
         )
+
+    def _talks_in_python(self) -> bool:
+        """Whether `_in_pause` has rules to run in a round."""
+        return False
 
     def _in_pause(self) -> None:
         """Hold the round for which the loop has paused."""
@@ -249,7 +257,9 @@ class TDCritic(LinearCritic):
     @cached_property
     def _loop(self) -> TDLoop:
         links = self._channel.links if self._channel.has_weights else None
-        return TDLoop(self.scheme, self._loop_settings, type(self._constants()), self._td, links)
+        scheme = self.scheme
+        sweep = partial(compiled_sweep, scheme, type(self._constants()))
+        return TDLoop(sweep, scheme.n_sent, len(scheme.keeps), self._loop_settings, self._td, links)
 
     @cached_property
     def _loop_settings(self) -> LoopSettings:

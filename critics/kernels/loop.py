@@ -6,7 +6,7 @@ which runs a channel's stages, or else Python. Local steps are compiled either w
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -21,7 +21,7 @@ from marlpe.critics.kernels.layout import Buffers, Layout, LoopSettings, Stretch
 from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded
 from marlpe.critics.kernels.stages.round import Chances, Stages, hold_round
 from marlpe.critics.kernels.state import STEPS, StateArrays, TDState
-from marlpe.critics.kernels.sweep import NO_PAUSE, Timing, compiled_sweep
+from marlpe.critics.kernels.sweep import NO_PAUSE, Timing
 from marlpe.critics.kernels.terms import Terms
 from marlpe.critics.kernels.time_steps import (
     average_iterates,
@@ -32,7 +32,7 @@ from marlpe.critics.kernels.time_steps import (
 )
 from marlpe.critics.kernels.weighted_sum import Mixings
 from marlpe.critics.rules.samples import Samples
-from marlpe.critics.rules.scheme import Scheme, rounds_due
+from marlpe.critics.rules.scheme import rounds_due
 
 NO_ERRORS = np.zeros((0, 0))
 _IN_CACHE = 2**12  # numbers in the terms that are prepared at a time
@@ -62,30 +62,34 @@ class TDLoop:
     """The compiled loop of one critic, which changes its `state` in place.
 
     Args:
+        sweep: gives the callback that takes a stretch of time steps, for a layout.
+        n_sent: the vectors in a message.
+        n_spare: the vectors in `Buffers.before`.
         links: those whose weights `run` will get, or `None` for a loop that pauses at each round.
-        constants_type: the class of `step.constants`.
 
     Attributes:
         pauses: whether to call `run_with_pauses` or `run_with_stages`, and not `run`.
         outbox: in a pause, each agent's message, (N, vectors, entries). Replace it with what
             the agent heard.
+        buffers: the sweep's.
     """
 
     def __init__(
         self,
-        scheme: Scheme,
+        sweep: Callable[[Layout], Any],
+        n_sent: int,
+        n_spare: int,
         settings: LoopSettings,
-        constants_type: type,
         state: TDState,
         links: Links | None,
     ) -> None:
         _, n_agents, n_entries = state.arrays.kept.shape
         terms = Terms.blank(settings.direction, (_IN_CACHE, *state.arrays.traces.shape), _IN_CACHE)
-        kept = state.padded.kept[: len(scheme.keeps)]
-        buffers = Buffers(
+        kept = state.padded.kept
+        self.buffers = buffers = Buffers(
             kept=kept,
-            before=aligned_zeros(kept.shape),
-            outbox=aligned_zeros((scheme.n_sent, *kept.shape[1:])),
+            before=aligned_zeros((n_spare, *kept.shape[1:])),
+            outbox=aligned_zeros((n_sent, *kept.shape[1:])),
             delta=aligned_zeros((terms.z.shape[1], padded(n_agents))),
             error_squares=state.padded.error_squares,
         )
@@ -96,7 +100,7 @@ class TDLoop:
         starts = own_rows if links is None else links.starts
         starts_by_graph = sliding_window_view(starts, n_agents + 1)[::n_agents]
         self._space = _Workspace(
-            sweep=compiled_sweep(scheme, constants_type, Layout.of(n_entries, terms)).address,
+            sweep=sweep(Layout.of(n_entries, terms)).address,
             settings=settings,
             state=state.padded,
             buffers=buffers,
@@ -110,8 +114,6 @@ class TDLoop:
         )
         self._box = boxed(self._space)
         self.outbox = buffers.outbox[..., :n_entries].swapaxes(0, 1)
-        self._delta = buffers.delta[:, :n_agents]
-        self._z = terms.z[..., :n_entries]
 
     def run(
         self, samples: Samples, step_sizes: Floats, rounds: tuple[Floats, Integers], errors: Floats
@@ -168,12 +170,11 @@ class TDLoop:
             shrink(factor)
         return outcome == _PAUSED
 
-    def last_step(self) -> tuple[int, float, Floats]:
-        """In a pause that ends a time step: its number, its step size, and g, (N, entries)."""
+    def last_step(self) -> tuple[int, float]:
+        """In a pause that ends a time step: its number and its step size."""
         first_time, start, paused_at, _ = self._space.bookmark.tolist()
         row = paused_at - 1
-        g = np.einsum("mi,mij->ij", self._delta, self._z[row])  # the sum of delta z over the terms
-        return first_time + start + row, self._space.stretch_rows.item(0, row), g
+        return first_time + start + row, self._space.stretch_rows.item(0, row)
 
 
 @rule

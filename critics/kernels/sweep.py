@@ -148,10 +148,10 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
     rules = scheme.learn, send, scheme.merge
     names = [f"{each.__module__}.{each.__qualname__}" for each in rules if each]
     variant = f"{names} {constants_type._fields} {n_kept} {n_sent} {lag} {layout}"
-    return callback(sweep, _example_arguments(), variant)
+    return callback(sweep, example_arguments(), variant)
 
 
-def _example_arguments() -> tuple[Any, ...]:
+def example_arguments() -> tuple[Any, ...]:
     """Arguments of the types that a sweep takes."""
     row, table, stack, terms = (np.zeros((1,) * n_axes) for n_axes in (1, 2, 3, 4))
     return (

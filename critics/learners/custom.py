@@ -8,31 +8,25 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.arrays import Flags, Floats, Integers, as_finite, limited_zeros
-from marlpe._core.numerics.compiling import rule
 from marlpe.critics.base.td import TDCritic
 from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
 from marlpe.critics.graphs.rounds import uniform_rows
+from marlpe.critics.kernels.custom.sweep import N_CONSTANTS, custom_sweep
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop
 from marlpe.critics.kernels.state import RUNNING
 from marlpe.critics.messaging.channel import ESTIMATES, PENDING
 from marlpe.critics.messaging.messages import FLOAT_BITS
 from marlpe.critics.rules.samples import Samples
-from marlpe.critics.rules.scheme import NoConstants, Scheme, Step, Vector, Vectors, rounds_due
+from marlpe.critics.rules.scheme import Scheme, Step, Vectors, rounds_due
 
 _TAKEN = {*RUNNING, PENDING, "traces", "mean_weights", "traffic", "agents"}
 _FIRST_STREAM = 2**31  # of random numbers: far from those of a network with the same seed
 
 
-@rule
-def _keep(kept: Vectors, heard: Vectors, g: Vector, step: Step) -> Vectors:
-    return kept
-
-
-# The compiled loop runs this scheme, which does nothing, and pauses after every time step. The
-# user's rules then run in Python.
-_IDLE = Scheme(keeps=("weights",), merge=_keep)
+def _in_python(*arguments: Any) -> Any:
+    raise NotImplementedError("the rules of a CustomTD are its methods")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -60,7 +54,6 @@ class CustomTD(TDCritic):
     pushes: ClassVar[bool] = False
     local_steps: int = 1
     seed: int = 0
-    _has_python_rules = True
 
     def start(self, kept: Vectors) -> Vectors:
         """What an agent keeps at first, given its initial weights followed by zeros."""
@@ -134,15 +127,20 @@ class CustomTD(TDCritic):
         ones = tuple(1 + limited_zeros((len(self.keeps), self._n_rows, self._n_entries)))
         message = self.send(ones, Step(0.1, 0, self.local_steps))
         _check_result(self.send, message, None, ones[0].shape)
-        return _IDLE._replace(keeps=tuple(self.keeps), n_sent=len(message), pushes=self.pushes)
+        return Scheme(tuple(self.keeps), _in_python, n_sent=len(message), pushes=self.pushes)
 
     @cached_property
     def _loop(self) -> TDLoop:
-        settings = self._loop_settings._replace(period=1)
-        return TDLoop(_IDLE, settings, NoConstants, self._td, links=None)
+        settings = self._loop_settings._replace(constants=np.zeros(N_CONSTANTS))
+        n_sent = self.scheme.n_sent
+        return TDLoop(lambda _: custom_sweep(), n_sent, 1 + n_sent, settings, self._td, None)
+
+    def _talks_in_python(self) -> bool:
+        return True
 
     def _in_pause(self) -> None:
-        time, step_size, g = self._loop.last_step()
+        time, step_size = self._loop.last_step()
+        g = self._loop.buffers.before[0, :, : self._n_entries].copy()
         step = Step(step_size, time, self.local_steps)
         self._apply(self.learn, self._vectors, g.copy(), step)
         if rounds_due(step.period, time, 1):

@@ -1,0 +1,1 @@
+"""The loop of a `CustomTD`, and the compiling of its rules."""

@@ -1,0 +1,156 @@
+"""The sweep for users' schemes, whose rules take whole arrays. One serves all schemes and sizes.
+
+It calls the rules that have been compiled, and pauses for those that run in Python. Errors,
+directions and weighted sums come from the same code either way, and so have the same bits.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from marlpe._core.arrays import Floats, Integers
+from marlpe._core.numerics.compiling import call_back, callback, kernel, rule, unchecked
+from marlpe.critics.graphs.rounds import Links
+from marlpe.critics.kernels.divergence import is_bounded
+from marlpe.critics.kernels.layout import Buffers, Stretch
+from marlpe.critics.kernels.simd import REGISTER, dot, next_index, total, zeros
+from marlpe.critics.kernels.simd_arrays import WIDTH, load, store
+from marlpe.critics.kernels.sweep import NO_PAUSE, Timing, example_arguments
+from marlpe.critics.kernels.terms import AgentErrors, Terms, direction_at, rewarded_copy
+from marlpe.critics.kernels.weighted_sum import Mixing, Mixings, hear
+from marlpe.critics.rules.direction import td_error
+
+# The sweep's constants start with two addresses for each rule: that of its callback, or 0 if it
+# runs in Python, and that of the settings which it reads. `send` is compiled only with `merge`.
+LEARN_AT, SEND_AT, MERGE_AT = 0, 2, 4
+N_ENTRIES, HAS_RAISED, N_CONSTANTS = 6, 7, 8
+
+
+@cache
+def custom_sweep() -> Any:
+    """As `compiled_sweep`. `Buffers.before` holds g, and then the vectors that are heard.
+
+    If it pauses at row t, the time step t - 1 has got as far as the compiled rules could take it.
+    A rule that raises sets `HAS_RAISED`, and ends the sweep as a blow-up would.
+    """
+
+    def sweep(
+        terms: Terms,
+        rewards: Floats,
+        stretch: Stretch,
+        mixings: Mixings,
+        buffers: Buffers,
+        timing: Timing,
+        constants: Floats,
+        limit: float,
+    ) -> int:
+        kept, outbox = buffers.kept, buffers.outbox
+        g, heard = buffers.before[:1], buffers.before[1:]
+        if timing.pauses:
+            heard = outbox
+        period, round_row = timing.period, timing.round_row
+
+        def apply(place: int, results: Floats, t: int) -> None:
+            step = stretch.step_sizes[t], timing.time + t, period
+            given = np.int64(constants[place + 1]), kept, heard, g, np.int64(constants[N_ENTRIES])
+            if not call_back(np.int64(constants[place]), (*given, *step, results)):
+                constants[HAS_RAISED] = 1
+                stretch.squares[t] = np.nan
+
+        start = 0
+        if timing.paused_at != NO_PAUSE:
+            start = timing.paused_at
+            if constants[MERGE_AT]:
+                apply(MERGE_AT, kept, start - 1)
+        next_round = start + period - 1 - (timing.time + start) % period
+
+        for t in range(start, len(stretch.squares)):
+            _find_errors(terms, rewards, stretch, buffers, t)
+            if constants[HAS_RAISED] or not is_bounded(stretch, t, limit):
+                break
+            _find_directions(terms, buffers.delta, t, g)
+            if not constants[LEARN_AT]:
+                return t + 1
+            apply(LEARN_AT, kept, t)
+            if t != next_round or constants[HAS_RAISED]:
+                continue
+            if not constants[MERGE_AT]:
+                return t + 1
+            apply(SEND_AT, outbox, t)
+            if timing.pauses:
+                return t + 1
+            graph = mixings.graphs[min(round_row, len(mixings.graphs) - 1)]
+            weights = mixings.weights[min(round_row, len(mixings.weights) - 1)]
+            _hear_all(Mixing(mixings.starts[graph], mixings.senders, weights), outbox, heard)
+            apply(MERGE_AT, kept, t)
+            round_row += 1
+            next_round += period
+        return NO_PAUSE
+
+    return callback(sweep, example_arguments(), "")
+
+
+@rule
+def _find_errors(terms: Terms, rewards: Floats, stretch: Stretch, buffers: Buffers, t: int) -> None:
+    _, n_terms, n_viewers, width = terms.change.shape
+    _, n_copies, n_agents = rewards.shape
+    scale = stretch.scales[t]
+    squares = 0.0
+    for m in range(n_terms):
+        b = rewarded_copy(m, terms, rewards)
+        for i in range(n_agents):
+            viewer = i if n_viewers > 1 else 0
+            products = zeros(REGISTER)
+            j = 0
+            while j < width:
+                change = load(terms.change, (t, m, viewer, j), WIDTH)
+                products += dot(change, load(buffers.kept, (0, i, j), WIDTH))
+                j = next_index(j, WIDTH)
+            delta = td_error(rewards[t, b, i] if b >= 0 else 0.0, total(products))
+            buffers.delta[m, i] = scale * delta
+            squares += delta * delta
+            if m < n_copies:
+                buffers.error_squares[i] += delta * delta
+            if m == 0 and len(stretch.errors):
+                stretch.errors[t, i] = delta
+    stretch.squares[t] = squares
+
+
+@rule
+def _find_directions(terms: Terms, delta: Floats, t: int, g: Floats) -> None:
+    _, n_agents, width = g.shape
+    for i in range(n_agents):
+        viewer = i if terms.z.shape[2] > 1 else 0
+        errors = AgentErrors(delta[0, i], delta[:, i], len(delta))
+        j = 0
+        while j < width:
+            store(g, (0, i, j), direction_at(terms, t, viewer, j, errors, zeros(WIDTH)))
+            j = next_index(j, WIDTH)
+
+
+@rule
+def _hear_all(mixing: Mixing, sent: Floats, heard: Floats) -> None:
+    n_vectors, n_agents, width = sent.shape
+    for k in range(n_vectors):
+        vector = sent[k : k + 1]
+        for i in range(n_agents):
+            j = 0
+            while j < width:
+                store(heard, (k, i, j), hear(mixing, vector, (zeros(WIDTH),), i, j)[0])
+                j = next_index(j, WIDTH)
+
+
+@unchecked
+@kernel
+def _hear_once(starts: Any, senders: Any, weights: Floats, sent: Floats, heard: Floats) -> None:
+    _hear_all(Mixing(starts, senders, weights), sent, heard)
+
+
+def hear_round(links: Links, taken: tuple[Floats, Integers], buffers: Buffers) -> None:
+    """In a pause, hold a round as the sweep would. `taken` are its weights and its graph."""
+    weights, graphs = taken
+    heard = buffers.before[1:]
+    starts = links.starts[graphs.item() * heard.shape[1] :]
+    _hear_once(starts, links.senders, weights[0], buffers.outbox, heard)
+    buffers.outbox[...] = heard
