@@ -18,7 +18,7 @@ from marlpe.critics.kernels.layout import Buffers, Layout, Stretch
 from marlpe.critics.kernels.simd import REGISTER, several, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, copy_into, load_each, store_each
 from marlpe.critics.kernels.terms import Terms
-from marlpe.critics.kernels.weighted_sum import Mixing, Mixings
+from marlpe.critics.kernels.weighted_sum import Mixing, Mixings, mixing_of
 from marlpe.critics.rules.scheme import Scheme, Step
 
 NO_PAUSE = -1
@@ -110,9 +110,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
             stop = min(next_round, n_steps)
             sent = outbox if send is not None or pauses else before
             current = Buffers(kept, before, outbox, delta, error_squares)
-            graph = mixings.graphs[np.uint64(min(round_row, len(mixings.graphs) - 1))]
-            weights = mixings.weights[np.uint64(min(round_row, len(mixings.weights) - 1))]
-            mixing = Mixing(mixings.starts[np.uint64(graph)], mixings.senders, weights)
+            mixing = mixing_of(mixings, round_row)
             opening = pass_input(mixing, sent, step, start - 1)
 
             last = 0

@@ -21,6 +21,7 @@ class Mixing(NamedTuple):
     starts: NDArray[np.uint64]
     senders: NDArray[np.uint32]
     weights: Floats
+    first: np.uint64  # the link that has the first of the weights
 
 
 class Mixings(NamedTuple):
@@ -28,8 +29,18 @@ class Mixings(NamedTuple):
 
     starts: NDArray[np.uint64]  # (G, N + 1), for each graph
     senders: NDArray[np.uint32]
-    weights: Floats  # (R, L)
+    weights: Floats  # (R, L). A shorter row starts at the first link of its round's graph.
     graphs: Integers  # (R,)
+
+
+@rule
+def mixing_of(mixings: Mixings, row: int) -> Mixing:
+    """That of one of the rounds."""
+    graph = mixings.graphs[np.uint64(min(row, len(mixings.graphs) - 1))]
+    weights = mixings.weights[np.uint64(min(row, len(mixings.weights) - 1))]
+    starts = mixings.starts[np.uint64(graph)]
+    first = starts[0] if len(weights) < len(mixings.senders) else np.uint64(0)
+    return Mixing(starts, mixings.senders, weights, first)
 
 
 @rule
@@ -41,7 +52,7 @@ def hear(mixing: Mixing, sent: Floats, nothing: Message, i: int, j: int) -> Mess
 
     def with_link(heard: Message, link: int) -> Message:
         message = load_each(sent, (mixing.senders[link], j), nothing)
-        return add_scaled(heard, mixing.weights[link], message)
+        return add_scaled(heard, mixing.weights[link - mixing.first], message)
 
     link = mixing.starts[np.uint64(i)]
     end = mixing.starts[np.uint64(i + 1)]
@@ -80,7 +91,8 @@ def follow_plan(links: Links, weights: Floats, plan: Floats, values: Floats) -> 
     n_agents, width = values.shape
     turns = np.zeros((2, 1, n_agents, padded(width)))
     turns[..., :width] = values
-    _follow(Mixing(links.starts, links.senders, weights), plan, turns[0], turns[1])
+    mixing = Mixing(links.starts, links.senders, weights, np.uint64(0))
+    _follow(mixing, plan, turns[0], turns[1])
     return turns[len(plan) % 2, 0, :, :width]
 
 

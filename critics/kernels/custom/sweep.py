@@ -18,7 +18,7 @@ from marlpe.critics.kernels.simd import REGISTER, dot, next_index, total, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, store
 from marlpe.critics.kernels.sweep import NO_PAUSE, Timing, example_arguments
 from marlpe.critics.kernels.terms import AgentErrors, Terms, direction_at, rewarded_copy
-from marlpe.critics.kernels.weighted_sum import Mixing, Mixings, hear
+from marlpe.critics.kernels.weighted_sum import Mixing, Mixings, hear, mixing_of
 from marlpe.critics.rules.direction import td_error
 
 # The sweep's constants start with two addresses for each rule: that of its callback, or 0 if it
@@ -80,9 +80,7 @@ def custom_sweep() -> Any:
             apply(SEND_AT, outbox, t)
             if timing.pauses:
                 return t + 1
-            graph = mixings.graphs[min(round_row, len(mixings.graphs) - 1)]
-            weights = mixings.weights[min(round_row, len(mixings.weights) - 1)]
-            _hear_all(Mixing(mixings.starts[graph], mixings.senders, weights), outbox, heard)
+            _hear_all(mixing_of(mixings, round_row), outbox, heard)
             apply(MERGE_AT, kept, t)
             round_row += 1
             next_round += period
@@ -144,7 +142,8 @@ def _hear_all(mixing: Mixing, sent: Floats, heard: Floats) -> None:
 @unchecked
 @kernel
 def _hear_once(starts: Any, senders: Any, weights: Floats, sent: Floats, heard: Floats) -> None:
-    _hear_all(Mixing(starts, senders, weights), sent, heard)
+    first = starts[0] if len(weights) < len(senders) else np.uint64(0)
+    _hear_all(Mixing(starts, senders, weights, first), sent, heard)
 
 
 def hear_round(links: Links, taken: tuple[Floats, Integers], buffers: Buffers) -> None:
