@@ -1,4 +1,4 @@
-"""Run the examples of the Markdown pages that are given, each alone in an empty folder.
+"""Check the links of the given Markdown pages, and run each example alone in an empty folder.
 
 A `python` block gets a fresh namespace, unless its first line says otherwise:
 
@@ -48,6 +48,24 @@ def programs(page: Path) -> list[str]:
     return found
 
 
+def prose(page: Path) -> str:
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page: Path) -> set[str]:
+    """Those that GitHub gives the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def check_links(page: Path) -> None:
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            sys.exit(f"{page}: the link to {link} is broken")
+
+
 @contextlib.contextmanager
 def empty_folder() -> Iterator[None]:
     """Work in a new folder, which has only the clone's `examples`."""
@@ -70,6 +88,7 @@ def run(page: Path) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        run(Path(name).resolve())
-        print(f"{name}: ok", flush=True)
+    for page in map(Path, sys.argv[1:]):
+        check_links(page)
+        run(page)
+        print(f"{page}: ok", flush=True)
