@@ -84,7 +84,8 @@ def run(page: Path) -> None:
         commands = [line for line in script.splitlines() if line.startswith("marlpe ")]
         with empty_folder():
             for command in commands:
-                subprocess.run(shlex.split(command), stdout=subprocess.DEVNULL, check=True)
+                words = shlex.split(command, comments=True)
+                subprocess.run(words, stdout=subprocess.DEVNULL, check=True)
 
 
 if __name__ == "__main__":
