@@ -133,7 +133,7 @@ class NeuralTD(Critic):
                 if self._normalise(rollout, number):
                     values = both_values(rollout, self._rollout_values)
                 self._fit(rollout, self._lambda_returns(rollout, *values, number), number)
-            self._require_bounded(self._values(rollout.features[-8:]), number)
+            self._require_bounded(self._values(rollout.features[-8:, :8]), number)
             self._store(self._ensemble.arrays())
         rest = buffer.hold_rest(samples, save)
         save(state["time"])

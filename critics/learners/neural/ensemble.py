@@ -2,7 +2,7 @@
 
 import copy
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe.critics.learners.neural.perceptron import batched_perceptron
+from marlpe.critics.learners.neural.perceptron import Perceptron, is_plain
 from marlpe.critics.learners.neural.rounds import MessageParts
 
 Arrays = dict[str, NDArray[Any]]
@@ -92,9 +92,10 @@ class Ensemble:
         self._slots = _slots(self._module, [*trained, *buffers.values()])
         features_agent_axis = 1 if len(state_shape) > 1 else None
         agent_axes = features_agent_axis, *[0] * len(self._inputs)
-        self._batched = batched_perceptron(self._module) or vmap(
-            self._one_agent, in_dims=agent_axes, randomness="different"
-        )
+        self._batched = vmap(self._one_agent, in_dims=agent_axes, randomness="different")
+        self._perceptron = None
+        if is_plain(self._module):
+            self._perceptron = Perceptron(self._module, self._parameters)
 
         # All that steps change, and the names of those tensors that agents mix.
         self._tensors = {"parameters": self._flat.detach().view(n_agents, -1)} | stacked
@@ -151,9 +152,8 @@ class Ensemble:
         `targets` is (M, N).
         """
         rows = torch.as_tensor(batch, device=features.device)
-        outputs = self._forward(features.index_select(0, rows))
-        errors = (outputs.detach() - targets.index_select(0, rows).T) / len(rows)
-        found = torch.autograd.grad(outputs, self._parameters, errors, materialize_grads=True)
+        features, targets = features.index_select(0, rows), targets.index_select(0, rows)
+        found = self._find_gradients(features, targets.T)
         for gradient, each in zip(self._gradients, found, strict=True):
             gradient.copy_(each)
         if self._max_grad_norm is not None:
@@ -180,7 +180,16 @@ class Ensemble:
                 tensor.abs_()  # negative weights, or rounding in `agree`, may leave one below zero
 
     def _forward(self, features: Tensor) -> Tensor:
+        if self._perceptron is not None:
+            return self._perceptron(features)
         return self._batched(features, *self._inputs)
+
+    def _find_gradients(self, features: Tensor, targets: Tensor) -> Sequence[Tensor]:
+        if self._perceptron is not None:
+            return self._perceptron.gradients(features, targets)
+        outputs = self._forward(features)
+        errors = (outputs.detach() - targets) / len(features)
+        return torch.autograd.grad(outputs, self._parameters, errors, materialize_grads=True)
 
     def _one_agent(self, features: Tensor, *tensors: Tensor) -> Tensor:
         # This is functional_call without its search, which takes longer than a small module.

@@ -1,6 +1,7 @@
-"""Plain multilayer perceptrons of all agents at once, in a third less time than with `vmap`.
+"""Plain multilayer perceptrons of all agents at once, with backpropagation written out.
 
-`vmap` adds each bias in a pass of its own, and takes apart its arguments in every call.
+The matrix products then take five sixths of a step. `vmap` adds each bias in a pass of its own and
+takes apart its arguments in every call, and autograd copies and keeps more than is needed.
 """
 
 from collections.abc import Callable
@@ -11,30 +12,70 @@ from torch import Tensor, nn
 
 _ELEMENTWISE = (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.LeakyReLU, nn.SiLU)
 
+Backward = Callable[[Tensor], Tensor]
+"""From the gradient by a function's result to the gradient by its argument."""
 
-def batched_perceptron(module: Any) -> Callable[..., Tensor] | None:
-    """What `vmap` would make of the module, or `None` if it is not a plain perceptron.
 
-    The function takes features, (M, d) or (M, N, d), and then each layer's weights and biases with
-    the agent first. It returns (N, M).
+class Perceptron:
+    """What `vmap` and autograd would make of a module that `is_plain`.
+
+    Features are (M, d) or (M, N, d). Hidden layers are (N, width, M).
+
+    Args:
+        parameters: each layer's weights and biases, with the agent first.
     """
-    if not _is_plain(module):
-        return None
-    activations = [torch.relu_ if type(part) is nn.ReLU else part for part in list(module)[1::2]]
 
-    def forward(features: Tensor, *parameters: Tensor) -> Tensor:
-        weights, biases = parameters[::2], parameters[1::2]
-        hidden = features.movedim(0, -1).expand(len(weights[0]), -1, -1)  # (N, d, M)
-        for layer, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+    def __init__(self, module: Any, parameters: list[Tensor]) -> None:
+        self._activations = list(module)[1::2]
+        self._weights = [weight.detach() for weight in parameters[::2]]
+        self._biases = [bias.detach().unsqueeze(-1) for bias in parameters[1::2]]
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """The outputs, (N, M)."""
+        outputs, _, _ = self._forward(features)
+        return outputs
+
+    def gradients(self, features: Tensor, targets: Tensor) -> list[Tensor]:
+        """Those of half the mean squared error by each parameter, for targets (N, M)."""
+        outputs, inputs, backwards = self._forward(features)
+        gradient = ((outputs - targets) / len(features)).unsqueeze(1)
+        found = []
+        for layer in reversed(range(len(inputs))):
+            # This way round the product's rows have the layer's width, which BLAS likes better.
+            by_weight = torch.bmm(inputs[layer], gradient.mT).mT
+            found += [gradient.sum(-1), by_weight]
             if layer:
-                hidden = activations[layer - 1](hidden)
-            hidden = torch.baddbmm(bias.unsqueeze(-1), weight, hidden)
-        return hidden.reshape(len(hidden), len(features))
+                gradient = backwards[layer - 1](_product(self._weights[layer].mT, gradient))
+        return found[::-1]
 
-    return forward
+    def _forward(self, features: Tensor) -> tuple[Tensor, list[Tensor], list[Backward]]:
+        """The outputs, what each linear layer was given, and the way back through activations."""
+        hidden = features.movedim(0, -1).expand(len(self._weights[0]), -1, -1)
+        inputs, backwards = [], []
+        for layer, (weight, bias) in enumerate(zip(self._weights, self._biases, strict=True)):
+            if layer:
+                hidden, backward = _activate(self._activations[layer - 1], hidden)
+                backwards.append(backward)
+            inputs.append(hidden)
+            hidden = torch.baddbmm(bias, weight, hidden)
+        return hidden.reshape(len(hidden), len(features)), inputs, backwards
 
 
-def _is_plain(module: Any) -> bool:
+def _activate(activation: nn.Module, hidden: Tensor) -> tuple[Tensor, Backward]:
+    if type(activation) is nn.ReLU:
+        hidden.relu_()
+        return hidden, lambda gradient: torch.ops.aten.threshold_backward(gradient, hidden, 0)
+    hidden.requires_grad_()
+    result = activation(hidden.clone() if getattr(activation, "inplace", False) else hidden)
+    return result.detach(), lambda gradient: torch.autograd.grad(result, hidden, gradient)[0]
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """`bmm`, which is slow at an outer product."""
+    return left * right if left.shape[-1] == 1 else torch.bmm(left, right)
+
+
+def is_plain(module: Any) -> bool:
     """Whether it is linear layers with an activation between each two, and nothing else."""
     if type(module) is not nn.Sequential or len(module) % 2 == 0:
         return False

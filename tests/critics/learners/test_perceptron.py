@@ -11,7 +11,7 @@ from marlpe.critics import Network, NeuralTD
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
-from marlpe.critics.learners.neural.perceptron import batched_perceptron  # noqa: E402
+from marlpe.critics.learners.neural.perceptron import is_plain  # noqa: E402
 
 
 def perceptron(activation=nn.ReLU):
@@ -20,12 +20,15 @@ def perceptron(activation=nn.ReLU):
     return nn.Sequential(nn.Linear(2, 4), shared, nn.Linear(4, 4), shared, nn.Linear(4, 1)).double()
 
 
-@pytest.mark.parametrize(("view", "activation"), [("shared", nn.ReLU), ("own", nn.GELU)])
+@pytest.mark.parametrize(
+    ("view", "activation"),
+    [("shared", nn.ReLU), ("own", nn.GELU), ("shared", partial(nn.ELU, 0.5, inplace=True))],
+)
 def test_it_learns_what_vmap_learns(view, activation):
     plain = perceptron(activation)
     nested = nn.Sequential(plain)
-    assert batched_perceptron(plain) is not None
-    assert batched_perceptron(nested) is None
+    assert is_plain(plain)
+    assert not is_plain(nested)
     rng = np.random.default_rng(0)
     features, next_features = rng.normal(size=(2, 32, 3, 2) if view == "own" else (2, 32, 2))
     rewards = rng.normal(size=(32, 3))
@@ -54,4 +57,4 @@ def test_it_learns_what_vmap_learns(view, activation):
 def test_any_other_module_is_left_to_vmap(change):
     module = perceptron()
     change(module)
-    assert batched_perceptron(module) is None
+    assert not is_plain(module)
