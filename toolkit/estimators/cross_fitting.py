@@ -14,13 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve
 
 from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe.estimators.episodes import returns_to_go
+from marlpe.estimators.ridges import Ridges, Sums
 
-_PENALTIES = (3e-5, 1e-3, 3e-2)  # for each sample, on a feature whose range is 1
-_OFFSET_SHARE = 1e-4  # of a feature's square, which counts as range, so that a constant has some
 _LAM = 0.85  # of the advantages that A is fitted to
 
 
@@ -60,6 +58,10 @@ def cross_fit(by_fold: Sequence[HeldSteps], gammas: Floats) -> list[Weights]:
     Candidates are fitted without two folds at a time. Each of the two then validates them for the
     other: it decides how much of each candidate to take, which is none if all are useless.
     """
+    # A state that never came has a feature that is always 0, and a weight of 0.
+    occurs = np.any([rows.features.any(0) for rows in by_fold], axis=0)
+    if not occurs.all():
+        by_fold = [rows._replace(features=rows.features.compress(occurs, 1)) for rows in by_fold]
     folds = [_Fold(rows, gammas) for rows in by_fold]
     validated: list[list[tuple[_Fold, _Candidates]]] = [[] for _ in folds]
     for one, other in combinations(range(len(folds)), 2):
@@ -67,7 +69,8 @@ def cross_fit(by_fold: Sequence[HeldSteps], gammas: Floats) -> list[Weights]:
         candidates = _fitted_candidates(rest)
         validated[one].append((folds[other], candidates))
         validated[other].append((folds[one], candidates))
-    return [_best_blend(each) for each in validated]
+    blends = map(_best_blend, validated)
+    return [Weights._make(_padded(weights, occurs) for weights in blend) for blend in blends]
 
 
 class _Candidates(NamedTuple):
@@ -75,21 +78,6 @@ class _Candidates(NamedTuple):
 
     values: Floats  # (d, candidates, k)
     advantages: Floats  # (d, m, candidates, k)
-
-
-class _Sums(NamedTuple):
-    """What a regression on the features needs."""
-
-    n_samples: int
-    squares: Floats  # (d, d)
-    products: Floats  # (d, k), with the returns
-    least: NDArray[Any]  # (d,)
-    most: NDArray[Any]  # (d,)
-
-    @classmethod
-    def of(cls, features: NDArray[np.float32], returns: Floats) -> "_Sums":
-        wide = features.astype(float)
-        return cls(len(wide), wide.T @ wide, wide.T @ returns, features.min(0), features.max(0))
 
 
 class _Fold:
@@ -105,8 +93,8 @@ class _Fold:
         self._starts = np.flatnonzero(rows.times == 0)
         returns = self._sums_to_go(rows.rewards, gammas, rows.is_cut[rows.ends])
         self.returns = returns[self._starts]
-        self.of_steps = _Sums.of(rows.features, returns)
-        self.of_starts = _Sums.of(rows.features[self._starts], self.returns)
+        self.of_steps = Sums(rows.features, returns)
+        self.of_starts = Sums(rows.features[self._starts], self.returns)
 
     def advantage_products(self, value_weights: Floats) -> NDArray[Any]:
         """The sum of features times deviations times lambda-advantages, (d, m k)."""
@@ -135,29 +123,10 @@ class _Fold:
         return np.column_stack(sums)
 
 
-class _Ridges:
-    """The regressions on the features of several folds, one for each penalty."""
-
-    def __init__(self, parts: Sequence[_Sums]) -> None:
-        counts, squares, products, least, most = zip(*parts, strict=True)
-        self.n_samples = sum(counts)
-        self.products = np.sum(products, axis=0)
-        total: Any = sum(squares)
-        # By the range and not the spread, or a rare feature would get almost no ridge.
-        ranges = np.max(most, axis=0).astype(float) - np.min(least, axis=0)
-        sizes = self.n_samples * ranges**2 + _OFFSET_SHARE * total.diagonal()
-        sizes[sizes == 0] = 1.0
-        sizes[-1] = 0.0  # the constant is free
-        self._factors = [cho_factor(total + np.diag(penalty * sizes)) for penalty in _PENALTIES]
-
-    def solve(self, products: Floats) -> list[Floats]:
-        return [cho_solve(factor, products, check_finite=False) for factor in self._factors]
-
-
 def _fitted_candidates(folds: Sequence[_Fold]) -> _Candidates:
     """For each penalty: V from all steps, V from the starts alone, and A."""
-    on_steps = _Ridges([fold.of_steps for fold in folds])
-    on_starts = _Ridges([fold.of_starts for fold in folds])
+    on_steps = Ridges([fold.of_steps for fold in folds])
+    on_starts = Ridges([fold.of_starts for fold in folds])
     from_steps = on_steps.solve(on_steps.products)
     values = np.stack(from_steps + on_starts.solve(on_starts.products), axis=1)
 
@@ -184,6 +153,13 @@ def _best_blend(validated: list[tuple[_Fold, _Candidates]]) -> Weights:
     advantages = np.mean([candidates.advantages for _, candidates in validated], axis=0)
     of_values, of_advantages = np.split(shares, [values.shape[1]])
     return Weights((values * of_values).sum(-2), (advantages * of_advantages).sum(-2))
+
+
+def _padded(weights: Floats, occurs: Flags) -> Floats:
+    """The weights of all features, from those of the features that occur."""
+    padded = np.zeros((len(occurs), *weights.shape[1:]))
+    padded[occurs] = weights
+    return padded
 
 
 def _shares(luck: Floats, returns: Floats) -> Floats:
