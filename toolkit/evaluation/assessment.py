@@ -21,7 +21,7 @@ class Assessment:
     Attributes:
         places: those of its agents on the agent axis.
         weight: of each reward. With the number of its agents, their mean reward is their sum.
-        training: `None` for a team that cannot have a critic.
+        training: `None` once it is finished, and for a team that cannot have a critic.
         critic: once it is trained, and its agents have agreed.
     """
 
@@ -42,6 +42,7 @@ class Assessment:
         if self.training:
             self.critic = self.training.finish(n_episodes)
             self.critic.agree()
+            self.training = None  # it may hold hundreds of megabytes
 
     def test(self, held_out: Steps) -> None:
         own = self._own_part(held_out)

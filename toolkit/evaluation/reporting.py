@@ -34,7 +34,7 @@ def make_report(evaluation: Evaluation) -> Report:
         luck=evaluation.luck.get(evaluation.whole, {}),
         agent_returns=dict(zip(task.agents, agent_returns, strict=True)),
         steps=int(table["length"].sum()),
-        features=evaluation.featuriser.features if evaluation.whole.training else None,
+        features=evaluation.featuriser.features if evaluation.whole.critic else None,
         state_shape=evaluation.featuriser.state_shape,
         warnings=[*evaluation.setup.notes, *evaluation.estimators.infos.warnings()],
         settings=json_ready(_settings(evaluation) | evaluation.as_given),

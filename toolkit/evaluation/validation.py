@@ -170,6 +170,8 @@ class Validation:
         self._cuts = cuts
         self._origin = origin
         self._solved: dict[bytes, list[Floats]] = {}
+        self._viewers: list[int] = []
+        self._matrices: list[Floats] = []
 
     @property
     def is_possible(self) -> bool:
@@ -194,23 +196,36 @@ class Validation:
     def _weights_by_fold(self, viewers: list[int], penalties: Floats) -> list[Floats]:
         """For each fold, (d, N): the weights that each agent's rewards give without it."""
         total = self._cuts[-1]
+        matrices = self._mean_matrices(viewers)
         diagonal = np.abs(total.matrix.diagonal(axis1=1, axis2=2)[viewers]).mean(0)
         ridge = _JITTER * diagonal
         ridge[: len(penalties)] += total.n_steps * penalties
         ridge[diagonal == 0] = 0  # features that never occurred are left out of the solve
         weights = []
-        for before, after in pairwise(self._cuts):
-            matrix = (total.matrix - after.matrix + before.matrix)[viewers].mean(0)
+        for fold, (before, after) in enumerate(pairwise(self._cuts)):
+            matrix = matrices[-1] - matrices[fold + 1]
+            matrix += matrices[fold]
             matrix[np.diag_indices_from(matrix)] += ridge
             weights.append(self._solve(matrix, total.targets - after.targets + before.targets))
         return weights
+
+    def _mean_matrices(self, viewers: list[int]) -> list[Floats]:
+        """At each cut, that of these agents. Those of the last team that asked are kept."""
+        if viewers != self._viewers:
+            self._viewers = viewers
+            start, *later = (cut.matrix for cut in self._cuts)
+            means = [each[viewers].mean(0) if len(each) > 1 else each[0] for each in later]
+            self._matrices = [start, *means]
+        return self._matrices
 
     def _solve(self, matrix: Floats, targets: Floats) -> Floats:
         if self._origin is not None:
             return least_norm_solve(matrix, targets.T, self._origin)
         used = np.flatnonzero(matrix.diagonal())
+        if len(used) < len(matrix):
+            matrix = matrix[np.ix_(used, used)]
         weights = np.zeros(targets.T.shape)
-        weights[used] = np.linalg.solve(matrix[np.ix_(used, used)], targets.T[used])
+        weights[used] = np.linalg.solve(matrix, targets.T[used])
         return weights
 
 
