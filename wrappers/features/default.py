@@ -221,7 +221,7 @@ def _for_points(warm_up: WarmUp, geometry: Geometry | None) -> list[Default]:
 def _for_whole_numbers(warm_up: WarmUp, context: Context) -> list[Default]:
     """A feature for each state, if states are whole numbers and few enough of them occur."""
     states = warm_up.states
-    if not states.size or np.any(states % 1):
+    if not states.size or any(np.any(state % 1) for state in states):
         return []
     n_seen, n_unseen = count_states(states)
     n_spare = math.ceil(min(_SPARE_FACTOR * (n_unseen + n_seen / 4), context.room))

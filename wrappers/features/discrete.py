@@ -1,7 +1,9 @@
 """Maps of states that are whole numbers."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -94,7 +96,9 @@ def count_states(states: Array) -> tuple[int, float]:
     The second is Chao's estimate, from the numbers of rows that came only once, and twice.
     """
     has_changed = np.append(True, (states[1:] != states[:-1]).any(1))  # a stay is one visit
-    _, visits = np.unique(states[has_changed], axis=0, return_counts=True)
+    # By hashes, since sorting rows takes several copies of all. Adding 0 turns -0.0 into 0.0.
+    counts = Counter(hash((row + 0).tobytes()) for row in compress(states, has_changed))
+    visits = np.array(list(counts.values()))
     if visits.max() == 1:  # nothing says that they are few
         return len(visits), math.inf
     once, twice = np.bincount(visits, minlength=3)[1:3].tolist()

@@ -9,7 +9,7 @@ chance. The changes from step to step are hundreds of separate tests, so those a
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, compress, product
+from itertools import chain, combinations, compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -180,7 +180,12 @@ def _pairs(points: list[int]) -> list[_Group]:
 
 
 def _without_goals(groups: list[_Group]) -> Distances:
-    return Distances(np.array(groups), np.array([_NO_GOAL] * len(groups)))
+    return Distances(_as_array(groups), np.tile(_NO_GOAL, (len(groups), 1)))
+
+
+def _as_array(groups: list[_Group]) -> Integers:
+    """(n, 4). `np.array` takes ten times as long over named tuples."""
+    return np.fromiter(chain.from_iterable(groups), np.int64).reshape(-1, len(_Group._fields))
 
 
 def _most_relevant(columns: Floats, rewards: Floats, count: int) -> Integers:
@@ -212,7 +217,7 @@ def _candidates(motion: _Motion, points: list[int]) -> Distances:
     spaced = _evenly_spaced(points)
     neighbours = [group for group in spaced if group.spacing == 2]
     groups = singles + spaced + _pairs(points)
-    groups += [group._replace(centre=centre) for group, centre in product(neighbours, points)]
+    groups += [_Group(*group[:-1], centre) for group, centre in product(neighbours, points)]
     goals = [_NO_GOAL] * len(groups)
     possible_goals = _goals(motion)
     goal_places = {place for place, _ in possible_goals}
@@ -220,7 +225,7 @@ def _candidates(motion: _Motion, points: list[int]) -> Distances:
         if goal_places.issuperset(range(place, place + group.n_points)):
             groups.append(group)
             goals.append((place, value))
-    return Distances(np.array(groups), np.array(goals))
+    return Distances(_as_array(groups), np.array(goals))
 
 
 def _evenly_spaced(points: list[int]) -> list[_Group]:

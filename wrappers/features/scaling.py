@@ -83,7 +83,8 @@ class Pooled(FeatureMap):
             raise ValueError(f"{self!r} cannot pool states of shape {states.shape}")
         blocks = _blocks(states.shape[first:], self.size)
         for axis, count in enumerate(blocks, start=first):
-            states = _block_means(states, axis, count)
+            if count < states.shape[axis]:
+                states = _block_means(states, axis, count)
         return states.astype(float).reshape(*states.shape[:first], math.prod(blocks))
 
     def fit(self, warm_up: WarmUp) -> FeatureMap:

@@ -36,4 +36,5 @@ def _directions(columns: Floats) -> Floats:
     centred = columns - columns[0]  # first, so that a constant column is exactly zero
     centred -= centred.mean(0)
     lengths = np.linalg.norm(centred, axis=0)
-    return centred / np.where(lengths > 0, lengths, 1)
+    centred /= np.where(lengths > 0, lengths, 1)
+    return centred
