@@ -113,7 +113,11 @@ class Solution:
         decay = self.gamma * lam * self.chain.transitions
         if self.horizon is None:
             weighted = behaviour.stationary[:, None] * table
-            traces: Any = np.linalg.lstsq(np.eye(len(table)) - decay.T, weighted)[0].T
+            system = np.eye(len(table)) - decay.T
+            if self.gamma * lam < 1:
+                traces: Any = np.linalg.solve(system, weighted).T
+            else:  # it is singular if some episodes never end
+                traces = np.linalg.lstsq(system, weighted)[0].T
             return traces, np.zeros_like(traces)
         traces = np.zeros_like(table.T)
         at_step = np.zeros_like(table.T)
