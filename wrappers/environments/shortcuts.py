@@ -10,12 +10,14 @@ from pettingzoo.utils.wrappers import (
     AssertOutOfBoundsWrapper,
     ClipOutOfBoundsWrapper,
     OrderEnforcingWrapper,
+    TerminateIllegalWrapper,
 )
 
 from marlpe._core.arrays import ByAgent
 
 # After a first reset, they do nothing to a reset, or to a step whose actions are in their spaces.
 _CHECKS = (OrderEnforcingWrapper, AssertOutOfBoundsWrapper, ClipOutOfBoundsWrapper)
+_ATTRIBUTES = {"agents", "agent_selection", "rewards", "terminations", "truncations", "infos"}
 
 
 class PastChecks:
@@ -56,6 +58,16 @@ class PastChecks:
             return method(*arguments, **keywords)
         finally:
             self._env.aec_env = outer
+
+
+def source_of_attributes(env: Any) -> Any:
+    """The layer of an AEC environment from which its `agents`, `rewards` and so on come.
+
+    Each of PettingZoo's wrappers takes half a microsecond to pass a request for those on.
+    """
+    while type(env) in (*_CHECKS, TerminateIllegalWrapper) and _ATTRIBUTES.isdisjoint(vars(env)):
+        env = env.env
+    return env
 
 
 def is_plain_mpe2(env: Any) -> bool:

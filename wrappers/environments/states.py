@@ -176,7 +176,7 @@ class OwnObservations(Reader):
             self._blank = np.zeros(max(map(spaces.flatdim, all_spaces)), np.uint8)
 
     def __call__(self, observations: Mapping[Hashable, Any]) -> NDArray[Any]:
-        return np.stack([self._row(agent, observations.get(agent)) for agent in self._spaces])
+        return np.array([self._row(agent, observations.get(agent)) for agent in self._spaces])
 
     def _row(self, agent: Hashable, observation: Any) -> NDArray[Any]:
         if observation is None:
@@ -226,7 +226,10 @@ def _are_like_boxes(all_spaces: list[Any]) -> bool:
 
 
 def _flat(agent: Hashable, space: spaces.Space[Any], observation: Any) -> NDArray[Any]:
-    """One agent's observation as a vector, which is zero if it has none."""
+    """One agent's observation as a vector, which may be a view. It is zero if it has none."""
+    is_array = type(observation) is np.ndarray and type(space) is spaces.Box
+    if is_array and observation.shape == space.shape:  # the usual case, in a fraction of the time
+        return observation.ravel()
     if observation is None:
         return np.zeros(spaces.flatdim(space), np.uint8)
     if not isinstance(space, spaces.Box):

@@ -10,6 +10,7 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from marlpe._core.arrays import ByAgent
 from marlpe.wrappers.environments.older import older_api, takes_argument
+from marlpe.wrappers.environments.shortcuts import source_of_attributes
 from marlpe.wrappers.environments.states import as_reward
 
 
@@ -53,13 +54,13 @@ class Turns(ParallelEnv, ABC):
         env.reset(seed=seed, options=options)
         if not hasattr(env, "terminations") and hasattr(env, "dones"):
             raise older_api(env, "it has dones, and no terminations")
+        self._inner = source_of_attributes(env)
         self.agents = list(env.agents)
         self._paid: ByAgent = defaultdict(float)  # in this episode so far
         self._collected: ByAgent = defaultdict(float)  # of that, by the agent's last turn
         return {agent: env.observe(agent) for agent in self.agents}, dict(env.infos)
 
     def step(self, actions: Mapping[Hashable, Any]) -> tuple[ByAgent, ...]:
-        env = self.env
         self._observations: ByAgent = {}
         self._rewards: ByAgent = defaultdict(float)
         self._terminated: ByAgent = {}
@@ -67,7 +68,7 @@ class Turns(ParallelEnv, ABC):
         self._infos: ByAgent = {}
         self._make_moves(actions)
         self._note_outcome()
-        self.agents = [agent for agent in env.agents if not self._has_finished(agent)]
+        self.agents = [agent for agent in self._inner.agents if not self._has_finished(agent)]
         return self._observations, self._rewards, self._terminated, self._truncated, self._infos
 
     @abstractmethod
@@ -76,35 +77,32 @@ class Turns(ParallelEnv, ABC):
 
     def _move(self, action: Any) -> None:
         """Take the selected agent's turn, and then any dead turns."""
-        env = self.env
         self._take_turn(action)
-        if env.agents and self._has_finished(env.agent_selection):
+        if self._inner.agents and self._has_finished(self._inner.agent_selection):
             self._note_outcome()
-        while env.agents and self._has_finished(env.agent_selection):
-            self._terminated.update(env.terminations)
-            self._truncated.update(env.truncations)
+        while self._inner.agents and self._has_finished(self._inner.agent_selection):
+            self._terminated.update(self._inner.terminations)
+            self._truncated.update(self._inner.truncations)
             self._take_turn(None)
 
     def _note_outcome(self) -> None:
         """Keep what the agents see and are told, which their dead turns would take away."""
-        env = self.env
-        self._observations.update({agent: env.observe(agent) for agent in env.agents})
-        self._terminated.update(env.terminations)
-        self._truncated.update(env.truncations)
-        self._infos.update(env.infos)
+        self._observations.update({agent: self.env.observe(agent) for agent in self._inner.agents})
+        self._terminated.update(self._inner.terminations)
+        self._truncated.update(self._inner.truncations)
+        self._infos.update(self._inner.infos)
 
     def _has_finished(self, agent: Hashable) -> bool:
-        return self.env.terminations[agent] or self.env.truncations[agent]
+        return self._inner.terminations[agent] or self._inner.truncations[agent]
 
     def _take_turn(self, action: Any) -> None:
         """Step the environment, and add up what that pays. A dead turn has the action `None`."""
-        env = self.env
         self._check_last()
         if action is None:
             rewards = self._take_dead_turn()
         else:
-            env.step(action)
-            rewards = env.rewards
+            self.env.step(action)
+            rewards = self._inner.rewards
         for agent, reward in rewards.items():
             amount = as_reward(reward)
             self._rewards[agent] += amount
@@ -112,15 +110,15 @@ class Turns(ParallelEnv, ABC):
 
     def _take_dead_turn(self) -> ByAgent:
         """What the turn pays. Many leave `rewards` standing, so `last()` must tell of it too."""
-        env = self.env
-        before = _accumulated(env)
-        env.step(None)
-        after = _accumulated(env)
-        return {a: env.rewards[a] for a in env.agents if after.get(a) != before.get(a)}
+        before = _accumulated(self.env)
+        self.env.step(None)
+        after = _accumulated(self.env)
+        paid = [agent for agent in self._inner.agents if after.get(agent) != before.get(agent)]
+        return {agent: self._inner.rewards[agent] for agent in paid}
 
     def _check_last(self) -> None:
         """`rewards` must tell the same story as the `last()` of users' loops."""
-        agent = self.env.agent_selection
+        agent = self._inner.agent_selection
         told = as_reward(self.env.last(observe=False)[1])
         total = self._paid[agent]
         due = total - self._collected[agent]
@@ -143,17 +141,17 @@ class OneTurnAStep(Turns):
 
     @property
     def agents_to_act(self) -> list[Hashable]:
-        return [self.env.agent_selection] if self.agents else []
+        return [self._inner.agent_selection] if self.agents else []
 
     def _make_moves(self, actions: Mapping[Hashable, Any]) -> None:
-        self._move(actions[self.env.agent_selection])
+        self._move(actions[self._inner.agent_selection])
 
 
 class OneCycleAStep(Turns):
     """In each step all agents move once, on what they saw before the first of them did."""
 
     def _make_moves(self, actions: Mapping[Hashable, Any]) -> None:
-        env = self.env
+        env = self._inner
         waiting = dict(actions)
         while env.agents and env.agent_selection in waiting:
             self._move(waiting.pop(env.agent_selection))

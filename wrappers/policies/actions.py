@@ -39,6 +39,8 @@ def checked_action(
         allowed: what `read_mask` made of the mask.
         rounding: the action's relative error, if its dtype no longer tells it.
     """
+    if type(space) is spaces.Box and _is_member(action, space):
+        return action.copy()  # the usual case, in a fraction of the time
     if isinstance(space, spaces.Discrete):
         number = action if type(action) is int else _numbers(action, space, ()).item()
         if number % 1 or int(number) not in as_range(space):
@@ -67,6 +69,13 @@ def is_inside(actions: NDArray[Any], space: Any) -> Any:
     if actions.dtype.kind == "f" and space.dtype.kind != "f":
         inside &= actions == actions.round()
     return inside
+
+
+def _is_member(action: Any, space: spaces.Box) -> bool:
+    """Whether an action is in the space, and in its own form."""
+    if type(action) is not np.ndarray or action.dtype != space.dtype or action.shape != space.shape:
+        return False
+    return bool(np.count_nonzero((space.low <= action) & (action <= space.high)) == action.size)
 
 
 def _checked_parts(action: Any, space: Any, allowed: dict[Any, Any]) -> dict[Any, Any]:
