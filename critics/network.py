@@ -14,7 +14,7 @@ from marlpe._core.labels import Agents, as_labels, columns, ranks, require_one_s
 from marlpe._core.storage import FilePath
 from marlpe.critics.graphs import generators, mixing
 from marlpe.critics.graphs.conditions import Attack, Conditions
-from marlpe.critics.graphs.files import read_graph
+from marlpe.critics.graphs.reading.files import read_graph
 from marlpe.critics.graphs.server import Server
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging.attacks import GAINS
@@ -45,12 +45,9 @@ class Network:
 
     Attributes:
         agents: the N labels, in the order of every agent axis.
-        weights: the sparse (N, N) mixing matrix W. Agent i gives weight W[i, j] to agent j. It is
-            the mean matrix of a `changing` network, and knows nothing of gossip or faults.
     """
 
     agents: tuple[Hashable, ...]
-    weights: sparse.csr_array
 
     def __init__(self, graph: nx.Graph, *, comm: Any = None) -> None:
         if not isinstance(graph, nx.Graph):
@@ -113,7 +110,7 @@ class Network:
         conditions = topology.conditions
         if topology.n_edges:
             conditions = conditions._replace(gossip_seed=_checked_seed(seed))
-        matrix = mixing.graph_weights(nx.Graph(self.laplacian), range(self.n_agents))
+        matrix = mixing.reweighted(self.weights)
         return self._of([matrix], self.agents, conditions, self._placement.comm)
 
     def unreliable(
@@ -286,6 +283,14 @@ class Network:
         """All that has been sent here, by any critic. `critic.traffic` is one critic's part."""
         return Traffic(*self._tally.counts)
 
+    @property
+    def weights(self) -> sparse.csr_array:
+        """The sparse (N, N) mixing matrix W. Agent i gives weight W[i, j] to agent j.
+
+        It is the mean matrix of a `changing` network, and knows nothing of gossip or faults.
+        """
+        return self._topology.weights
+
     @cached_property
     def laplacian(self) -> sparse.csr_array:
         """The sparse (N, N) graph Laplacian: degrees minus links, whatever their weights."""
@@ -382,7 +387,6 @@ class Network:
 
     def _set_up(self, topology: Topology, agents: tuple[Hashable, ...], comm: Any) -> None:
         self.agents = agents
-        self.weights = topology.weights
         self._topology = topology
         self._placement = place_agents(comm, topology, agents)
         self._tally = Tally()
@@ -428,10 +432,8 @@ def restricted(network: Network, places: Sequence[int], agents: tuple[Hashable, 
     topology = network._topology
     if (share := topology.conditions.share) is not None:
         return Network.server(agents, share, topology.conditions.sampling_seed)
-    parts = (matrix[places][:, places].T for matrix in topology.matrices)
-    graphs = (nx.from_scipy_sparse_array(part, create_using=nx.DiGraph) for part in parts)
-    matrices = [mixing.graph_weights(graph, range(len(agents))) for graph in graphs]
-    has_links = any(mixing.links_of(matrix).nnz for matrix in matrices)
+    matrices = [mixing.reweighted(matrix[places][:, places]) for matrix in topology.matrices]
+    has_links = any(matrix.nnz > len(agents) for matrix in matrices)
     conditions = topology.conditions.among(places)
     if not has_links:
         conditions = Conditions(crashes=conditions.crashes, liars=conditions.liars)
@@ -461,15 +463,16 @@ def network_from_tree(tree: dict[str, Any], agents: list[Any], comm: Any) -> Net
 
 def _matrices_for(network: Network, agents: Sequence[Hashable]) -> list[sparse.csr_array]:
     """The network's matrices for `agents`, among whom any that it lacks are alone."""
-    places = {agent: place for place, agent in enumerate(agents)}
-    move = sparse.eye_array(len(agents), format="csr")[[places[each] for each in network.agents]]
-    alone = sparse.diags_array(1 - move.sum(axis=0))
-    moved = (move.T @ matrix @ move for matrix in network._topology.matrices)
-    return [mixing.checked_weights(matrix + alone) for matrix in moved]
+    matrices = network._topology.matrices
+    if tuple(agents) == network.agents:
+        return list(matrices)
+    place_of = {agent: place for place, agent in enumerate(agents)}
+    places = np.array([place_of[agent] for agent in network.agents])
+    return [mixing.placed(matrix, places, len(agents)) for matrix in matrices]
 
 
 def _require_shares(topology: Topology, what: str) -> None:
-    if any(each.data.min() < 0 or each.diagonal().min() <= 0 for each in topology.matrices):
+    if topology.blocks.data.min() < 0 or topology.blocks.diagonal().min() <= 0:
         raise ValueError(
             f"{what} needs weights of at least 0, with some on each agent itself, or it may "
             "never settle: use those of Network(graph)"
@@ -478,7 +481,8 @@ def _require_shares(topology: Topology, what: str) -> None:
 
 def _in_order(labels: Iterable[Hashable]) -> tuple[Hashable, ...]:
     agents = as_labels(labels)
-    if all(isinstance(a, Integral) for a in agents) and set(agents) == set(range(len(agents))):
+    are_integers = all(issubclass(kind, Integral) for kind in set(map(type, agents)))
+    if are_integers and set(agents) == set(range(len(agents))):
         return tuple(range(len(agents)))
     return agents
 

@@ -22,9 +22,9 @@ class Transaction:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._traffic = channel.tally.counts
-        self._saved: list[tuple[NDArray[Any], NDArray[Any]]] = []
-        for array in channel.held.values():
-            self._save(array)
+        self._saved: list[tuple[NDArray[Any], Any, NDArray[Any]]] = []
+        if channel.held:
+            channel.begin_call(self._save_part)
 
     def __enter__(self) -> Save:
         return self._save
@@ -39,8 +39,11 @@ class Transaction:
         finally:
             if has_failed:
                 self._channel.tally.move_to(self._traffic)
-                for array, before in reversed(self._saved):
-                    array[...] = before
+                for array, part, before in reversed(self._saved):
+                    array[part] = before
 
     def _save(self, array: NDArray[Any]) -> None:
-        self._saved.append((array, array.copy()))
+        self._saved.append((array, ..., array.copy()))
+
+    def _save_part(self, array: NDArray[Any], part: Any) -> None:
+        self._saved.append((array, part, array[part].copy()))

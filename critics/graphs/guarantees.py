@@ -135,7 +135,8 @@ def _most_heard(topology: Topology) -> Integers:
     if topology.conditions.gossip_seed is not None:
         return np.ones(topology.n_agents, int)
     last = max(topology.conditions.crash_rounds, default=0)
-    heard = np.max([links_of(each) @ topology.alive(last) for each in topology.matrices], axis=0)
+    is_alive = np.tile(topology.alive(last), len(topology.matrices))
+    heard = (links_of(topology.blocks) @ is_alive).reshape(-1, topology.n_agents).max(axis=0)
     return np.where(topology.faulty(last), topology.n_agents, heard).astype(int)
 
 

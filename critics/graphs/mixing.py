@@ -1,13 +1,14 @@
 """Mixing matrices: the one for a graph, and what a given one does."""
 
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import Any
 
 import networkx as nx
 import numpy as np
 from scipy import sparse
 
-from marlpe._core.arrays import as_finite
+from marlpe._core.arrays import Floats, Integers, as_finite
 
 SUM_TOLERANCE = 1e-6  # weights in float32 pass; 0.33 for a third does not
 ROWS, COLUMNS = 1, 0  # the axes along which they are summed
@@ -15,16 +16,52 @@ ROWS, COLUMNS = 1, 0  # the axes along which they are summed
 
 def graph_weights(graph: nx.Graph, agents: Sequence[Hashable]) -> sparse.csr_array:
     """Weights that each agent can find from degrees alone. An edge u -> v lets v hear u."""
-    links = links_of(nx.to_scipy_sparse_array(graph, agents, weight=None).T).tocoo()
-    n_heard, n_told = links.sum(ROWS), links.sum(COLUMNS)
-    if is_symmetric(links):
-        links.data = 1 / (1 + np.maximum(n_heard[links.row], n_heard[links.col]))
+    # networkx's own conversion to a matrix takes several times as long.
+    place_of = {agent: place for place, agent in enumerate(agents)}
+    hearers_of = dict(graph.adjacency())
+    hearers = [hearers_of[agent] for agent in agents]
+    senders = np.repeat(np.arange(len(agents)), list(map(len, hearers)))
+    receivers = np.fromiter(map(place_of.__getitem__, chain.from_iterable(hearers)), np.int64)
+    return _weights_from_degrees(senders, receivers, len(agents))
+
+
+def reweighted(matrix: sparse.csr_array) -> sparse.csr_array:
+    """`graph_weights` for the links of a matrix."""
+    receivers, senders = matrix.nonzero()
+    return _weights_from_degrees(senders.astype(int), receivers.astype(int), matrix.shape[0])
+
+
+def placed(matrix: sparse.csr_array, places: Integers, n_agents: int) -> sparse.csr_array:
+    """The matrix with its agents at these places among so many, of whom the rest are alone."""
+    entries = matrix.tocoo()
+    alone = np.setdiff1d(np.arange(n_agents), places, assume_unique=True)
+    rows, columns = np.append(places[entries.row], alone), np.append(places[entries.col], alone)
+    return _matrix_of(np.append(entries.data, np.ones(len(alone))), rows, columns, n_agents)
+
+
+def _weights_from_degrees(senders: Integers, receivers: Integers, n: int) -> sparse.csr_array:
+    keys = np.sort((receivers * n + senders)[receivers != senders])
+    receivers, senders = np.divmod(keys, n)
+    n_heard, n_told = np.bincount(receivers, minlength=n), np.bincount(senders, minlength=n)
+    keepers = senders  # who keep what their links leave of 1
+    if np.array_equal(keys, np.sort(senders * n + receivers)):
+        weights = 1 / (1 + np.maximum(n_heard[receivers], n_heard[senders]))
+        keepers = receivers
     elif np.array_equal(n_heard, n_told):  # one weight for all links balances rows and columns
-        links.data = links.data / (1 + n_told.max())
+        weights = np.full(len(keys), 1 / (1 + n_told.max()))
     else:
-        links.data = 1 / (1 + n_told[links.col])
-    axis = ROWS if is_symmetric(links) else COLUMNS
-    return _tidy(links + sparse.diags_array(1 - links.sum(axis)))
+        weights = 1 / (1 + n_told[senders])
+    own, kept = np.arange(n), 1 - np.bincount(keepers, weights, minlength=n)
+    return _matrix_of(
+        np.append(weights, kept), np.append(receivers, own), np.append(senders, own), n
+    )
+
+
+def _matrix_of(weights: Floats, rows: Integers, columns: Integers, n: int) -> sparse.csr_array:
+    """From entries at distinct places. SciPy's checks would cost a small graph far more."""
+    order = np.argsort(rows * n + columns, kind="stable")
+    starts = np.append(0, np.bincount(rows, minlength=n).cumsum())
+    return sparse.csr_array((weights[order], columns[order], starts), shape=(n, n))
 
 
 def checked_weights(weights: Any) -> sparse.csr_array:
@@ -45,7 +82,22 @@ def checked_weights(weights: Any) -> sparse.csr_array:
         axis = COLUMNS
     excess = matrix.sum(axis) - 1
     excess[np.abs(excess) < 1e-13] = 0  # so that a network's own weights come back unchanged
-    return _tidy(matrix - sparse.diags_array(excess))
+    return _tidy(matrix - sparse.diags_array(excess) if excess.any() else matrix)
+
+
+def along_diagonal(matrices: Sequence[sparse.csr_array]) -> sparse.csr_array:
+    """`sparse.block_diag` for matrices of one size, without its conversion of each."""
+    n = matrices[0].shape[0]
+    weights = np.concatenate([each.data for each in matrices])
+    columns = np.concatenate([each.indices.astype(int) + k * n for k, each in enumerate(matrices)])
+    starts = np.concatenate([[0], *(np.diff(each.indptr) for each in matrices)]).cumsum()
+    return sparse.csr_array((weights, columns, starts), shape=(len(starts) - 1,) * 2)
+
+
+def folded(blocks: sparse.csr_array, n: int) -> sparse.csr_array:
+    """The sum of the (n, n) matrices along the diagonal."""
+    entries = blocks.tocoo()
+    return _tidy(sparse.coo_array((entries.data, (entries.row % n, entries.col % n)), (n, n)))
 
 
 def wrong_sum(matrix: sparse.csr_array, axis: int) -> tuple[int, float] | None:

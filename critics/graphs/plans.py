@@ -25,6 +25,8 @@ from marlpe.critics.graphs.spectrum import Spectrum
 Plan = list[tuple[float, float]]  # (pull, momentum) for each round
 Mix = Callable[[Floats], Floats]  # one round: W x, for (N, k) values x
 
+_N_PROBES = 16
+WORST_SHARE = 1.5 / math.sqrt(_N_PROBES)  # of the length of all that is left of them
 _LEAST_GAP = 1e-10  # of a spectrum's width. With less, a plan has a million rounds.
 _MINRES_ROUNDING = 1e-8  # it may leave this much, however many steps it takes
 
@@ -137,9 +139,9 @@ def _conjugate_residual(eigenvalues: Floats, tol: float, most: int) -> Plan:
 
 def probes(n_agents: int) -> Floats:
     """Random vectors on which to try out an averaging, as columns."""
-    return np.random.default_rng(0).standard_normal((n_agents, 16))
+    return np.random.default_rng(0).standard_normal((n_agents, _N_PROBES))
 
 
 def worst_size(left: Floats) -> float:
     """A generous estimate, from probes, of the most that is left of any vector of length 1."""
-    return 1.5 * float(np.linalg.norm(left)) / math.sqrt(left.shape[1])
+    return WORST_SHARE * float(np.linalg.norm(left))

@@ -1,289 +1,276 @@
 """What each round of a network is like: which links are up, with what weights, and what is lost.
 
-Round k is drawn from the seed and k alone, so it is the same however rounds are grouped.
+Round k is drawn from the seed and k alone, so it is the same however rounds are grouped. It costs
+only the links of its own graph, which may be few of all that the network has.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from marlpe._core.arrays import Flags, Floats, Integers
-from marlpe._core.numerics.compiling import kernel
+from marlpe._core.arrays import Floats, Integers
+from marlpe._core.numerics.compiling import kernel, unchecked
 from marlpe.critics.graphs.conditions import Conditions
-from marlpe.critics.graphs.mixing import ROWS, laplacian_of, links_of, wrong_sum
+from marlpe.critics.graphs.faults import Faults
+from marlpe.critics.graphs.links import LOST, Entries, Links, Messages
+from marlpe.critics.graphs.mixing import ROWS, laplacian_of, wrong_sum
+from marlpe.critics.graphs.uniforms import GOSSIP, SHUFFLING, uniform_rows
 
 Weighting = Literal["mix", "push", "laplacian"]
 """How agents weigh what they hear: rows that sum to 1, columns that do, or rows that sum to 0."""
 
-DOWN, LOST = -2, -1
-"""The fates of a message that is not sent, and of one that is lost. Any other is how late it is."""
-
 ONE_GRAPH = np.zeros(1, np.int64)
 """The number of every round's graph, where all rounds have the same links."""
 
-_MOST_WEIGHTS = 2**17  # over all the rounds of one draw
-_NO_FAULTS = np.zeros((0, 0), bool)
-_NO_FATES = np.zeros((0, 0), np.int16)
-# The random streams of one seed.
-_SHUFFLING, _GOSSIP, _LINK_FAILURE, _MESSAGE_LOSS, _DELAY, _SLEEP, LYING = range(7)
-
-
-class Links(NamedTuple):
-    """The L links that any round may use, sorted by receiver. Each agent has one to itself.
-
-    Agent i hears `senders[starts[i] : starts[i + 1]]`. Kernels read unsigned indices faster.
-    """
-
-    starts: NDArray[np.uint64]  # (N + 1,)
-    senders: NDArray[np.uint32]  # (L,)
-    receivers: Integers  # (L,)
-    is_own: Flags  # (L,): from an agent to itself
-
-    @classmethod
-    def of(cls, blocks: sparse.csr_array, n_agents: int) -> Self:
-        """Those of any of the (N, N) matrices along the diagonal of `blocks`."""
-        present = links_of(blocks).tocoo()
-        places = present.row % n_agents, present.col % n_agents
-        union = sparse.csr_array((present.data, places), shape=(n_agents, n_agents))
-        pattern = union + sparse.eye_array(n_agents, format="csr")
-        pattern.sort_indices()
-        starts = pattern.indptr.astype(np.uint64)
-        senders = pattern.indices.astype(np.uint32)
-        receivers = np.repeat(np.arange(n_agents), np.diff(pattern.indptr))
-        return cls(starts, senders, receivers, senders == receivers)
-
-    def weights_in(self, matrix: sparse.csr_array) -> Floats:
-        """The entry of an (N, N) matrix for each link."""
-        return matrix[self.receivers, self.senders]
+_MOST_NUMBERS = 2**17  # weights or messages, over all the rounds of one draw
 
 
 class Drawn(NamedTuple):
-    """R rounds in a row. R is 1 if all rounds are alike."""
+    """The weights in R rounds in a row. Each field has one row only if it is alike in all rounds.
 
-    weights: Floats  # (R, L), and 0 on a link that is down
-    fates: NDArray[np.int16]  # (R, L): `LOST`, or how late. Empty unless losses are marked.
+    A link that is down, or whose message is lost, has the weight 0.
+    """
+
+    weights: Floats  # (R, links): of the round's graph, or in a single row those of all graphs
+    graphs: Integers  # (R,)
     n_messages: Integers  # (R,), lost ones included
 
+    def of_rounds(self, rounds: slice) -> "Drawn":
+        return Drawn(self.weights[rounds], self.graphs[rounds], self.n_messages[rounds])
 
-class Schedule(NamedTuple):
-    """Each of G graphs with only its own links, which may be few of all that the network has."""
 
-    links: Links  # graph g has the receivers from g N on, and the senders from 0 on
-    weights: Floats  # (1, the links of all graphs)
-    n_messages: Integers  # (G,)
+Batch = TypeVar("Batch", Messages, Drawn)
+
+
+class _Ahead(Generic[Batch]):
+    """Draws rounds `few` at a time at least. Fewer are not worth starting the generators for."""
+
+    def __init__(self, draw: Callable[[int, int], Batch], few: int) -> None:
+        self._draw: Callable[[int, int], Batch] = draw
+        self._few = max(1, few)
+        self._latest: tuple[int, Batch] | None = None  # after the number of its first round
+
+    def __call__(self, first: int, count: int) -> Batch:
+        if count > self._few:
+            return self._draw(first, count)
+        latest = self._latest
+        if latest is None or not 0 <= first - latest[0] <= self._few - count:
+            latest = self._latest = first, self._draw(first, self._few)
+        start, batch = latest
+        return batch.of_rounds(slice(first - start, first - start + count))
+
+
+class _Places(NamedTuple):
+    """Where the weights go in a row of `Drawn.weights`."""
+
+    links: NDArray[np.uint32]  # for each entry
+    keepers: NDArray[np.uint32]  # for each entry, the own link that gives up its weight
+    own: NDArray[np.uint32]  # (G, N): the own links
+    own_weight: float  # of an agent that hears no one
 
 
 class Rounds:
     """The rounds of a network whose agents mix with each matrix of `Topology.blocks` in turn.
 
-    Args:
-        marks_losses: a lost message keeps its weight, and shows in `fates`. Otherwise its link
-            has the weight 0, as if it were down.
-
     Attributes:
         are_alike: whether every round is the same.
-        has_schedule: whether rounds differ, but only in which graph they have.
-        most: how many rounds to draw at a time.
+        period: the number of rounds after which they repeat, if they do.
     """
 
     def __init__(
-        self,
-        links: Links,
-        blocks: sparse.csr_array,
-        conditions: Conditions,
-        weighting: Weighting,
-        marks_losses: bool,
+        self, links: Links, blocks: sparse.csr_array, conditions: Conditions, weighting: Weighting
     ) -> None:
         self._links = links
         self._conditions = conditions
         self._weighting = weighting
-        self._marks_losses = marks_losses
         self._n_agents = len(links.starts) - 1
         self._blocks = _weighted(blocks, weighting)
-        is_changing = blocks.shape[0] > self._n_agents
-        self.has_schedule = is_changing and not conditions.faults
-        has_one_graph = not is_changing and conditions.gossip_seed is None
-        self.are_alike = has_one_graph and not conditions.faults
-        self.most = max(1, _MOST_WEIGHTS // len(links.senders))
+        self._n_blocks = blocks.shape[0] // self._n_agents
+        self._gossips = conditions.gossip_seed is not None
+        self._has_faults = bool(conditions.faults)
+        self._has_fixed_weights = not (self._gossips or self._has_faults)  # in each graph
+        self.are_alike = self._has_fixed_weights and self._n_blocks == 1
+        repeats = self._has_fixed_weights and (self.are_alike or conditions.shuffle_seed is None)
+        self.period = self._n_blocks if repeats else None
 
-        self._edges = np.flatnonzero(~links.is_own)  # the links between two agents
-        ends = np.sort([links.receivers, links.senders], axis=0)[:, self._edges]
-        pairs, pair_of_edge = np.unique(ends[0] * len(links.starts) + ends[1], return_inverse=True)
-        self._n_pairs = len(pairs)
-        self._pair_ends = np.divmod(pairs, len(links.starts))
-        self._graphs = self._edge_weights(pair_of_edge)
-        self._entries = self._entries_of_graphs(pair_of_edge)
-
-        self._ahead: tuple[int, Drawn] | None = None  # some rounds, after the number of the first
-        if self.are_alike:
-            weights = links.weights_in(self._blocks)[None]
-            fates = np.zeros(weights.shape, np.int16)
-            self._every_round = Drawn(weights, fates, np.array([len(self._edges)]))
-
-    def draw(self, first: int, count: int) -> Drawn:
-        """`count` rounds from the round `first`."""
-        if self.are_alike:
-            return self._every_round
-        few = max(1, self.most // 8)  # fewer are not worth starting the generators for
-        if count > few:
-            return self._draw(first, count)
-        ahead = self._ahead
-        if ahead is None or not 0 <= first - ahead[0] <= few - count:
-            ahead = self._ahead = first, self._draw(first, few)
-        start, drawn = ahead
-        rows = slice(first - start, first - start + count)
-        return Drawn(drawn.weights[rows], drawn.fates[rows], drawn.n_messages[rows])
-
-    def weights_from(self, first: int) -> Iterator[Floats]:
-        """The weights, (L,), of every round from `first` on."""
-        count = 1
-        while True:
-            weights = self.draw(first, count).weights
-            yield from weights
-            first += len(weights)
-            count = min(8 * count, self.most)
+    # Rounds as messages.
 
     @cached_property
-    def schedule(self) -> Schedule:
-        apart = Links.of(self._blocks, self._blocks.shape[0])
-        n_links = np.diff(apart.starts[:: self._n_agents]).astype(int)
-        links = apart._replace(senders=apart.senders % self._n_agents)
-        return Schedule(links, apart.weights_in(self._blocks)[None], n_links - self._n_agents)
+    def entries(self) -> Entries:
+        links = self._links
+        if self._gossips:
+            by_pair = np.argsort(links.pairs(), kind="stable")
+            places = np.flatnonzero(~links.is_own)[by_pair]
+            starts = np.arange(0, len(places) + 1, 2)
+            weights = np.full(len(places), -1 if self._weighting == "laplacian" else 0.5, float)
+        else:
+            apart, n = self.links, self._n_agents
+            edges = np.flatnonzero(~apart.is_own)
+            keys = apart.receivers[edges] % n * n + apart.senders[edges]
+            places = np.searchsorted(links.receivers * n + links.senders, keys)
+            starts = np.append(0, self._all_weights.n_messages.cumsum())
+            weights = self._all_weights.weights[0, edges]
+        ends = places, links.senders[places], links.receivers[places]
+        return Entries._make([starts, *(each.astype(np.uint32) for each in ends), weights])
 
     @cached_property
-    def presence(self) -> Floats:
-        """For each link between two agents, the share of rounds that have it, faults aside."""
-        return (self._graphs != 0).mean(axis=0)
+    def most_messages(self) -> int:
+        """In any round."""
+        return int(np.diff(self.entries.starts).max())
+
+    @cached_property
+    def most_for_messages(self) -> int:
+        """How many rounds to ask `messages` for at a time."""
+        return max(1, _MOST_NUMBERS // max(1, self.most_messages * self._has_faults))
+
+    def messages(self, first: int, count: int) -> Messages:
+        """Those of `count` rounds from the round `first`."""
+        return (self._messages_ahead if self._has_faults else self._messages)(first, count)
+
+    def messages_from(self, first: int, count: int, at_first: int = 64) -> Iterator[Messages]:
+        """The same in growing batches, for a caller that may stop early."""
+        end, step = first + count, at_first
+        while first < end:
+            step = min(step, self.most_for_messages, end - first)
+            yield self.messages(first, step)
+            first += step
+            step *= 2
 
     @property
     def least_activity(self) -> float:
         """The fewest messages that any agent can expect to hear in a round, or 1 if more."""
-        n_links = np.bincount(self._links.receivers[self._edges], self.presence)
+        n_links = np.bincount(self.entries.receivers) / (len(self.entries.starts) - 1)
         expected = self._conditions.arrival * n_links
         return float(expected[expected > 0].min(initial=1))
 
-    def _edge_weights(self, pair_of_edge: Integers) -> sparse.csr_array:
-        """A row for each graph that a round may have, and a column for each edge."""
-        if self._conditions.gossip_seed is not None:  # each pair is a graph
-            weight = -1 if self._weighting == "laplacian" else 0.5
-            return weight * sparse.eye_array(self._n_pairs, format="csr")[pair_of_edge].T.tocsr()
-        n, entries = self._n_agents, self._blocks.tocoo()
-        graphs, receivers = np.divmod(entries.row.astype(int), n)
-        is_edge = (entries.row != entries.col) & (entries.data != 0)
-        keys = (self._links.receivers * n + self._links.senders)[self._edges]
-        edges = np.searchsorted(keys, receivers * n + entries.col % n)
-        shape = entries.shape[0] // n, len(self._edges)
-        return sparse.csr_array(
-            (entries.data[is_edge], (graphs[is_edge], edges[is_edge])), shape=shape
-        )
+    # Rounds as weights.
 
-    def _entries_of_graphs(self, pair_of_edge: Integers) -> NDArray[np.uint32]:
-        """For each entry of `_graphs`, a row with its link, keeper, pair and edge.
+    @cached_property
+    def links(self) -> Links:
+        """Those of each graph: graph g has the receivers from g N on, and the senders from 0 on.
 
-        The keeper is the own link that gets the weight which the edge does not use: the sender's
-        where shares are pushed, and otherwise the receiver's.
+        Gossip has one graph here, with the links of all pairs.
         """
-        links, edges = self._links, self._edges
-        keeping_agents = links.senders if self._weighting == "push" else links.receivers
-        keepers = np.flatnonzero(links.is_own)[keeping_agents[edges]]
-        by_edge = np.column_stack([edges, keepers, pair_of_edge, np.arange(len(edges))])
-        return by_edge[self._graphs.indices].astype(np.uint32)
+        if self._n_blocks == 1:
+            return self._links
+        apart = Links.of(self._blocks, self._blocks.shape[0])
+        return apart._replace(senders=apart.senders % self._n_agents)
+
+    @cached_property
+    def most_for_draw(self) -> int:
+        """How many rounds to `draw` at a time, unless they are alike."""
+        return max(1, _MOST_NUMBERS // (1 if self._has_fixed_weights else self._most_links))
+
+    def draw(self, first: int, count: int) -> Drawn:
+        """The weights of `count` rounds from the round `first`."""
+        if self.are_alike:
+            return self._all_weights
+        if not self._has_fixed_weights:
+            return self._draw_ahead(first, count)
+        graphs = self._choose_graphs(first, count)
+        return Drawn(self._all_weights.weights, graphs, self._all_weights.n_messages[graphs])
+
+    def draw_one(self, number: int) -> tuple[int, Floats, int]:
+        """One round's graph, the weights from that graph's first link on, and its messages."""
+        weights, graphs, n_messages = self.draw(number, 1)
+        graph = graphs.item()
+        first_link = self._graph_starts.item(graph) if self._has_fixed_weights else 0
+        return graph, weights[0, first_link:], n_messages.item()
+
+    @cached_property
+    def _graph_starts(self) -> Integers:
+        return self.links.starts[:: self._n_agents].astype(np.int64)
+
+    @cached_property
+    def _most_links(self) -> int:
+        return int(np.diff(self._graph_starts).max())
+
+    @cached_property
+    def _all_weights(self) -> Drawn:
+        """Each graph in turn, with no faults."""
+        links, n = self.links, self._n_agents
+        weights = self._blocks[links.receivers, links.receivers // n * n + links.senders]
+        return Drawn(weights[None], np.arange(self._n_blocks), np.diff(self._graph_starts) - n)
+
+    @cached_property
+    def _draw_ahead(self) -> _Ahead[Drawn]:
+        return _Ahead(self._draw, self.most_for_draw // 8)
+
+    @cached_property
+    def _messages_ahead(self) -> _Ahead[Messages]:
+        return _Ahead(self._messages, self.most_for_messages // 8)
 
     def _draw(self, first: int, count: int) -> Drawn:
-        conditions = self._conditions
+        graphs = self._choose_graphs(first, count)
+        messages = self._messages_in(graphs, first)
+        if self._gossips:
+            graphs = np.zeros_like(graphs)
+        weights = np.zeros((count, self._most_links))
+        _give_weights(messages, graphs, self.entries.weights, self._places, weights)
+        return Drawn(weights, graphs, messages.stops - messages.firsts)
 
-        def spared(risk: float, stream: int, width: int) -> Flags:
-            if not risk:
-                return _NO_FAULTS
-            return uniform_rows(conditions.fault_seed, stream, first, count, width) >= risk
+    @cached_property
+    def _places(self) -> _Places:
+        links, entries, n = self.links, self.entries, self._n_agents
+        places = entries.links if self._gossips else np.flatnonzero(~links.is_own)
+        graphs = links.receivers[places] // n
+        keeping_agents = entries.senders if self._weighting == "push" else entries.receivers
+        first_links = self._graph_starts[:-1]
+        own = np.flatnonzero(links.is_own).reshape(-1, n) - first_links[:, None]
+        within = (places - first_links[graphs], own[graphs, keeping_agents], own)
+        own_weight = 0.0 if self._weighting == "laplacian" else 1.0
+        return _Places._make([*(each.astype(np.uint32) for each in within), own_weight])
 
-        is_up = spared(conditions.link_failure, _LINK_FAILURE, self._n_pairs)
-        if conditions.asleep or conditions.crashes:
-            is_there = self._who_is_there(first, count)
-            one_end, other_end = (is_there.take(ends, axis=1) for ends in self._pair_ends)
-            is_up = one_end & other_end & (is_up if is_up.size else True)
-        arrives = spared(conditions.message_loss, _MESSAGE_LOSS, len(self._edges))
-        weights = np.empty((count, len(self._links.senders)))
-        weights[:] = 0 if self._weighting == "laplacian" else self._links.is_own
-        fates = _NO_FATES
-        if self._marks_losses:
-            fates = self._fates(first, count, arrives)
-            arrives = _NO_FAULTS
-        n_messages = _open_links(
-            self.choose_graphs(first, count),
-            self._graphs.indptr.astype(np.uint64),
-            self._graphs.data,
-            self._entries,
-            is_up.view(np.uint8),
-            arrives.view(np.uint8),
-            weights,
-        )
-        return Drawn(weights, fates, n_messages)
+    # What is drawn.
 
-    def _who_is_there(self, first: int, count: int) -> Flags:
-        """(R, N): the agents that neither sleep nor have crashed."""
-        conditions, n_agents = self._conditions, self._n_agents
-        is_there = np.ones((count, n_agents), bool)
-        if conditions.asleep:
-            chances = uniform_rows(conditions.fault_seed, _SLEEP, first, count, n_agents)
-            is_there = chances >= conditions.asleep
-        for agent, when in conditions.crashes:
-            is_there[max(when - first, 0) :, agent] = False
-        return is_there
-
-    def _fates(self, first: int, count: int, arrives: Flags) -> NDArray[np.int16]:
-        conditions = self._conditions
-        fates = np.zeros((count, len(self._links.senders)), np.int16)
-        if not (conditions.delay or arrives.size):
-            return fates
-        of_edges = np.zeros((count, len(self._edges)), np.int16)
-        if conditions.delay:
-            chances = uniform_rows(conditions.fault_seed, _DELAY, first, count, len(self._edges))
-            of_edges[:] = chances * (conditions.delay + 1)
-        if arrives.size:
-            of_edges = np.where(arrives, of_edges, LOST)
-        fates[:, self._edges] = of_edges
-        return fates
-
-    def choose_graphs(self, first: int, count: int) -> Integers:
+    def _choose_graphs(self, first: int, count: int) -> Integers:
         """The number of the graph that each of these rounds has."""
-        n_graphs = self._graphs.shape[0]
-        seeds = {_GOSSIP: self._conditions.gossip_seed, _SHUFFLING: self._conditions.shuffle_seed}
+        n_graphs = len(self.entries.starts) - 1 if self._gossips else self._n_blocks
+        seeds = {GOSSIP: self._conditions.gossip_seed, SHUFFLING: self._conditions.shuffle_seed}
         for stream, seed in seeds.items():
             if seed is not None:
                 chances = uniform_rows(seed, stream, first, count, 1)[:, 0]
                 return (n_graphs * chances).astype(np.int64)
         return np.arange(first, first + count) % n_graphs
 
+    def _messages(self, first: int, count: int) -> Messages:
+        return self._messages_in(self._choose_graphs(first, count), first)
 
+    def _messages_in(self, graphs: Integers, first: int) -> Messages:
+        starts = self.entries.starts
+        firsts, stops = starts[graphs], starts[1:][graphs]
+        if self._has_faults:
+            return self._faults.strike(first, firsts, stops)
+        return Messages(firsts, stops, *self._all_punctual)
+
+    @cached_property
+    def _all_punctual(self) -> tuple[NDArray[np.uint32], NDArray[np.int16]]:
+        n_entries = len(self.entries.links)
+        return np.arange(n_entries, dtype=np.uint32), np.zeros(n_entries, np.int16)
+
+    @cached_property
+    def _faults(self) -> Faults:
+        return Faults(self._conditions, self._links, self.entries)
+
+
+@unchecked
 @kernel
-def _open_links(
-    graphs: Integers,  # (R,): each round's
-    starts: NDArray[np.uint64],  # of each graph's entries
-    entry_weights: Floats,
-    entries: NDArray[np.uint32],
-    is_up: NDArray[np.uint8],  # (R, pairs), or empty if no link fails
-    arrives: NDArray[np.uint8],  # (R, edges), or empty if no message is lost
-    weights: Floats,  # (R, L), of rounds in which agents hear only themselves so far
-) -> Integers:
-    """Give each link that works its weight, and count each round's messages."""
-    n_messages = np.empty(len(graphs), np.int64)
-    for r in range(len(graphs)):
-        n_sent = 0
-        for k in range(starts[graphs[r]], starts[graphs[r] + 1]):
-            link, keeper, pair, edge = entries[k, 0], entries[k, 1], entries[k, 2], entries[k, 3]
-            is_sent = is_up[r, pair] if len(is_up) else 1
-            is_heard = is_sent & arrives[r, edge] if len(arrives) else is_sent
-            weight = entry_weights[k] * is_heard  # a branch would be mispredicted half the time
-            weights[r, link] = weight
-            weights[r, keeper] -= weight
-            n_sent += is_sent
-        n_messages[r] = n_sent
-    return n_messages
+def _give_weights(
+    messages: Messages, graphs: Integers, entry_weights: Floats, places: _Places, weights: Floats
+) -> None:
+    """Give each message that arrives its weight. So far, all `weights` are 0."""
+    for r in range(len(weights)):
+        for link in places.own[graphs[r]]:
+            weights[r, link] = places.own_weight
+        for m in range(np.uint64(messages.firsts[r]), np.uint64(messages.stops[r])):
+            entry = messages.entries[m]
+            weight = entry_weights[entry] * (messages.fates[m] != LOST)
+            weights[r, places.links[entry]] = weight
+            weights[r, places.keepers[entry]] -= weight
 
 
 def _weighted(matrix: sparse.csr_array, weighting: Weighting) -> sparse.csr_array:
@@ -292,9 +279,3 @@ def _weighted(matrix: sparse.csr_array, weighting: Weighting) -> sparse.csr_arra
     if weighting == "mix" and wrong_sum(matrix, ROWS):
         return sparse.csr_array(matrix / matrix.sum(ROWS)[:, None])
     return matrix
-
-
-def uniform_rows(seed: int, stream: int, first: int, count: int, width: int) -> Floats:
-    """Rows `first` to `first + count` of an endless table of uniform numbers."""
-    bits = np.random.PCG64([seed, stream]).advance(first * width)
-    return np.random.Generator(bits).random((count, width))

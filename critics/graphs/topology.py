@@ -1,7 +1,8 @@
 """A network's links and weights, without its agents' names, and what follows from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -11,40 +12,53 @@ from scipy.sparse.linalg import eigs
 from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe.critics.graphs import mixing, plans
 from marlpe.critics.graphs.conditions import Conditions
-from marlpe.critics.graphs.rounds import Links, Rounds, Weighting
+from marlpe.critics.graphs.links import Links
+from marlpe.critics.graphs.rounds import Rounds, Weighting
 from marlpe.critics.graphs.spectrum import Spectrum
 from marlpe.critics.graphs.trees import Tree, spanning_tree
 
 _MOST_PUSHES = 200_000  # rounds, in the search for the least mass
 _DENSE_BLOCKS = 300  # rows. With more, Lanczos is the quicker way to their largest eigenvalue
+_MOST_REMEMBERED = 2**13
+
+Found = TypeVar("Found")
 
 
 class Topology:
     """Mixing matrices that take turns, with their faults.
 
     Attributes:
-        weights: the mean of the matrices.
-        n_edges: the messages in a round in which every link is up.
         has_one_graph: whether every round has the same links, faults aside.
     """
 
     def __init__(self, matrices: Sequence[sparse.csr_array], conditions: Conditions) -> None:
         self.matrices = tuple(matrices)
         self.conditions = conditions
-        self.weights = sum(matrices[1:], matrices[0]) / len(matrices)
-        self.n_agents = self.weights.shape[0]
-        self.n_edges = int(mixing.links_of(self.weights).nnz)
+        self.n_agents = matrices[0].shape[0]
         self.has_one_graph = len(matrices) == 1 and conditions.gossip_seed is None
-        self._rounds: dict[tuple[Weighting, bool], Rounds] = {}
+        self._rounds: dict[Weighting, Rounds] = {}
         self._trees: dict[int, Tree] = {}  # by the number of agents that have crashed
         self._plans: dict[float, Floats] = {}
         self._too_few_steps: dict[float, int] = {}  # for a plan with each tolerance
         self._plan_matrix: dict[float, Floats] = {}  # for the latest tolerance only
+        self._remembered: dict[Hashable, Any] = {}
 
     @cached_property
     def blocks(self) -> sparse.csr_array:
         """The matrices along the diagonal of one, which is far quicker to search than each."""
-        return sparse.csr_array(sparse.block_diag(self.matrices, format="csr"))
+        return mixing.along_diagonal(self.matrices) if len(self.matrices) > 1 else self.matrices[0]
+
+    @cached_property
+    def weights(self) -> sparse.csr_array:
+        """The mean of the matrices."""
+        if len(self.matrices) == 1:
+            return self.matrices[0].copy()
+        return mixing.folded(self.blocks, self.n_agents) / len(self.matrices)
+
+    @cached_property
+    def n_edges(self) -> int:
+        """The messages in a round in which every link is up."""
+        return int(self.weights.nnz - np.count_nonzero(self.weights.diagonal()))
 
     @cached_property
     def links(self) -> Links:
@@ -60,11 +74,19 @@ class Topology:
         """That of the mean matrix in every round."""
         return Topology([self.weights], Conditions())
 
-    def rounds(self, weighting: Weighting = "mix", marks_losses: bool = False) -> Rounds:
-        key = weighting, marks_losses
-        if key not in self._rounds:
-            self._rounds[key] = Rounds(self.links, self.blocks, self.conditions, *key)
-        return self._rounds[key]
+    def rounds(self, weighting: Weighting = "mix") -> Rounds:
+        if weighting not in self._rounds:
+            self._rounds[weighting] = Rounds(self.links, self.blocks, self.conditions, weighting)
+        return self._rounds[weighting]
+
+    def remembered(self, key: Hashable, find: Callable[[], Found]) -> Found:
+        """What `find` gives, which must follow from this topology and the key alone."""
+        found = self._remembered.get(key)
+        if found is None:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            found = self._remembered[key] = find()
+        return found
 
     @cached_property
     def is_liar(self) -> Flags:
@@ -81,9 +103,12 @@ class Topology:
             is_alive[agent] = in_round < when
         return is_alive
 
+    def n_crashed(self, in_round: int) -> int:
+        return sum(when <= in_round for _, when in self.conditions.crashes)
+
     def tree(self, in_round: int = 0) -> Tree:
         """The spanning tree of the agents that have not crashed by this round."""
-        n_crashed = sum(when <= in_round for _, when in self.conditions.crashes)
+        n_crashed = self.n_crashed(in_round)
         if n_crashed not in self._trees:
             self._trees[n_crashed] = spanning_tree(self.links, self.alive(in_round))
         return self._trees[n_crashed]

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from marlpe._core.arrays import Flags, Floats, Integers
 from marlpe._core.numerics.compiling import kernel
-from marlpe.critics.graphs.rounds import Links
+from marlpe.critics.graphs.links import Links
 
 NOBODY = -1
 

@@ -94,11 +94,3 @@ def follow_plan(links: Links, weights: Floats, plan: Floats, values: Floats) -> 
     mixing = Mixing(links.starts, links.senders, weights, np.uint64(0))
     _follow(mixing, plan, turns[0], turns[1])
     return turns[len(plan) % 2, 0, :, :width]
-
-
-@kernel
-def add_weighted_rows(sums: Floats, rows: Integers, weights: Floats, payload: Floats) -> None:
-    """`np.add.at(sums, rows, weights[:, None] * payload)`, which NumPy does far more slowly."""
-    for e in range(len(rows)):
-        for j in range(payload.shape[1]):
-            sums[rows[e], j] += weights[e] * payload[e, j]

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from marlpe._core.arrays import Floats, Integers, as_array
 from marlpe.critics.graphs.conditions import Conditions
-from marlpe.critics.graphs.rounds import LYING, uniform_rows
+from marlpe.critics.graphs.uniforms import LYING, uniform_rows
 
 GAINS = {"flip": -1.0, "noise": 1.0, "huge": 0.0}
 """The attacks that have names. A user's function has the gain 0, and gives the offset."""

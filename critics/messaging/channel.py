@@ -1,12 +1,14 @@
 """The channel, which moves a critic's messages and counts them."""
 
-from functools import cached_property
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from marlpe._core.arrays import Flags, Floats, Integers
-from marlpe.critics.graphs.rounds import ONE_GRAPH, Links
+from marlpe.critics.graphs.links import Links
+from marlpe.critics.graphs.rounds import ONE_GRAPH
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging.messages import FLOAT_BITS, MessageForm, Tally
 from marlpe.critics.messaging.placement import Placement
@@ -14,8 +16,10 @@ from marlpe.critics.messaging.placement import Placement
 PENDING, IN_FLIGHT, ESTIMATES = HELD = "pending", "in_flight", "estimates"
 """The names in files of all that stages may hold."""
 
+SavePart = Callable[[Floats, Any], None]
+"""Notes what an array holds now at an index, so that a call that fails can put it back."""
+
 _NO_WEIGHTS = np.zeros((1, 0))
-_MOST_SCHEDULED = 2**16  # rounds, each of which takes only the number of its graph
 _MOST_ANNOUNCED = 1000  # rounds. Only after them do processes learn that one of them has failed.
 
 
@@ -51,21 +55,25 @@ class Channel:
         self.floats = form.floats
         self._bits = FLOAT_BITS * form.floats
         self._rounds = topology.rounds(form.weighting)
-        self.most_rounds = None if self._rounds.are_alike else self._rounds.most
-        if self._rounds.has_schedule:
-            self.most_rounds = _MOST_SCHEDULED
+        self._matrices: dict[int, tuple[sparse.csr_array, slice]] = {}  # by graph
+        self.most_rounds = None if self._rounds.are_alike else self._rounds.most_for_draw
         if not placement.has_all_agents:
             self.most_rounds = _MOST_ANNOUNCED
 
     @property
     def links(self) -> Links:
-        """Those whose weights `take_weights` gives: of one graph, or of each in a `Schedule`."""
-        return self._rounds.schedule.links if self._rounds.has_schedule else self.topology.links
+        """Those whose weights `take_weights` gives."""
+        return self._rounds.links
 
     @property
     def next_round(self) -> int:
         """The number of the next round, which decides its faults."""
         return self.tally.counts[0]
+
+    def begin_call(self, save: SavePart) -> None:
+        """Start a call that may be taken back. `save` gets what is `held` before it changes."""
+        for array in self.held.values():
+            save(array, ...)
 
     def announce(self, n_rounds: int) -> None:
         """Say that `exchange` will now be called so many times."""
@@ -73,11 +81,13 @@ class Channel:
 
     def exchange(self, sent: Floats) -> Floats:
         """One round: what each agent makes of the messages that reach it, (N, k) -> (N, k)."""
-        drawn = self._rounds.draw(self.next_round, 1)
-        matrix = self._matrix
-        matrix.data = drawn.weights[0, self.placement.links]
+        graph, weights, n_messages = self._rounds.draw_one(self.next_round)
+        if graph not in self._matrices:
+            self._matrices[graph] = self._matrix_of(graph)
+        matrix, links_here = self._matrices[graph]
+        matrix.data = weights[links_here]
         heard = matrix @ self.placement.with_neighbours(sent)
-        self._count(1, drawn.n_messages)
+        self._count(1, n_messages)
         return heard
 
     def next_messages(self, is_sent: Flags) -> tuple[Integers, Integers]:
@@ -85,27 +95,22 @@ class Channel:
 
         Returns how often each message is sent, and the number of its entries.
         """
-        links = self.topology.links
-        rounds = self.topology.rounds(self.form.weighting, marks_losses=True)
-        is_up = (rounds.draw(self.next_round, 1).weights[0] != 0) & ~links.is_own
-        hearers = np.bincount(links.senders[is_up], minlength=self.topology.n_agents)
+        messages = self._rounds.messages(self.next_round, 1)
+        entries = messages.entries[messages.firsts[0] : messages.stops[0]]
+        senders = self._rounds.entries.senders[entries]
+        hearers = np.bincount(senders, minlength=self.topology.n_agents)
         return hearers[self.placement.agents], is_sent.sum(1)
 
     def take_weights(self, n_rounds: int) -> tuple[Floats, Integers]:
-        """Count the next rounds, and return their weights, (R, L), and their graphs, (R,).
-
-        Either has one row only if it is the same in all rounds.
-        """
-        rounds = self._rounds
+        """Count the next rounds, and return their weights and their graphs, as in `Drawn`."""
         if not n_rounds:
             return _NO_WEIGHTS, ONE_GRAPH
-        if rounds.has_schedule:
-            graphs = rounds.choose_graphs(self.next_round, n_rounds)
-            self._count(n_rounds, rounds.schedule.n_messages[graphs])
-            return rounds.schedule.weights, graphs
-        drawn = rounds.draw(self.next_round, n_rounds)
-        self._count(n_rounds, drawn.n_messages)
-        return drawn.weights, ONE_GRAPH
+        weights, graphs, by_round = self._rounds.draw(self.next_round, n_rounds)
+        if self._rounds.are_alike:
+            self._count(n_rounds, n_rounds * self.topology.n_edges)
+        else:
+            self._count(n_rounds, sum(by_round.tolist()))
+        return weights, graphs
 
     def claim_shares(self, shares: Floats) -> None:
         """Add all pushed shares that are lost or late to their receivers', (vectors, N, length).
@@ -119,16 +124,21 @@ class Channel:
             without_mass = vectors[:-1] if self.form.has_mass else vectors
             without_mass *= factor
 
-    def _count(self, n_rounds: int, by_round: Integers) -> None:
-        if self._rounds.are_alike:
-            n_messages = n_rounds * self.topology.n_edges
-        else:
-            n_messages = sum(by_round.tolist())
+    def _count(self, n_rounds: int, n_messages: int) -> None:
         self.tally.add(n_rounds, n_messages, n_messages * self.floats, n_messages * self._bits)
 
-    @cached_property
-    def _matrix(self) -> sparse.csr_array:
-        """The links as a matrix, whose `data` each round replaces."""
-        links = self.placement.local_links(self.topology)
-        weights = self.topology.link_weights[self.placement.links]
-        return sparse.csr_array((weights, links.senders, links.starts))
+    def _matrix_of(self, graph: int) -> tuple[sparse.csr_array, slice]:
+        """The graph's links that end here, as a matrix whose `data` each round replaces.
+
+        Also where those are, among all of the graph's links.
+        """
+        links, n_agents = self.links, self.topology.n_agents
+        here = range(n_agents)[self.placement.agents]
+        first_row = graph * n_agents
+        starts = links.starts[first_row + here.start : first_row + here.stop + 1].astype(int)
+        row_of = self.placement.rows(self.topology)
+        senders = row_of[links.senders[starts[0] : starts[-1]]]
+        parts = np.ones(len(senders)), senders, starts - starts[0]
+        matrix = sparse.csr_array(parts, shape=(len(here), row_of.max() + 1))
+        first_link = int(links.starts[first_row])
+        return matrix, slice(starts[0] - first_link, starts[-1] - first_link)

@@ -4,21 +4,23 @@ import numpy as np
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe.critics.boxes import boxed
+from marlpe.critics.graphs.links import Messages
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.kernels.stages.compression import Compression
 from marlpe.critics.kernels.stages.delays import Inboxes
-from marlpe.critics.kernels.stages.edges import Edges, Indices, MessageRows
+from marlpe.critics.kernels.stages.edges import Edges, Heard, Indices, MessageRows
 from marlpe.critics.kernels.stages.lying import Lying
 from marlpe.critics.kernels.stages.pushing import Pushing
 from marlpe.critics.kernels.stages.round import Chances, Stages, hold_one_round
 from marlpe.critics.kernels.stages.trimming import Trimming
 from marlpe.critics.messaging import attacks
-from marlpe.critics.messaging.channel import ESTIMATES, IN_FLIGHT, PENDING, Channel
+from marlpe.critics.messaging.channel import ESTIMATES, IN_FLIGHT, PENDING, Channel, SavePart
 from marlpe.critics.messaging.messages import FLOAT_BITS, MessageForm, Tally
 from marlpe.critics.messaging.neighbourhood import Neighbourhood
 from marlpe.critics.messaging.placement import Placement
 
 _MOST_OFFSETS = 2**20  # of liars, over all the rounds of one draw
+_MANY_NUMBERS = 2**15  # on links. Saving fewer takes no longer than finding those that change.
 
 
 class EdgeChannel(Channel):
@@ -49,18 +51,29 @@ class EdgeChannel(Channel):
         self._near = Neighbourhood(topology, placement)
         self._rows = MessageRows(form.n_vectors, form.length)
         self._outbox = self._rows.outbox(self._near.n_rows)
-        self._has_fates = bool(conditions.message_loss or conditions.delay)
-        self._no_fates = np.zeros((1, len(topology.links.senders)), np.int16)
-        self._rounds = topology.rounds(form.weighting, marks_losses=self._has_fates)
+        self._first_round = self._rounds.messages(0, 1)
 
         self.stages = boxed(self._stages(clips=averages))
+        self._save: SavePart | None = None  # while a call has saved only some links' state
+        self._n_savable = 0  # the messages for which it may go on so
         self.has_weights = False
         self.is_compiled = placement.has_all_agents and not callable(conditions.attack)
-        if self._rounds.has_schedule and placement.has_all_agents:
-            self.most_rounds = self._rounds.most  # stages take every link's weight in every round
+        if self.most_rounds and placement.has_all_agents:
+            self.most_rounds = self._rounds.most_for_messages
         if conditions.liars and conditions.attack == "noise":
             most = max(1, _MOST_OFFSETS // (len(conditions.liars) * form.width))
             self.most_rounds = min(self.most_rounds or most, most)
+
+    def begin_call(self, save: SavePart) -> None:
+        """Where a round has few of the links, a short call saves only those that it uses."""
+        n_edges = len(self._near.edges)
+        self._n_savable = n_edges // 8
+        has_few = self._rounds.most_messages < self._n_savable
+        if not (has_few and n_edges * self.form.width > _MANY_NUMBERS):
+            return super().begin_call(save)
+        if IN_FLIGHT in self.held:
+            save(self.held[IN_FLIGHT], ...)
+        self._save = save
 
     def exchange(self, sent: Floats) -> Floats:
         messages = self.placement.with_neighbours(sent)
@@ -76,14 +89,24 @@ class EdgeChannel(Channel):
     def take_chances(self, n_rounds: int) -> Chances:
         """Count the next rounds, and return what is drawn for them."""
         first = self.next_round
-        drawn = self._rounds.draw(first, n_rounds)
-        self._count(n_rounds, drawn.n_messages)
-        fates = drawn.fates if self._has_fates else self._no_fates
+        if self._rounds.are_alike:
+            messages, n_messages = self._first_round, n_rounds * self.topology.n_edges
+        else:
+            messages = self._rounds.messages(first, n_rounds)
+            n_messages = sum((messages.stops - messages.firsts).tolist())
+        self._count(n_rounds, n_messages)
+        if self._save and n_messages:
+            self._save_used_links(self._save, messages, n_messages)
         width, liars = self.form.width, self._near.liars
         offsets = attacks.named_offsets(self._conditions, liars, first, n_rounds, width)
-        return Chances(first, drawn.weights, fates, offsets)
+        return Chances(first, messages, offsets)
+
+    def shrink_held(self, factor: float) -> None:
+        self._save_all_links()
+        super().shrink_held(factor)
 
     def claim_shares(self, shares: Floats) -> None:
+        self._save_all_links()
         if PENDING in self.held:
             rows = self._near.rows_here(self.topology.links.receivers[self._near.links])
             ends_here = rows < len(self._near.agents)
@@ -94,33 +117,58 @@ class EdgeChannel(Channel):
             shares += self.held[IN_FLIGHT].sum(axis=2)
             self.held[IN_FLIGHT][...] = 0
 
+    def _save_used_links(self, save: SavePart, messages: Messages, n_messages: int) -> None:
+        self._n_savable -= n_messages
+        if self._n_savable < 0:
+            return self._save_all_links()
+        stages = self.stages.content
+        rounds = map(slice, messages.firsts, messages.stops)
+        edges = stages.edge_of[np.concatenate([messages.entries[each] for each in rounds])]
+        edges = edges[edges < len(self._near.edges)]
+        if ESTIMATES in self.held:  # on links that change, each edge has its own
+            save(self.held[ESTIMATES], np.s_[:, edges])
+        if PENDING in self.held:
+            save(self.held[PENDING], np.s_[:, stages.pushing.pending_rows[edges]])
+
+    def _save_all_links(self) -> None:
+        if self._save:
+            for name in self.held.keys() - {IN_FLIGHT}:
+                self._save(self.held[name], ...)
+            self._save = None
+
     def _stages(self, clips: bool) -> Stages:
         conditions, form = self._conditions, self.form
-        edges, compressed_edges = self._edges()
+        edges, shared_edges = self._edges()
         n_masses = int(form.has_mass)
         n_vectors = form.n_vectors - n_masses
         compression = Compression.of(
-            conditions.bits, conditions.keep, form.length, n_vectors, compressed_edges
+            conditions.bits, conditions.keep, form.length, n_vectors, shared_edges
         )
         self.floats = n_vectors * compression.keep + n_masses
         self._bits = n_vectors * compression.bits_a_vector(FLOAT_BITS) + n_masses * FLOAT_BITS
         pushes = form.weighting == "push"
+        # Agents act on stale news for many rounds, and overshoot unless each move is smaller.
+        pace = compression.fidelity / (1 + 2 * conditions.mean_wait)
+        entries, most = self._rounds.entries, self._rounds.most_messages
+        edge_of_link = np.full(len(self.topology.links.senders), len(edges.senders))
+        edge_of_link[self._near.edges] = np.arange(len(edges.senders))
         return Stages(
             edges,
+            _unsigned(edge_of_link[entries.links]),
+            pace * entries.weights,
+            Heard(np.zeros(most, np.uint32), np.zeros(most), np.zeros(most, np.int16)),
             self._lying(),
             compression,
-            Trimming(conditions.trim, clips, np.zeros(len(edges.links))),
+            Trimming(conditions.trim, clips, np.zeros(most)),
             self._pushing(),
             self._inboxes(),
             pushes=pushes,
             compresses_ratios=pushes and conditions.compresses,
             own_weight=0.0 if form.weighting == "laplacian" else 1.0,
-            # Agents act on stale news for many rounds, and overshoot unless each move is smaller.
-            pace=compression.fidelity / (1 + 2 * conditions.mean_wait),
         )
 
     def _edges(self) -> tuple[Edges, Indices]:
-        """Also one edge for each estimate that compression keeps."""
+        """Also one edge for each estimate that compression keeps, if edges share those."""
         near = self._near
         senders, receivers = near.row_of[near.senders], near.rows_here(near.receivers)
         lies = near.n_rows + np.searchsorted(near.liars, near.senders)
@@ -139,9 +187,9 @@ class EdgeChannel(Channel):
             answers = near.answers()
             given = np.where(answers >= 0, given[answers], np.minimum(receivers, near.n_rows - 1))
 
-        indices = near.starts(), near.edges, senders, receivers, told, carried, given
-        in_a_round = np.zeros(len(told)), np.zeros(len(told), np.int16)
-        return Edges._make([table, *map(_unsigned, indices), *in_a_round]), _unsigned(firsts)
+        indices = senders, receivers, told, carried, given
+        shared = firsts if len(firsts) < len(histories) else firsts[:0]
+        return Edges._make([table, *map(_unsigned, indices)]), _unsigned(shared)
 
     def _lying(self) -> Lying:
         attack = self._conditions.attack

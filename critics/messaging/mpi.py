@@ -15,7 +15,7 @@ from mpi4py import MPI
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.storage import storable_label
-from marlpe.critics.graphs.rounds import Links
+from marlpe.critics.graphs.links import Links
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.messaging import collectives
 from marlpe.critics.messaging.placement import Placement
@@ -60,18 +60,12 @@ class Ranks(Placement):
         first, stop = np.searchsorted(rank_of, [here, here + 1]).tolist()
         self._n_here = stop - first
         self.agents = slice(first, stop)
-        self.links = slice(int(links.starts[first]), int(links.starts[stop]))
 
-        senders = links.senders[self.links].astype(int)
-        is_remote = rank_of[senders] != here
-        remote = np.unique(senders[is_remote])
-        rows = np.where(is_remote, self._n_here + np.searchsorted(remote, senders), senders - first)
-        self._local_links = Links(
-            starts=links.starts[first : stop + 1] - links.starts[first],
-            senders=rows.astype(np.uint32),
-            receivers=links.receivers[self.links] - first,
-            is_own=links.is_own[self.links],
-        )
+        senders = links.senders[int(links.starts[first]) : int(links.starts[stop])]
+        remote = np.unique(senders[rank_of[senders] != here])
+        self._rows = np.full(len(rank_of), -1)
+        self._rows[self.agents] = np.arange(self._n_here)
+        self._rows[remote] = self._n_here + np.arange(len(remote))
         self._n_remote = len(remote)
         ends = self._n_here + np.searchsorted(rank_of[remote], np.arange(self.comm.size + 1))
         sources = np.unique(rank_of[remote]).tolist()
@@ -84,8 +78,8 @@ class Ranks(Placement):
             rank: np.unique(leaving_rows[targets == rank]) for rank in np.unique(targets).tolist()
         }
 
-    def local_links(self, topology: Topology) -> Links:
-        return self._local_links
+    def rows(self, topology: Topology) -> Integers:
+        return self._rows
 
     def announce(self, n_rounds: int, width: int) -> None:
         self._require_same(rounds=n_rounds, message_sizes=width)

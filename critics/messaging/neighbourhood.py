@@ -32,18 +32,13 @@ class Neighbourhood:
         self.senders = links.senders[self.edges].astype(int)
         self.receivers = links.receivers[self.edges]
 
-        self.row_of = np.full(topology.n_agents, -1)
-        self.row_of[links.senders[placement.links]] = placement.local_links(topology).senders
+        self.row_of = placement.rows(topology)
         self.n_rows = int(self.row_of.max()) + 1
         self.liars = np.flatnonzero(topology.is_liar & (self.row_of >= 0))
 
     def rows_here(self, agents: Integers) -> Integers:
         """The rows of these agents. All that are in other processes get the one after the last."""
         return np.where(np.isin(agents, self.agents), self.row_of[agents], len(self.agents))
-
-    def starts(self) -> Integers:
-        """The first edge to each agent here, and then the one after the last."""
-        return np.searchsorted(self.receivers, [*self.agents, self.agents[-1] + 1])
 
     def is_lie(self) -> Flags:
         """(E,)."""

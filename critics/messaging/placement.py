@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from marlpe._core.arrays import Floats
-from marlpe.critics.graphs.rounds import Links
+from marlpe._core.arrays import Floats, Integers
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.rules.samples import Samples
 
@@ -17,7 +16,6 @@ class Placement:
         name: what holds the agents here, in the words of an error message.
         comm: the user's communicator.
         agents: the places of this process's agents, among all.
-        links: the same for the links that end at them.
         has_all_agents: whether this process is the only one.
         is_first: whether this is the process that writes files.
     """
@@ -25,13 +23,12 @@ class Placement:
     name = "the network"
     comm: Any = None
     agents = slice(None)
-    links = slice(None)
     has_all_agents = True
     is_first = True
 
-    def local_links(self, topology: Topology) -> Links:
-        """The links that end here. Their senders are rows of what `with_neighbours` gives."""
-        return topology.links
+    def rows(self, topology: Topology) -> Integers:
+        """For each of all agents, its row in what `with_neighbours` gives, or -1 if it has none."""
+        return np.arange(topology.n_agents)
 
     def announce(self, n_rounds: int, width: int) -> None:
         """Say that so many calls of `with_neighbours` follow, with messages of this width."""

@@ -1,10 +1,11 @@
 """Ways to drive a critic, and to look at a network's rounds, that several test files share."""
 
 import numpy as np
-from scipy import sparse
 
 from marlpe.critics import ConsensusLSTD, LocalTD
 from marlpe.critics.network import topology_of
+
+NOT_SENT = -2
 
 
 def feed(critic, given, cuts):
@@ -30,8 +31,17 @@ def agreed(network, values, tol=1e-8, minimize="rounds"):
     return critic.weights, critic.traffic
 
 
+def fates(network, first, count, weighting="mix"):
+    """What becomes of each message, as (round, receiver, sender): how late, lost or not sent."""
+    rounds = topology_of(network).rounds(weighting)
+    entries, messages = rounds.entries, rounds.messages(first, count)
+    table = np.full((count, network.n_agents, network.n_agents), NOT_SENT)
+    for of_round, sent in zip(table, map(slice, messages.firsts, messages.stops), strict=True):
+        places = messages.entries[sent]
+        of_round[entries.receivers[places], entries.senders[places]] = messages.fates[sent]
+    return table
+
+
 def arrivals(network, weighting, count):
-    """Whether each message of each round arrives, as (round, receiver, sender)."""
-    topology = topology_of(network)
-    links, rows = topology.links, topology.rounds(weighting).draw(0, count).weights != 0
-    return np.array([sparse.csr_array((r, links.senders, links.starts)).toarray() for r in rows])
+    """Whether each message of each round arrives. An agent always hears itself."""
+    return (fates(network, 0, count, weighting) >= 0) | np.eye(network.n_agents, dtype=bool)

@@ -15,7 +15,7 @@ from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import greatest, next_index, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, padded, store
-from marlpe.critics.kernels.stages.edges import Edges, Indices, difference
+from marlpe.critics.kernels.stages.edges import Edges, Heard, Indices, difference
 
 _SCALE_BITS = 32
 _ROUNDING = 1.5 * 2.0**52  # a sum with this has no room for a fraction
@@ -31,19 +31,21 @@ class Compression(NamedTuple):
     keep: int  # the entries that are sent
     length: int
     n_vectors: int  # that are compressed. Any after them travel exactly.
-    edges: Indices  # one for each estimate. Edges that always carry the same share one.
+    is_on: bool
+    shared: Indices  # where edges always carry the same and share estimates, one edge for each
     is_entry: Floats  # (padded length,): 1 for the entries, and 0 for the padding
     winners: Integers  # room for a tournament between the entries, filled up to a power of two
 
     @classmethod
     def of(
-        cls, bits: int | None, keep: int | None, length: int, n_vectors: int, edges: Indices
+        cls, bits: int | None, keep: int | None, length: int, n_vectors: int, shared: Indices
     ) -> Self:
         is_entry = np.zeros(padded(length))
         is_entry[:length] = 1
         winners = np.full(2 << (length - 1).bit_length(), _NOBODY)
+        is_on = bool(bits or keep)
         keep = min(keep or length, length)
-        return cls(bits or 0, keep, length, n_vectors, edges, is_entry, winners)
+        return cls(bits or 0, keep, length, n_vectors, is_on, shared, is_entry, winners)
 
     def bits_a_vector(self, exact_bits: int) -> int:
         """With its scale, and the places of the entries that are sent."""
@@ -68,14 +70,13 @@ class _Vector(NamedTuple):
 
 
 @rule
-def compress(compression: Compression, edges: Edges) -> None:
-    """Bring the estimate of each edge that is up closer to what its sender says."""
+def compress(compression: Compression, edges: Edges, heard: Heard) -> None:
+    """Bring the estimate of each edge that is heard closer to what its sender says."""
     table = edges.table
     stride = len(compression.is_entry)
+    sending = compression.shared if len(compression.shared) else heard.edges
     for start in range(0, table.shape[1], stride):
-        for e in compression.edges:
-            if edges.weights[e] == 0:
-                continue
+        for e in sending:
             vector = _Vector(edges.told[e], edges.carried[e], start, start + stride)
             if start >= compression.n_vectors * stride:
                 _send_exactly(table, vector)

@@ -46,15 +46,19 @@ class Edges(NamedTuple):
     """
 
     table: Floats  # (rows, width): a message's vectors end to end, each padded
-    starts: Indices  # (N + 1,): agent i hears the edges from starts[i] to starts[i + 1]
-    links: Indices  # (E,), as places among all links of the network
     senders: Indices  # (E,): the row of the sender's true message
     receivers: Indices  # (E,), and N for one in another process
     told: Indices  # (E,): the row of what the sender says, be it true or not
     carried: Indices  # (E,): the row of what the receiver makes of that
     given: Indices  # (E,): the row of what is given up for it, which keeps the agents' sum
-    weights: Floats  # (E,) in this round, and 0 where nothing is heard
-    fates: NDArray[np.int16]  # (E,) in this round: `LOST`, or how late
+
+
+class Heard(NamedTuple):
+    """The M messages that count in one round, in the order of their edges."""
+
+    edges: Indices
+    weights: Floats
+    fates: NDArray[np.int16]  # `LOST`, or how late
 
 
 @rule

@@ -10,18 +10,18 @@ from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import next_index
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, store
 from marlpe.critics.kernels.stages.delays import Inboxes, inbox_row
-from marlpe.critics.kernels.stages.edges import Edges, difference
+from marlpe.critics.kernels.stages.edges import Edges, Heard, difference
 
 
 @rule
-def post_differences(edges: Edges, inboxes: Inboxes, slot_now: int) -> None:
-    """Add each edge's weighted difference to its receiver's inbox."""
+def post_differences(edges: Edges, heard: Heard, inboxes: Inboxes, slot_now: int) -> None:
+    """Add each message's weighted difference to its receiver's inbox."""
     table, sums = edges.table, inboxes.sums
-    for e in range(len(edges.weights)):
-        weight = edges.weights[e]
+    for m in range(len(heard.edges)):
+        e, weight = heard.edges[m], heard.weights[m]
         if weight == 0:
             continue
-        row = inbox_row(inboxes, slot_now, edges.fates[e], edges.receivers[e])
+        row = inbox_row(inboxes, slot_now, heard.fates[m], edges.receivers[e])
         j = 0
         while j < table.shape[1]:
             term = weight * difference(table, edges.carried[e], edges.given[e], j)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from marlpe._core.arrays import Floats
 from marlpe._core.numerics.compiling import rule
-from marlpe.critics.graphs.rounds import LOST
+from marlpe.critics.graphs.links import LOST
 from marlpe.critics.kernels.simd import next_index
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, store
 from marlpe.critics.kernels.stages.delays import Inboxes, inbox_row
-from marlpe.critics.kernels.stages.edges import Edges, Indices, add_row, set_row
+from marlpe.critics.kernels.stages.edges import Edges, Heard, Indices, add_row, set_row
 
 _LEAST_MASS = 1e-100
 
@@ -35,22 +35,25 @@ def divide_by_mass(pushing: Pushing, table: Floats, mass_column: int) -> None:
 
 
 @rule
-def post_shares(pushing: Pushing, edges: Edges, inboxes: Inboxes, slot_now: int) -> None:
-    """Take each edge's share from its sender's inbox, and add it to its receiver's."""
+def post_shares(
+    pushing: Pushing, edges: Edges, heard: Heard, inboxes: Inboxes, slot_now: int
+) -> None:
+    """Take each share from its sender's inbox, and add it to its receiver's."""
     table, sums, pending = edges.table, inboxes.sums, pushing.pending
     elsewhere = inboxes.n_rows - 1
-    for e in range(len(edges.weights)):
-        if edges.weights[e] == 0:
+    for m in range(len(heard.edges)):
+        if heard.weights[m] == 0:
             continue
-        weight = edges.weights[e] * pushing.units[edges.senders[e]]
+        e = heard.edges[m]
+        weight = heard.weights[m] * pushing.units[edges.senders[e]]
         sender_row = slot_now * inboxes.n_rows + min(edges.senders[e], elsewhere)
         add_row(sums, sender_row, -weight, table, edges.given[e])
 
-        row = inbox_row(inboxes, slot_now, edges.fates[e], edges.receivers[e])
+        row = inbox_row(inboxes, slot_now, heard.fates[m], edges.receivers[e])
         if not len(pending):
             add_row(sums, row, weight, table, edges.carried[e])
             continue
-        arrives = 1.0 * (edges.fates[e] != LOST)  # a branch would often be mispredicted
+        arrives = 1.0 * (heard.fates[m] != LOST)  # a branch would often be mispredicted
         link = pushing.pending_rows[e]
         j = 0
         while j < table.shape[1]:

@@ -3,17 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats
 from marlpe._core.numerics.compiling import kernel, rule, unchecked
 from marlpe.critics.boxes import Box
-from marlpe.critics.graphs.rounds import LOST
+from marlpe.critics.graphs.links import LOST, Messages
 from marlpe.critics.kernels.simd import next_index, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, store
 from marlpe.critics.kernels.stages.compression import Compression, compress
 from marlpe.critics.kernels.stages.delays import Inboxes
-from marlpe.critics.kernels.stages.edges import Edges
+from marlpe.critics.kernels.stages.edges import Edges, Heard, Indices
 from marlpe.critics.kernels.stages.lying import Lying, lie
 from marlpe.critics.kernels.stages.mixing import post_differences
 from marlpe.critics.kernels.stages.pushing import Pushing, divide_by_mass, post_shares
@@ -24,6 +23,9 @@ class Stages(NamedTuple):
     """The settings and the state of every stage of one channel."""
 
     edges: Edges
+    edge_of: Indices  # for each of the rounds' `Entries`, its edge, or E if that is elsewhere
+    weights: Floats  # for each of those entries, at the pace at which agents may move
+    room: Heard  # for the messages of any round
     lying: Lying
     compression: Compression
     trimming: Trimming
@@ -32,15 +34,13 @@ class Stages(NamedTuple):
     pushes: bool
     compresses_ratios: bool  # of the other vectors to the last, which is push-sum's mass
     own_weight: float  # of an agent's own message in what it hears: 1, or 0 for a Laplacian
-    pace: float  # what all other weights are multiplied by
 
 
 class Chances(NamedTuple):
-    """What has been drawn for R rounds. Each array has a row for each, or one for all."""
+    """What has been drawn for R rounds. Each field has them all, or one that stands for all."""
 
     first: int  # the number of the first round
-    weights: Floats  # (R, L)
-    fates: NDArray[np.int16]  # (R, L)
+    messages: Messages
     offsets: Floats  # (R, liars, k)
 
 
@@ -52,20 +52,22 @@ def hold_round(stages: Stages, chances: Chances, r: int, outbox: Floats) -> None
     """
     edges, inboxes = stages.edges, stages.inboxes
     _collect(outbox, edges.table)
-    _open_edges(stages, chances, r)
+    room = stages.room
+    n_heard = _take_messages(stages, chances.messages, r)
+    heard = Heard(room.edges[:n_heard], room.weights[:n_heard], room.fates[:n_heard])
     if stages.compresses_ratios:
         divide_by_mass(stages.pushing, edges.table, edges.table.shape[1] - outbox.shape[2])
     if len(stages.lying.true_rows):
         lie(stages.lying, edges.table, chances.offsets[min(r, len(chances.offsets) - 1)])
-    if len(stages.compression.edges):
-        compress(stages.compression, edges)
+    if stages.compression.is_on:
+        compress(stages.compression, edges, heard)
     if stages.trimming.trim:
-        trim_furthest(stages.trimming, edges)
+        trim_furthest(stages.trimming, edges, heard, inboxes.n_rows - 1)
     slot_now = (chances.first + r) % inboxes.n_slots
     if stages.pushes:
-        post_shares(stages.pushing, edges, inboxes, slot_now)
+        post_shares(stages.pushing, edges, heard, inboxes, slot_now)
     else:
-        post_differences(edges, inboxes, slot_now)
+        post_differences(edges, heard, inboxes, slot_now)
     _empty_inboxes(inboxes, slot_now, stages.own_weight, outbox)
 
 
@@ -81,15 +83,19 @@ def _collect(outbox: Floats, table: Floats) -> None:
 
 
 @rule
-def _open_edges(stages: Stages, chances: Chances, r: int) -> None:
-    edges = stages.edges
-    weights = chances.weights[min(r, len(chances.weights) - 1)]
-    fates = chances.fates[min(r, len(chances.fates) - 1)]
-    for e in range(len(edges.links)):
-        fate = fates[edges.links[e]]
+def _take_messages(stages: Stages, messages: Messages, r: int) -> int:
+    """Put those of round r that count here in `stages.room`, and return how many they are."""
+    room, n_edges = stages.room, len(stages.edges.senders)
+    r = min(r, len(messages.firsts) - 1)
+    n_heard = 0
+    for m in range(np.uint64(messages.firsts[r]), np.uint64(messages.stops[r])):
+        entry, fate, place = messages.entries[m], messages.fates[m], np.uint64(n_heard)
+        room.edges[place] = stages.edge_of[entry]
+        room.weights[place] = stages.weights[entry]
+        room.fates[place] = fate
         counts = stages.pushes | (fate != LOST)  # a pushed share is given up even if it is lost
-        edges.fates[e] = fate
-        edges.weights[e] = stages.pace * weights[edges.links[e]] * counts
+        n_heard += counts & (stages.edge_of[entry] < n_edges)
+    return n_heard
 
 
 @rule

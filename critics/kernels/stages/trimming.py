@@ -12,7 +12,7 @@ from marlpe._core.arrays import Floats
 from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import REGISTER, dot, next_index, total, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH
-from marlpe.critics.kernels.stages.edges import Edges, difference
+from marlpe.critics.kernels.stages.edges import Edges, Heard, difference
 
 _FAR = 10.0  # radii. From there on a clipped message fades, so that a wild one counts for nothing.
 
@@ -22,45 +22,56 @@ class Trimming(NamedTuple):
 
     trim: int
     clips: bool  # keep them, but as if they were no further away than the furthest of the rest
-    squares: Floats  # (E,): room for the squared distances of the messages that are trusted
+    squares: Floats  # room for the squared distances of the messages that are trusted
 
 
 @rule
-def trim_furthest(trimming: Trimming, edges: Edges) -> None:
-    """Take the weight from the edges whose messages are left out, or lower it to clip them."""
-    weights, squares = edges.weights, trimming.squares
-    for e in range(len(weights)):
-        squares[e] = _squared_distance(edges, e) if weights[e] else -1.0
+def trim_furthest(trimming: Trimming, edges: Edges, heard: Heard, n_here: int) -> None:
+    """Take the weight from the messages that are left out, or lower it to clip them."""
+    squares = trimming.squares
+    n_heard = len(heard.edges)
+    for m in range(n_heard):
+        squares[m] = _squared_distance(edges, heard.edges[m])
 
-    for i in range(len(edges.starts) - 1):
-        first, stop = edges.starts[i], edges.starts[i + 1]
-        if first == stop:
+    first = 0
+    for stop in range(1, n_heard + 1):
+        receiver = edges.receivers[heard.edges[np.uint64(first)]]
+        if stop < n_heard and edges.receivers[heard.edges[stop]] == receiver:
             continue
-        for _ in range(trimming.trim):
-            furthest = _furthest(squares, first, stop)
-            squares[furthest] = -1.0
-            if not trimming.clips:
-                weights[furthest] = 0.0
-        if trimming.clips:
-            _clip(edges, squares, first, stop)
+        if receiver < n_here:
+            _trim(trimming, edges, heard, first, stop)
+        first = stop
 
 
 @rule
-def _clip(edges: Edges, squares: Floats, first: int, stop: int) -> None:
+def _trim(trimming: Trimming, edges: Edges, heard: Heard, first: int, stop: int) -> None:
+    """The same for the messages to one agent."""
+    for _ in range(trimming.trim):
+        furthest = _furthest(trimming.squares, first, stop)
+        trimming.squares[furthest] = -1.0
+        if not trimming.clips:
+            heard.weights[furthest] = 0.0
+    if trimming.clips:
+        _clip(edges, heard, trimming.squares, first, stop)
+
+
+@rule
+def _clip(edges: Edges, heard: Heard, squares: Floats, first: int, stop: int) -> None:
     squared_radius = max(squares[_furthest(squares, first, stop)], 0.0)
-    for e in range(first, stop):
-        if edges.weights[e] and squares[e] < 0:
-            square = _squared_distance(edges, e)
+    for m in range(first, stop):
+        if squares[m] < 0:
+            square = _squared_distance(edges, heard.edges[m])
             share = np.sqrt(squared_radius / square) if square else 0.0
-            edges.weights[e] *= share * min(_FAR * share, 1.0)
+            heard.weights[m] *= share * min(_FAR * share, 1.0)
 
 
 @rule
 def _furthest(squares: Floats, first: int, stop: int) -> int:
     furthest, most = first, -1.0
-    for e in range(first, stop):
-        furthest = e if squares[e] > most else furthest
-        most = max(most, squares[e])
+    for m in range(first, stop):
+        square = squares[np.uint64(m)]
+        furthest = m if square > most else furthest
+        most = max(most, square)
     return furthest
 
 

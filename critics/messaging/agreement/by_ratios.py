@@ -1,38 +1,37 @@
 """Averaging by push-sum, which beats a tree where there are many links that are seldom up.
 
 Each agent passes on shares of its sums and of a mass, and its sums over its mass tend to the mean.
-Here an agent's `amounts`, which are also its message, are its sums and then its mass.
 """
 
-from collections.abc import Iterator
 from functools import partial
-from itertools import count, islice
 
 import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe.critics.graphs import plans
-from marlpe.critics.graphs.rounds import LOST
 from marlpe.critics.graphs.topology import Topology
-from marlpe.critics.kernels.weighted_sum import add_weighted_rows
-from marlpe.critics.messaging.agreement.offers import Offer, Request, on_every_link
-from marlpe.critics.messaging.placement import Placement
+from marlpe.critics.kernels.stages.push_sum import Holdings, push
+from marlpe.critics.messaging.agreement.offers import Offer, Request
+from marlpe.critics.messaging.messages import Tally, Traffic
 
 _LONG = 256  # rounds on a tree. Shares take about the square of a distance to spread over it.
 
 
 def offer(request: Request, most_rounds: int) -> Offer | None:
     topology = request.topology
-    if not _may_be_quickest(topology):
+    if not topology.remembered("may push", partial(_may_be_quickest, topology)):
         return None
-    probes = plans.probes(topology.n_agents)
-    mean = probes.mean(axis=0)
-    dry_run = _push(request._replace(placement=Placement()), probes)
-    for n_rounds, amounts in enumerate(islice(dry_run, most_rounds), start=1):
-        if amounts[:, -1].min() > 0 and plans.worst_size(_ratios(amounts) - mean) <= request.tol:
-            n_masses = 0 if topology.is_balanced else 1  # where masses stay 1, none are sent
-            traffic = on_every_link(request, n_rounds, request.width + n_masses)
-            return Offer(traffic, partial(_outcome, request, n_rounds))
+    probes = _holdings(topology, topology.remembered("probes", partial(_centred_probes, topology)))
+    close_enough = request.tol / plans.WORST_SHARE
+    floats = request.width + (0 if topology.is_balanced else 1)  # masses that stay 1 are not sent
+    rounds = topology.rounds("push")
+    spent = Tally()
+    for messages in rounds.messages_from(request.first_round, most_rounds):
+        is_done, n_rounds, n_messages = push(probes, rounds.entries, messages, close_enough)
+        spent.add(n_rounds, n_messages, n_messages * floats)
+        if is_done:
+            traffic = Traffic(*spent.counts)
+            return Offer(traffic, partial(_outcome, request, traffic.rounds))
     return None
 
 
@@ -43,32 +42,45 @@ def _may_be_quickest(topology: Topology) -> bool:
     return has_shares and topology.tree().n_rounds < _LONG
 
 
+def _centred_probes(topology: Topology) -> Floats:
+    probes = plans.probes(topology.n_agents)
+    return probes - probes.mean(axis=0)
+
+
+def _holdings(topology: Topology, values: Floats) -> Holdings:
+    has_mass = not (topology.is_balanced and topology.is_symmetric)
+    n_lossy_links = len(topology.links.senders) if topology.conditions.message_loss else 0
+    return Holdings.of(values, has_mass, n_lossy_links)
+
+
 def _outcome(request: Request, n_rounds: int, values: Floats) -> Floats:
-    request.placement.announce(n_rounds, request.width + 1)
-    return _ratios(next(islice(_push(request, values), n_rounds - 1, None)))
+    topology = request.topology
+    if not request.placement.has_all_agents:
+        return _between_processes(request, n_rounds, values)
+    if request.width > 2 * topology.n_agents:  # rounds treat all columns alike
+        matrix = _pushed(request, n_rounds, np.eye(topology.n_agents))
+        return (values.T @ matrix.T).T  # wide values often lie column by column
+    return _pushed(request, n_rounds, values)
 
 
-def _ratios(amounts: Floats) -> Floats:
-    return amounts[:, :-1] / amounts[:, -1:]
+def _pushed(request: Request, n_rounds: int, values: Floats) -> Floats:
+    rounds = request.topology.rounds("push")
+    holdings = _holdings(request.topology, values)
+    for messages in rounds.messages_from(request.first_round, n_rounds, n_rounds):
+        push(holdings, rounds.entries, messages, 0.0)
+    return holdings.ratios(slice(None))
 
 
-def _push(request: Request, values: Floats) -> Iterator[Floats]:
-    """The amounts after each round. A share that is lost comes with the next on its link."""
-    placement = request.placement
-    links = placement.local_links(request.topology)
-    rounds = request.topology.rounds("push", marks_losses=True)
-    amounts = np.column_stack([values, np.ones(len(values))])
-    can_be_lost = request.topology.conditions.message_loss > 0
-    pending = np.zeros((len(links.senders), amounts.shape[1])) if can_be_lost else None
-    for now in count(request.first_round):
-        drawn = rounds.draw(now, 1)
-        weights = drawn.weights[0, placement.links]
-        up = np.flatnonzero(weights)
-        shares = weights[up, None] * placement.with_neighbours(amounts)[links.senders[up]]
-        is_lost = drawn.fates[0, placement.links][up] == LOST
-        if pending is not None:
-            shares += pending[up]
-            pending[up] = np.where(is_lost[:, None], shares, 0.0)
-        amounts = np.zeros(amounts.shape)
-        add_weighted_rows(amounts, links.receivers[up], 1.0 - is_lost, shares)
-        yield amounts
+def _between_processes(request: Request, n_rounds: int, values: Floats) -> Floats:
+    """Each process has a row for every agent, but only its own and its neighbours' are true."""
+    topology, placement = request.topology, request.placement
+    rounds, rows = topology.rounds("push"), placement.rows(topology)
+    of_all = np.zeros((topology.n_agents, request.width))
+    of_all[placement.agents] = values
+    holdings = _holdings(topology, of_all)
+    amounts = holdings.amounts[:, : request.width + holdings.has_mass]
+    placement.announce(n_rounds, amounts.shape[1])
+    for now in range(request.first_round, request.first_round + n_rounds):
+        amounts[rows >= 0] = placement.with_neighbours(amounts[placement.agents])[rows[rows >= 0]]
+        push(holdings, rounds.entries, rounds.messages(now, 1), 0.0)
+    return holdings.ratios(placement.agents)

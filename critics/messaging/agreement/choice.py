@@ -1,5 +1,7 @@
 """Choosing the protocol for an averaging."""
 
+from functools import partial
+
 from marlpe._core.arrays import Floats
 from marlpe.critics.messaging.agreement import by_plan, by_ratios, by_trimming, on_tree
 from marlpe.critics.messaging.agreement.offers import Offer, Protocol, Request
@@ -27,9 +29,19 @@ def average(channel: Channel, values: Floats, tol: float, minimize: str = "round
     request = Request(
         channel.topology, channel.placement, channel.next_round, values.shape[1], tol, minimize
     )
-    traffic, outcome = _quickest(_protocols_for(request), request)
+    traffic, outcome = _best_offer(request)
     channel.tally.add(traffic.rounds, traffic.messages, traffic.floats)
     return outcome(values)
+
+
+def _best_offer(request: Request) -> Offer:
+    """Where graphs take turns, an averaging depends only on the graph with which it starts."""
+    topology = request.topology
+    period = topology.rounds().period
+    if period is None or period == 1:
+        return _quickest(request)
+    request = request._replace(first_round=request.first_round % period)
+    return topology.remembered(request, partial(_quickest, request))
 
 
 def _protocols_for(request: Request) -> list[Protocol]:
@@ -41,7 +53,8 @@ def _protocols_for(request: Request) -> list[Protocol]:
     return [on_tree.offer, by_plan.offer, by_ratios.offer]
 
 
-def _quickest(protocols: list[Protocol], request: Request) -> Offer:
+def _quickest(request: Request) -> Offer:
+    protocols = _protocols_for(request)
     for most_rounds in _LIMITS:
         best = None
         for protocol in protocols:

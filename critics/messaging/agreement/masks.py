@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers
-from marlpe.critics.graphs.rounds import Links
+from marlpe.critics.graphs.links import Links
 from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.graphs.trees import NOBODY, Tree, links_between
 from marlpe.critics.messaging.agreement.post import Post

@@ -32,16 +32,3 @@ Protocol = Callable[[Request, int], Offer | None]
 
 Faults are seeded, so a dry run meets the same ones as the messages will.
 """
-
-
-def on_every_link(request: Request, n_rounds: int, floats: int) -> Traffic:
-    """That of rounds in which every link that is up carries so many numbers."""
-    rounds = request.topology.rounds()
-    if rounds.are_alike:
-        n_messages = n_rounds * request.topology.n_edges
-    else:
-        end = request.first_round + n_rounds
-        starts = range(request.first_round, end, rounds.most)
-        drawn = (rounds.draw(start, min(rounds.most, end - start)) for start in starts)
-        n_messages = sum(int(each.n_messages.sum()) for each in drawn)
-    return Traffic(n_rounds, n_messages, n_messages * floats)

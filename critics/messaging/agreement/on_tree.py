@@ -43,8 +43,7 @@ def offer(request: Request, most_rounds: int) -> Offer | None:
 
 def _tree_of_survivors(topology: Topology, in_round: int) -> Tree:
     tree = topology.tree(in_round)
-    is_alive = topology.alive(in_round)
-    n_parts = len(np.unique(tree.parts[is_alive]))
+    n_parts = len(tree.roots) - topology.n_crashed(in_round)  # who has crashed is a part alone
     if n_parts > 1 and topology.is_connected:
         raise ValueError(
             f"the crashes up to round {in_round} leave the other agents in {n_parts} parts that "

@@ -6,14 +6,16 @@ works both ways the receiver acknowledges each copy, with one number. All that t
 round is one message.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marlpe._core.arrays import Flags, Integers
-from marlpe._core.numerics.compiling import kernel, rule
-from marlpe.critics.graphs.rounds import DOWN, LOST
+from marlpe._core.numerics.compiling import kernel, rule, unchecked
+from marlpe.critics.graphs.links import LOST, Entries, Messages
+from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.graphs.trees import NOBODY, Tree, links_between
 from marlpe.critics.messaging.agreement import masks
 from marlpe.critics.messaging.agreement.offers import Request
@@ -24,14 +26,18 @@ _NEVER = 2**62
 
 
 class Hops(NamedTuple):
-    """All that must arrive. Each array is (H,)."""
+    """All H that must arrive, and what each link has to carry.
 
-    kinds: Integers
-    senders: Integers
-    receivers: Integers
-    sizes: Integers  # in numbers
-    links: Integers
-    links_back: Integers  # for acknowledgements, or `NOBODY` where there are none
+    A *parcel* is a copy of hop h, which has the number h, or its acknowledgement, H + h.
+    """
+
+    kinds: Integers  # (H,)
+    senders: Integers  # (H,)
+    receivers: Integers  # (H,)
+    is_acknowledged: Flags  # (H,)
+    n_awaited: Integers  # (4, N): the hops of each kind that go to each agent
+    starts: NDArray[np.uint32]  # link l carries `parcels[starts[l] : starts[l + 1]]`
+    parcels: Integers
 
 
 class Progress(NamedTuple):
@@ -40,14 +46,16 @@ class Progress(NamedTuple):
     has_arrived: Flags  # (H,)
     is_owed: Flags  # (H,): an acknowledgement, by the receiver
     next_copy: Integers  # (H,): the first round in which the sender may send one
-    copies: Flags  # (D, H): those in flight, by the round that they reach, modulo D
-    acknowledgements: Flags  # (D, H): the same
     n_missing: Integers  # (4, N): the hops of each kind for which each agent waits
+    # The parcels in flight, by the round that they reach, modulo D:
+    is_due: Flags  # (D, 2 H)
+    due: NDArray[np.uint32]  # (D, 2 H): the same as lists
+    n_due: Integers  # (D,)
 
 
 def without_faults(request: Request, tree: Tree) -> Traffic:
     """What `relay` gives on reliable links, in a time that does not grow with the tree's depth."""
-    n_keys = len(_keyed_links(request, tree))
+    n_keys = len(_keyed_links(request.topology, tree))
     n_sums = len(tree.parts) - len(tree.roots) + len(tree.twins) // 2
     n_means = n_sums - len(tree.twins)
     floats = n_keys * masks.KEY_WORDS + n_sums * _size_of_sum(request) + n_means * request.width
@@ -58,57 +66,57 @@ def relay(request: Request, tree: Tree, most_rounds: int) -> Traffic:
     """All that is sent until every agent has the mean, or until `most_rounds` have passed."""
     topology = request.topology
     conditions = topology.conditions
-    hops = _hops_of(request, tree)
-    progress = _at_the_start(hops, topology.n_agents, 1 + conditions.delay)
+    key = "hops", topology.n_crashed(request.first_round)
+    hops = topology.remembered(key, partial(_hops_of, topology, tree))
+    progress = _at_the_start(hops, 1 + conditions.delay)
     patience = _NEVER  # the rounds between two copies
     if conditions.message_loss:
         round_trip = 2 + 2 * conditions.delay
         patience = round_trip if request.minimize == "messages" else 1
 
-    rounds = topology.rounds(marks_losses=True)
+    rounds = topology.rounds()
+    sizes = np.array([masks.KEY_WORDS, *2 * [_size_of_sum(request)], request.width])  # by kind
     spent = Tally()
-    n_rounds = 0
-    while n_rounds < most_rounds:
-        count = min(2 * (tree.n_rounds + n_rounds + 1), rounds.most, most_rounds - n_rounds)
-        drawn = rounds.draw(request.first_round + n_rounds, count)
-        fates = np.where(drawn.weights == 0, DOWN, drawn.fates)
-        n_held, n_messages, n_floats = _hold_rounds(hops, progress, fates, n_rounds, patience)
-        spent.add(n_held, n_messages, n_floats)
-        n_rounds += n_held
-        if n_held < count:
+    for messages in rounds.messages_from(request.first_round, most_rounds, 2 * tree.n_rounds + 2):
+        now = spent.counts[0]
+        counts = _hold_rounds(hops, progress, rounds.entries, messages, now, patience, sizes)
+        spent.add(*counts)
+        if counts[0] < len(messages.firsts):
             break
     return Traffic(*spent.counts)
 
 
-def _at_the_start(hops: Hops, n_agents: int, longest_trip: int) -> Progress:
+def _at_the_start(hops: Hops, longest_trip: int) -> Progress:
     n_hops = len(hops.kinds)
     is_key = hops.kinds == _KEY
-    n_missing = np.zeros((4, n_agents), np.int64)
-    np.add.at(n_missing, (hops.kinds, hops.receivers), 1)
     return Progress(
         has_arrived=np.zeros(n_hops, bool),
         is_owed=np.zeros(n_hops, bool),
         next_copy=np.where(is_key, 0, is_key.any()),  # keys have the first round to themselves
-        copies=np.zeros((longest_trip, n_hops), bool),
-        acknowledgements=np.zeros((longest_trip, n_hops), bool),
-        n_missing=n_missing,
+        n_missing=hops.n_awaited.copy(),
+        is_due=np.zeros((longest_trip, 2 * n_hops), bool),
+        due=np.empty((longest_trip, 2 * n_hops), np.uint32),
+        n_due=np.zeros(longest_trip, np.int64),
     )
 
 
 @rule
-def _receive(hops: Hops, progress: Progress, now: int) -> None:
-    """Take in what has come in time for this round."""
-    slot = now % len(progress.copies)
-    for hop in range(len(hops.kinds)):
-        if progress.acknowledgements[slot, hop]:
-            progress.acknowledgements[slot, hop] = False
-            progress.next_copy[hop] = _NEVER
-        if progress.copies[slot, hop]:
-            progress.copies[slot, hop] = False
-            progress.is_owed[hop] = hops.links_back[hop] != NOBODY
-            if not progress.has_arrived[hop]:
-                progress.has_arrived[hop] = True
-                progress.n_missing[hops.kinds[hop], hops.receivers[hop]] -= 1
+def _receive(hops: Hops, progress: Progress, now: int) -> int:
+    """Take in what has come in time for this round, and count the hops that have newly arrived."""
+    slot, n_hops = now % len(progress.n_due), len(hops.kinds)
+    n_new = 0
+    for parcel in progress.due[slot, : progress.n_due[slot]]:
+        progress.is_due[slot, parcel] = False
+        if parcel >= n_hops:
+            progress.next_copy[parcel - n_hops] = _NEVER
+            continue
+        progress.is_owed[parcel] = hops.is_acknowledged[parcel]
+        if not progress.has_arrived[parcel]:
+            progress.has_arrived[parcel] = True
+            progress.n_missing[hops.kinds[parcel], hops.receivers[parcel]] -= 1
+            n_new += 1
+    progress.n_due[slot] = 0
+    return n_new
 
 
 @rule
@@ -125,43 +133,61 @@ def _wants_to_send(kind: int, agent: int, n_missing: Integers) -> bool:
 
 
 @rule
-def _launch(in_flight: Flags, hop: int, now: int, fate: int) -> None:
-    if fate != LOST:
-        in_flight[(now + 1 + fate) % len(in_flight), hop] = True
+def _launch(progress: Progress, parcel: int, now: int, fate: int) -> None:
+    slot = (now + 1 + fate) % len(progress.n_due)
+    if fate != LOST and not progress.is_due[slot, parcel]:
+        progress.is_due[slot, parcel] = True
+        progress.due[slot, progress.n_due[slot]] = parcel
+        progress.n_due[slot] += 1
 
 
+@unchecked
 @kernel
 def _hold_rounds(
-    hops: Hops, progress: Progress, fates: NDArray[np.int16], first: int, patience: int
+    hops: Hops,
+    progress: Progress,
+    entries: Entries,
+    messages: Messages,
+    first: int,
+    patience: int,
+    sizes: Integers,
 ) -> tuple[int, int, int]:
-    """Go through rounds with these (R, L) fates. Count them, their messages and their numbers."""
+    """Go through rounds in which these messages can be sent. Count rounds, messages and numbers."""
+    n_hops = n_missing = len(hops.kinds)
+    for hop in range(n_hops):
+        n_missing -= progress.has_arrived[hop]
     n_messages = n_floats = 0
-    for r in range(len(fates)):
+    for r in range(len(messages.firsts)):
         now = first + r
-        _receive(hops, progress, now)
-        if progress.has_arrived.all():
+        n_missing -= _receive(hops, progress, now)
+        if not n_missing:
             return r, n_messages, n_floats
-        is_used = np.zeros(fates.shape[1], np.bool_)
-        for hop in range(len(hops.kinds)):
-            link, link_back = hops.links[hop], hops.links_back[hop]
-            if progress.is_owed[hop] and fates[r, link_back] != DOWN:
-                _launch(progress.acknowledgements, hop, now, fates[r, link_back])
-                progress.is_owed[hop] = False
-                is_used[link_back] = True
-                n_floats += 1
-            may_send = progress.next_copy[hop] <= now and fates[r, link] != DOWN
-            if may_send and _wants_to_send(hops.kinds[hop], hops.senders[hop], progress.n_missing):
-                _launch(progress.copies, hop, now, fates[r, link])
-                progress.next_copy[hop] = now + patience
-                is_used[link] = True
-                n_floats += hops.sizes[hop]
-        n_messages += is_used.sum()
-    return len(fates), n_messages, n_floats
+        for m in range(np.uint64(messages.firsts[r]), np.uint64(messages.stops[r])):
+            link = entries.links[messages.entries[m]]
+            is_used = False
+            for place in range(hops.starts[link], hops.starts[link + 1]):
+                parcel = hops.parcels[place]
+                if parcel >= n_hops:
+                    if not progress.is_owed[parcel - n_hops]:
+                        continue
+                    progress.is_owed[parcel - n_hops] = False
+                    n_floats += 1
+                else:
+                    kind, sender = hops.kinds[parcel], hops.senders[parcel]
+                    may_send = progress.next_copy[parcel] <= now
+                    if not (may_send and _wants_to_send(kind, sender, progress.n_missing)):
+                        continue
+                    progress.next_copy[parcel] = now + patience
+                    n_floats += sizes[kind]
+                _launch(progress, parcel, now, messages.fates[m])
+                is_used = True
+            n_messages += is_used
+    return len(messages.firsts), n_messages, n_floats
 
 
-def _hops_of(request: Request, tree: Tree) -> Hops:
-    links = request.topology.links
-    keyed = _keyed_links(request, tree)
+def _hops_of(topology: Topology, tree: Tree) -> Hops:
+    links = topology.links
+    keyed = _keyed_links(topology, tree)
     children = np.flatnonzero(tree.inward.parents != NOBODY)
     ends: dict[int, tuple[Integers, Integers]] = {
         _KEY: (links.senders[keyed].astype(int), links.receivers[keyed]),
@@ -171,19 +197,24 @@ def _hops_of(request: Request, tree: Tree) -> Hops:
     }
     senders, receivers = np.hstack(list(ends.values()))
     kinds = np.repeat(list(ends), [len(each) for each, _ in ends.values()])
-    sizes = np.full(len(kinds), _size_of_sum(request))
-    sizes[kinds == _KEY] = masks.KEY_WORDS
-    sizes[kinds == _MEAN] = request.width
+    n_awaited = np.zeros((len(ends), topology.n_agents), np.int64)
+    np.add.at(n_awaited, (kinds, receivers), 1)
+
     links_back = np.full(len(kinds), NOBODY)
-    if request.topology.conditions.message_loss:
+    if topology.conditions.message_loss:
         links_back = links_between(links, receivers, senders)
-    links_ahead = links_between(links, senders, receivers)
-    return Hops(kinds, senders, receivers, sizes, links_ahead, links_back)
+    link_of_parcel = np.append(links_between(links, senders, receivers), links_back)
+    parcels = np.argsort(link_of_parcel, kind="stable")
+    starts = np.searchsorted(link_of_parcel[parcels], np.arange(len(links.senders) + 1))
+    is_acknowledged = links_back != NOBODY
+    return Hops(
+        kinds, senders, receivers, is_acknowledged, n_awaited, starts.astype(np.uint32), parcels
+    )
 
 
-def _keyed_links(request: Request, tree: Tree) -> Integers:
-    if request.topology.conditions.masked:
-        return masks.keyed_links(request.topology.links, tree)
+def _keyed_links(topology: Topology, tree: Tree) -> Integers:
+    if topology.conditions.masked:
+        return masks.keyed_links(topology.links, tree)
     return np.zeros(0, np.int64)
 
 

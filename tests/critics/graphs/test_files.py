@@ -264,7 +264,7 @@ def test_compressed_files(tmp_path, ending, module, monkeypatch):
     assert read(tmp_path, content, f"g.txt.{ending}").agents == (0, 1)
     with pytest.raises(ValueError, match=f"g.txt.{ending}: Compressed file ended"):
         read(tmp_path, content[:-9], f"g.txt.{ending}")
-    monkeypatch.setattr("marlpe.critics.graphs.files._MOST_BYTES", 399)
+    monkeypatch.setattr("marlpe.critics.graphs.reading.files._MOST_BYTES", 399)
     with pytest.raises(ValueError, match="larger than the limit"):
         read(tmp_path, content, f"g.txt.{ending}")
 

@@ -1,10 +1,12 @@
 import networkx as nx
 import numpy as np
 import pytest
+from driving import NOT_SENT, fates
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 from marlpe.critics import ConsensusTD, Network
+from marlpe.critics.graphs.links import LOST
 from marlpe.critics.network import topology_of
 
 GRAPHS = [nx.gnm_random_graph(7, 12, seed=seed) for seed in range(3)]
@@ -18,11 +20,12 @@ def uniforms(seed, stream, k, width):
 @pytest.mark.parametrize("gossips", [False, True])
 def test_a_seed_gives_the_rounds_that_stored_critics_rely_on(gossips):
     reliable = Network(GRAPHS[0]).gossip(seed=4) if gossips else Network.changing(GRAPHS, seed=4)
-    topology = topology_of(reliable.unreliable(**FAULTS))
-    links, drawn = topology.links, topology.rounds().draw(5, 40)
+    rounds = topology_of(reliable.unreliable(**FAULTS)).rounds()
+    links, drawn = rounds.links, rounds.draw(5, 40)
+    of_all_graphs = sparse.csr_array((links.senders + 1.0, links.senders, links.starts))
     between = reliable.weights.toarray() * (1 - np.eye(7)) != 0
     pairs = np.argwhere(np.triu(between))
-    for k, weights, count in zip(range(5, 45), drawn.weights, drawn.n_messages, strict=True):
+    for k, weights, graph, count in zip(range(5, 45), *drawn, strict=True):
         if gossips:
             (i, j), expected = pairs[int(len(pairs) * uniforms(4, 1, k, 1)[0])], np.zeros((7, 7))
             expected[i, j] = expected[j, i] = 0.5
@@ -32,20 +35,41 @@ def test_a_seed_gives_the_rounds_that_stored_critics_rely_on(gossips):
             expected[i, j] = expected[j, i] = 0
         assert count == np.count_nonzero(expected)
         expected[between] *= uniforms(2**70, 3, k, between.sum()) >= 0.3
-        found = sparse.csr_array((weights, links.senders, links.starts)).toarray()
-        assert_allclose(found, expected + np.diag(1 - expected.sum(1)), atol=1e-15)
+        found = of_all_graphs[7 * graph : 7 * graph + 7]
+        found.data = weights[: found.nnz]
+        assert_allclose(found.toarray(), expected + np.diag(1 - expected.sum(1)), atol=1e-15)
+
+
+@pytest.mark.parametrize("first", [0, 10**15])
+def test_sleep_crashes_and_delays_follow_from_numpys_generator(first):
+    def table(stream, width):
+        bits = np.random.PCG64([9, stream]).advance(first * int(width))
+        return np.random.Generator(bits).random((30, width))
+
+    reliable = Network.changing(GRAPHS)
+    faults = {"asleep": 0.2, "message_loss": 0.3, "delay": 4, "crashes": {2: first + 20}}
+    between = reliable.weights.toarray() * (1 - np.eye(7)) != 0
+    expected = np.full((30, 7, 7), NOT_SENT)
+    lateness = (5 * table(4, between.sum())).astype(int)
+    expected[:, between] = np.where(table(3, between.sum()) < 0.3, LOST, lateness)
+    is_there = table(5, 7) >= 0.2
+    is_there[20:, 2] = False
+    for k in range(30):
+        is_linked = nx.to_numpy_array(GRAPHS[(first + k) % 3]) * np.outer(is_there[k], is_there[k])
+        expected[k, is_linked == 0] = NOT_SENT
+    assert np.array_equal(fates(reliable.unreliable(**faults, seed=9), first, 30), expected)
 
 
 @pytest.mark.parametrize("weighting", ["mix", "push", "laplacian"])
-@pytest.mark.parametrize("marks_losses", [False, True])
-def test_a_round_is_the_same_whatever_was_drawn_before(weighting, marks_losses):
-    topology = topology_of(Network.changing(GRAPHS).unreliable(**FAULTS))
-    rounds = topology.rounds(weighting, marks_losses)
-    whole = rounds.draw(0, 2000)
+def test_a_round_is_the_same_whatever_was_drawn_before(weighting):
+    network = Network.changing(GRAPHS).unreliable(**FAULTS)
+    rounds = topology_of(network).rounds(weighting)
+    whole, all_fates = rounds.draw(0, 2000), fates(network, 0, 2000, weighting)
     asked = [(0, 0), *((k, 1) for k in range(900)), *((k, 7) for k in range(0, 900, 7)), (3, 1500)]
     for first, count in asked:
         for part, of_whole in zip(rounds.draw(first, count), whole, strict=True):
             assert np.array_equal(part, of_whole[first : first + count])
+        assert np.array_equal(fates(network, first, count, weighting), all_fates[first:][:count])
 
 
 @pytest.mark.parametrize("seed", [None, 4])

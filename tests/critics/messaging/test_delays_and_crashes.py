@@ -3,11 +3,11 @@
 import networkx as nx
 import numpy as np
 import pytest
+from driving import NOT_SENT, fates
 from numpy.testing import assert_allclose, assert_equal
 from transcriptions import metropolis
 
 from marlpe.critics import ConsensusTD, LocalTD, Network, NeuralTD, PushSumTD
-from marlpe.critics.network import topology_of
 
 GRAPH = nx.lollipop_graph(4, 2)
 START = np.random.default_rng(0).normal(size=(6, 3))
@@ -20,14 +20,13 @@ def talk(critic, n_rounds):
 
 def test_an_agent_compares_a_late_message_with_what_it_sent_in_that_round():
     network = Network(GRAPH).unreliable(delay=3)
-    links = topology_of(network).links
-    fates = topology_of(network).rounds(marks_losses=True).draw(0, 20).fates
-    assert set(fates.ravel()) == {0, 1, 2, 3}
+    late = fates(network, 0, 20)
+    assert set(late.ravel()) == {NOT_SENT, 0, 1, 2, 3}
+    arrival = np.where(late == NOT_SENT, -1, late + np.arange(20)[:, None, None])
     history = [START]
     for now in range(20):
         w = history[now].copy()
-        for then, link in zip(*np.nonzero(fates + np.arange(20)[:, None] == now), strict=True):
-            i, j = links.receivers[link], links.senders[link]
+        for then, i, j in np.argwhere(arrival == now):
             w[i] += metropolis(GRAPH)[i, j] / 4 * (history[then][j] - history[then][i])
         history.append(w)
     critic = ConsensusTD(network, 3, initial_weights=START)

@@ -176,3 +176,18 @@ def test_pending_shares_shrink_with_the_rest_after_a_tiny_start():
     assert critic.state_dict()["pending"][0].sum() > 0.01 * sums
     critic.update([0], np.zeros(5), [1], ratios=0.0)
     assert_allclose(totals(), [1e-3 * sums, mass])
+
+
+@pytest.mark.parametrize("n_steps", [1, 3, 50])
+@pytest.mark.parametrize("faults", [{}, {"message_loss": 0.4, "delay": 2}], ids=str)
+def test_a_call_that_fails_restores_the_few_links_that_it_has_used(n_steps, faults):
+    network = Network.complete(40).gossip().unreliable(**faults).compressed(bits=4)
+    critic = PushSumTD(network, 16, allow_bias=True)
+    rng = np.random.default_rng(0)
+    features, rewards = rng.normal(size=(300, 16)), rng.normal(size=(300, 40))
+    critic.update(features, rewards, features)
+    before = critic.state_dict()
+    rewards[n_steps] = np.nan
+    with pytest.raises(ValueError, match="rewards"):
+        critic.update(features[: n_steps + 1], rewards[: n_steps + 1], features[: n_steps + 1])
+    assert_equal(critic.state_dict(), before)

@@ -10,7 +10,7 @@ from driving import agree, agreed, arrivals
 from numpy.testing import assert_allclose
 from transcriptions import random_samples
 
-from marlpe.critics import ConsensusLSTD, Network, Traffic
+from marlpe.critics import ConsensusLSTD, ConsensusTD, Network, Traffic
 from marlpe.critics.graphs import plans
 from marlpe.critics.network import topology_of
 
@@ -172,3 +172,30 @@ def test_push_sum_sends_masses_only_where_they_change(message_loss, n_masses):
     _, traffic = agreed(network, np.ones((30, 3)), tol=1e-3)
     assert traffic.messages == 2 * traffic.rounds
     assert traffic.floats == traffic.messages * (3 + n_masses)
+
+
+TREES = [nx.random_labeled_tree(12, seed=seed) for seed in range(30)]
+
+
+@pytest.mark.parametrize("width", [2, 40])
+def test_push_sum_on_a_schedule_is_the_product_of_its_matrices(width):
+    values = np.random.default_rng(0).normal(size=(12, width))
+    result, traffic = agreed(Network.changing(TREES), values, tol=0.01)
+    assert traffic.messages == 22 * traffic.rounds
+    for tree in TREES[: traffic.rounds]:
+        values = Network(tree).weights @ values
+    assert_allclose(result, values, atol=1e-14)
+    assert np.ptp(values, axis=0).max() > 1e-4
+
+
+def test_an_agreement_on_a_schedule_does_not_depend_on_earlier_ones():
+    used = Network.changing(TREES)
+    values = np.random.default_rng(0).normal(size=(12, 2))
+    for n_rounds, tol in [(0, 1e-3), (7, 1e-3), (37, 1e-3), (7, 1e-6), (30, 1e-3)]:
+        results = []
+        for network in (used, Network.changing(TREES)):
+            critic = ConsensusTD(network, 2, initial_weights=values)
+            critic.update(*(np.zeros((n_rounds, k)) for k in (2, 12, 2)))
+            critic.agree(tol)
+            results.append((critic.weights.tolist(), critic.traffic))
+        assert results[0] == results[1]

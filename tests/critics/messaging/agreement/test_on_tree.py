@@ -6,12 +6,12 @@ import networkx as nx
 import numpy as np
 import pytest
 import transcriptions
-from driving import agreed
+from driving import NOT_SENT, agreed, fates
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from transcriptions import random_samples
 
 from marlpe.critics import ConsensusLSTD, LocalTD, Network, PushSumTD, Traffic, load
-from marlpe.critics.graphs.rounds import LOST
+from marlpe.critics.graphs.links import LOST
 from marlpe.critics.messaging.agreement import on_tree
 from marlpe.critics.network import topology_of
 
@@ -30,8 +30,7 @@ FAULTS = [
 def message_by_message(network, values, patience):
     """What each agent ends with, and the traffic, by the protocol in the docs."""
     topology = topology_of(network)
-    tree, links, n = topology.tree(), topology.links, network.n_agents
-    link_of = {ends: k for k, ends in enumerate(zip(links.senders, links.receivers, strict=True))}
+    tree, n = topology.tree(), network.n_agents
     twin = dict(zip(tree.twins, tree.twins[::-1], strict=True))
     can_be_lost = topology.conditions.message_loss > 0
     heard = [{} for _ in range(n)]  # by kind and sender
@@ -45,7 +44,7 @@ def message_by_message(network, values, patience):
                 confirmed.add((j, i, content))
             else:
                 heard[j][kind, i] = content
-                if can_be_lost and (j, i) in link_of:
+                if can_be_lost and network.weights[i, j]:
                     owed.add((j, i, kind))
 
         means, ready = {}, []
@@ -78,12 +77,12 @@ def message_by_message(network, values, patience):
             is_due = can_be_lost and now - last_sent.get((i, j, kind), 0) >= patience
             if (i, j, kind) not in confirmed and (is_due or (i, j, kind) not in last_sent):
                 outbox[i, j].append((kind, content))
-        drawn = topology.rounds(marks_losses=True).draw(now, 1)
+        drawn = fates(network, now, 1)[0].T
         for (i, j), message in outbox.items():
-            if not drawn.weights[0, link_of[i, j]]:
+            if drawn[i, j] == NOT_SENT:
                 continue
             n_messages += 1
-            fate = int(drawn.fates[0, link_of[i, j]])
+            fate = int(drawn[i, j])
             for kind, content in message:
                 n_floats += np.size(content)
                 if kind == "thanks":

@@ -14,7 +14,7 @@ from typing import IO, Any
 import networkx as nx
 
 from marlpe._core.storage import FilePath
-from marlpe.critics.graphs.formats import GRAPH_ENDINGS, parse_graph
+from marlpe.critics.graphs.reading.formats import GRAPH_ENDINGS, parse_graph
 
 _MOST_BYTES = 2**28
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {

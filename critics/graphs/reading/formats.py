@@ -12,7 +12,7 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.labels import MOST_AGENTS
-from marlpe.critics.graphs.edge_lists import parse_edge_list
+from marlpe.critics.graphs.reading.edge_lists import parse_edge_list
 
 GRAPH_ENDINGS = (
     *(".graphml", ".xml", ".gexf", ".gml", ".json", ".adjlist", ".mtx", ".net"),
