@@ -35,8 +35,10 @@ class _Notice(event.Listener):
     outlook = "later runs will reuse the result"
 
     def on_start(self, compiling: Any) -> None:
-        module = compiling.data["dispatcher"].py_func.__module__ or ""
-        if module.startswith("marlpe.") and not self.is_given:
+        dispatcher = compiling.data["dispatcher"]
+        is_ours = (dispatcher.py_func.__module__ or "").startswith("marlpe.")
+        is_cached = dispatcher.targetoptions.get("fastmath")  # unlike the rules of a `CustomTD`
+        if is_ours and is_cached and not self.is_given:
             self.is_given = True
             logging.getLogger("marlpe").warning("marlpe is compiling; %s", self.outlook)
 

@@ -1,7 +1,7 @@
 """Schemes of your own, in plain Python and NumPy."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,8 +12,9 @@ from marlpe.critics.base.td import TDCritic
 from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
-from marlpe.critics.graphs.rounds import uniform_rows
-from marlpe.critics.kernels.custom.sweep import N_CONSTANTS, custom_sweep
+from marlpe.critics.graphs.rounds import Links, uniform_rows
+from marlpe.critics.kernels.custom.rules import RULES, CompiledRules, RuleRaised
+from marlpe.critics.kernels.custom.sweep import custom_sweep, hear_round, n_spare
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop
 from marlpe.critics.kernels.state import RUNNING
 from marlpe.critics.messaging.channel import ESTIMATES, PENDING
@@ -22,6 +23,7 @@ from marlpe.critics.rules.samples import Samples
 from marlpe.critics.rules.scheme import Scheme, Step, Vectors, rounds_due
 
 _TAKEN = {*RUNNING, PENDING, "traces", "mean_weights", "traffic", "agents"}
+_MOST_STEPS = 2048  # in a block, after which rules that were slow may be compiled
 _FIRST_STREAM = 2**31  # of random numbers: far from those of a network with the same seed
 
 
@@ -129,35 +131,94 @@ class CustomTD(TDCritic):
         _check_result(self.send, message, None, ones[0].shape)
         return Scheme(tuple(self.keeps), _in_python, n_sent=len(message), pushes=self.pushes)
 
+    # The way of the samples: each block goes to the compiled rules, or pauses for those in Python.
+
+    @wraps(TDCritic.update)
+    def update(self, *samples: Any, **named: Any) -> None:
+        try:
+            return super().update(*samples, **named)
+        except RuleRaised:
+            pass  # Python raises the rule's own error, or else goes on where compiled code cannot
+        with self._rules.set_aside():
+            return super().update(*samples, **named)
+
+    def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> Found:
+        self._uncounted[...] = 0
+        self._rules.expect(len(samples.rewards))
+        found = super()._learn(samples, save, errors)
+        if self._has_own_messages:
+            self._tally.add(0, *np.sum(self._placement.share(self._uncounted), 0).tolist())
+        # No TD error has yet shown what the last step's rules gave.
+        for array in (self._kept, *self._channel.held.values()):
+            if not np.isfinite(array).all():
+                raise self._divergence(samples, self._td.time() - 1)
+        return found
+
+    def _run_block(self, block: Samples, errors: Floats) -> int | None:
+        self._rules.open_block(self)
+        diverged_at = super()._run_block(block, errors)
+        self._rules.close_block(len(block.rewards))
+        return diverged_at
+
     @cached_property
+    def _rules(self) -> CompiledRules:
+        names: tuple[str, ...] = ("learn",) if self._has_own_messages else tuple(RULES)
+        if not self._placement.has_all_agents:  # one process could not take a call back alone
+            names = ()
+        return CompiledRules(self, (self._n_rows, self._n_entries), names)
+
+    @property
     def _loop(self) -> TDLoop:
-        settings = self._loop_settings._replace(constants=np.zeros(N_CONSTANTS))
+        is_fused = self._rules.has_all and self._channel.has_weights
+        return self._fused_loop if is_fused else self._pausing_loop
+
+    @cached_property
+    def _fused_loop(self) -> TDLoop:
+        return self._new_loop(self._channel.links)
+
+    @cached_property
+    def _pausing_loop(self) -> TDLoop:
+        return self._new_loop(None)
+
+    def _new_loop(self, links: Links | None) -> TDLoop:
+        settings = self._loop_settings._replace(constants=self._rules.constants)
         n_sent = self.scheme.n_sent
-        return TDLoop(lambda _: custom_sweep(), n_sent, 1 + n_sent, settings, self._td, None)
+        spare = n_spare(len(self.keeps), n_sent)
+        return TDLoop(lambda _: custom_sweep(), n_sent, spare, settings, self._td, links)
 
     def _talks_in_python(self) -> bool:
-        return True
+        return not self._rules.has_all
 
     def _in_pause(self) -> None:
-        time, step_size = self._loop.last_step()
-        g = self._loop.buffers.before[0, :, : self._n_entries].copy()
+        if self._rules.has_all:
+            return super()._in_pause()
+        time, step_size = self._pausing_loop.last_step()
         step = Step(step_size, time, self.local_steps)
-        self._apply(self.learn, self._vectors, g.copy(), step)
+        has_learned = self._rules.has_learn
+        if not has_learned:
+            self._apply(self.learn, self._vectors, self._direction_now.copy(), step)
         if rounds_due(step.period, time, 1):
-            self._hold_round(g, step)
+            self._hold_round(step)
+        if has_learned:  # the other rules may have changed what it reads
+            self._rules.check_learn(self)
+        return None
 
-    def _hold_round(self, g: Floats, step: Step) -> None:
-        message, vectors_sent = self._outbox
+    def _hold_round(self, step: Step) -> None:
+        loop, channel, outbox = self._pausing_loop, self._channel, self._outbox
         is_sent = self.is_sent(_copies(self._vectors), step) if self._has_own_messages else True
         if not np.ndim(is_sent) and not _checked_flags(is_sent, ()):
-            self._placement.with_neighbours(message)  # other processes have been told to expect it
+            self._placement.with_neighbours(np.hstack(outbox))  # other processes expect a message
             return
-        self._apply(self.send, vectors_sent, step)
+        self._apply(self.send, outbox, step)
         if self._has_own_messages:
-            self._exchange_part(message, _checked_flags(is_sent, vectors_sent[0].shape))
+            message = np.hstack(outbox)
+            self._exchange_part(message, _checked_flags(is_sent, outbox[0].shape))
+            loop.outbox[...] = message.reshape(loop.outbox.shape)
+        elif channel.has_weights:
+            hear_round(channel.links, channel.take_weights(1), loop.buffers)
         else:
-            message[...] = self._channel.exchange(message)
-        self._apply(self.merge, self._vectors, _copies(vectors_sent), g, step)
+            super()._in_pause()
+        self._apply(self.merge, self._vectors, _copies(outbox), self._direction_now.copy(), step)
 
     def _exchange_part(self, message: Floats, is_sent: Flags) -> None:
         """Exchange only these entries of each vector, and count them as the scheme says."""
@@ -197,8 +258,9 @@ class CustomTD(TDCritic):
 
     @cached_property
     def _most_steps(self) -> int:
-        """Where rounds can be called off, the step of a crash is not known ahead."""
-        return 1 if self._has_own_messages and self._silences_crashed else super()._most_steps
+        if self._has_own_messages and self._silences_crashed:
+            return 1  # where rounds can be called off, the step of a crash is not known ahead
+        return min(super()._most_steps, _MOST_STEPS)
 
     @cached_property
     def _vectors(self) -> Vectors:
@@ -206,21 +268,14 @@ class CustomTD(TDCritic):
         return tuple(self._kept)
 
     @cached_property
-    def _outbox(self) -> tuple[Floats, Vectors]:
-        """Room for the agents' messages, (N, k), and a view of each vector in them."""
-        message = np.zeros((self._n_rows, self._channel.form.width))
-        return message, tuple(np.hsplit(message, self.scheme.n_sent))
+    def _outbox(self) -> Vectors:
+        """In a pause, views of the vectors that are sent, and then of those that are heard."""
+        return tuple(self._pausing_loop.outbox.swapaxes(0, 1))
 
-    def _learn(self, samples: Samples, save: Save, errors: Floats = NO_ERRORS) -> Found:
-        self._uncounted[...] = 0
-        found = super()._learn(samples, save, errors)
-        if self._has_own_messages:
-            self._tally.add(0, *np.sum(self._placement.share(self._uncounted), 0).tolist())
-        # No TD error has yet shown what the last step's rules gave.
-        for array in (self._kept, *self._channel.held.values()):
-            if not np.isfinite(array).all():
-                raise self._divergence(samples, self._td.time() - 1)
-        return found
+    @cached_property
+    def _direction_now(self) -> Floats:
+        """In a pause, a view of g."""
+        return self._pausing_loop.buffers.before[0, :, : self._n_entries]
 
     def _apply(self, method: Any, results: Vectors, *arguments: Any) -> None:
         """Call a rule on what the agents keep, and write its vectors to `results`."""

@@ -5,7 +5,7 @@ directions and weighted sums come from the same code either way, and so have the
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,15 +21,43 @@ from marlpe.critics.kernels.terms import AgentErrors, Terms, direction_at, rewar
 from marlpe.critics.kernels.weighted_sum import Mixing, Mixings, hear, mixing_of
 from marlpe.critics.rules.direction import td_error
 
-# The sweep's constants start with two addresses for each rule: that of its callback, or 0 if it
-# runs in Python, and that of the settings which it reads. `send` is compiled only with `merge`.
-LEARN_AT, SEND_AT, MERGE_AT = 0, 2, 4
-N_ENTRIES, HAS_RAISED, N_CONSTANTS = 6, 7, 8
+# The sweep's constants have a part for each rule: the address of its callback, or 0 if it runs in
+# Python, and then the settings that it reads. A round is compiled only if `send` is.
+MOST_SETTINGS = 31
+LEARN_AT, SEND_AT, MERGE_AT, N_ENTRIES = (k * (1 + MOST_SETTINGS) for k in range(4))
+HAS_RAISED, N_CONSTANTS = N_ENTRIES + 1, N_ENTRIES + 2
+
+
+class Stacks(NamedTuple):
+    """The arrays of a compiled rule, each (vectors, N, padded entries)."""
+
+    kept: Floats
+    heard: Floats
+    g: Floats
+    results: Floats
+    room: Floats  # for copies of the first three
+
+
+def n_spare(n_kept: int, n_sent: int) -> int:
+    """The vectors in `Buffers.before`: g, those that are heard, and the `room`."""
+    return 1 + n_sent + (n_kept + n_sent + 1)
+
+
+@rule
+def call_rule(part: Floats, stacks: Stacks, d: int, step: tuple[float, int, int]) -> int:
+    """Run the callback of this part of the constants. Returns 0 if the rule raises.
+
+    It gets bare addresses, since it would count its references to arrays.
+    """
+    kept, heard, g, results, room = stacks
+    given = part[1:].ctypes.data, kept.ctypes.data, heard.ctypes.data, g.ctypes.data
+    written = results.ctypes.data, room.ctypes.data
+    return call_back(np.int64(part[0]), (*given, *written, *kept.shape[1:], d, *step))
 
 
 @cache
 def custom_sweep() -> Any:
-    """As `compiled_sweep`. `Buffers.before` holds g, and then the vectors that are heard.
+    """As `compiled_sweep`.
 
     If it pauses at row t, the time step t - 1 has got as far as the compiled rules could take it.
     A rule that raises sets `HAS_RAISED`, and ends the sweep as a blow-up would.
@@ -46,22 +74,21 @@ def custom_sweep() -> Any:
         limit: float,
     ) -> int:
         kept, outbox = buffers.kept, buffers.outbox
-        g, heard = buffers.before[:1], buffers.before[1:]
-        if timing.pauses:
-            heard = outbox
+        g, room = buffers.before[:1], buffers.before[1 + len(outbox) :]
+        heard = outbox if timing.pauses else buffers.before[1:]
         period, round_row = timing.period, timing.round_row
 
         def apply(place: int, results: Floats, t: int) -> None:
             step = stretch.step_sizes[t], timing.time + t, period
-            given = np.int64(constants[place + 1]), kept, heard, g, np.int64(constants[N_ENTRIES])
-            if not call_back(np.int64(constants[place]), (*given, *step, results)):
+            d = int(constants[N_ENTRIES])
+            if not call_rule(constants[place:], Stacks(kept, heard, g, results, room), d, step):
                 constants[HAS_RAISED] = 1
                 stretch.squares[t] = np.nan
 
         start = 0
         if timing.paused_at != NO_PAUSE:
             start = timing.paused_at
-            if constants[MERGE_AT]:
+            if constants[SEND_AT]:
                 apply(MERGE_AT, kept, start - 1)
         next_round = start + period - 1 - (timing.time + start) % period
 
@@ -75,7 +102,7 @@ def custom_sweep() -> Any:
             apply(LEARN_AT, kept, t)
             if t != next_round or constants[HAS_RAISED]:
                 continue
-            if not constants[MERGE_AT]:
+            if not constants[SEND_AT]:
                 return t + 1
             apply(SEND_AT, outbox, t)
             if timing.pauses:
@@ -149,7 +176,7 @@ def _hear_once(starts: Any, senders: Any, weights: Floats, sent: Floats, heard: 
 def hear_round(links: Links, taken: tuple[Floats, Integers], buffers: Buffers) -> None:
     """In a pause, hold a round as the sweep would. `taken` are its weights and its graph."""
     weights, graphs = taken
-    heard = buffers.before[1:]
+    heard = buffers.before[1 : 1 + len(buffers.outbox)]
     starts = links.starts[graphs.item() * heard.shape[1] :]
     _hear_once(starts, links.senders, weights[0], buffers.outbox, heard)
     buffers.outbox[...] = heard

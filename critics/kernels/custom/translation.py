@@ -1,0 +1,246 @@
+"""A user's function, in the form in which Numba computes just what Python would.
+
+Numba alone would freeze the globals that a function reads, draw random numbers of its own, and
+round some results otherwise. So two passes join its compiler. The first replaces each name that a
+function looks up with its word in the vocabulary, and notes what it found, so that a later change
+is noticed. The second checks the types. Either raises `NotCompilable` for what it does not know.
+"""
+
+import dis
+import inspect
+import operator
+from collections.abc import Callable
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.core import analysis, ir, ir_utils
+from numba.core.compiler import DefaultPassBuilder
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.typed_passes import NopythonTypeInference
+from numba.core.untyped_passes import InlineClosureLikes
+
+from marlpe._core.numerics.pipelines import RuleCompiler
+from marlpe.critics.kernels.custom import vocabulary
+from marlpe.critics.kernels.custom.inlining import inlined
+from marlpe.critics.kernels.custom.lookups import Lookup, Lookups, NotCompilable
+from marlpe.critics.kernels.custom.stand_ins import integer_product
+
+_DTYPES = types.float64, types.int64, types.boolean
+_PRODUCTS = operator.mul, operator.imul
+_SYNTAX = bool, slice, tuple, AssertionError  # which Numba itself puts in, as if they were globals
+
+
+class Translation:
+    """That of one of a critic's rules, and of the functions that it calls.
+
+    Args:
+        functions: the vocabulary.
+
+    Attributes:
+        lookups: what those functions have been found to read, once they are compiled.
+    """
+
+    def __init__(self, critic: Any, functions: dict[Any, Any]) -> None:
+        self.critic = critic
+        self.lookups = Lookups()
+        self._functions = functions
+        self._twins: dict[tuple[FunctionType, bool], Callable[..., Any]] = {}
+
+    def of(self, value: Any) -> Any:
+        """What compiled code has in the place of a value. A method takes the settings first."""
+        if isinstance(value, ModuleType):
+            return None  # only its attributes are of use
+        if inspect.ismethod(value) and value.__self__ is self.critic:
+            return self._twin(value.__func__, is_method=True)
+        if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
+            return value
+        if value in self._functions:
+            return self._functions[value]
+        return self._twin(value, is_method=False)
+
+    def _twin(self, function: Any, is_method: bool) -> Callable[..., Any]:
+        """A copy of a user's function that compiled code can call."""
+        if not inspect.isfunction(function) or function.__module__.startswith(("numpy", "scipy")):
+            raise NotCompilable(f"it calls {getattr(function, '__name__', function)}")
+        if (function, is_method) not in self._twins:
+            _require_plain(function.__code__)
+            for name in ("__code__", "__defaults__"):
+                self.lookups.read(Lookup(function, name), self.critic)
+            parts = function.__code__, function.__globals__, None, function.__defaults__
+            twin = FunctionType(*parts, function.__closure__)
+            compiler = type(
+                "TwinCompiler", (_Compiler,), {"source": _Source(self, function, is_method)}
+            )
+            self._twins[function, is_method] = inlined(
+                twin, pipeline_class=compiler, boundscheck=True
+            )
+        return self._twins[function, is_method]
+
+
+def _require_plain(code: CodeType) -> None:
+    """Numba would not store to a `nonlocal`, and a handler would catch a stand-in's exception."""
+    stored = {each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF"}
+    if stored & set(code.co_freevars) or code.co_exceptiontable:
+        raise NotCompilable("it uses nonlocal, try or with")
+    for inner in filter(inspect.iscode, code.co_consts):
+        _require_plain(inner)
+
+
+class _Source(NamedTuple):
+    translation: Translation
+    function: FunctionType
+    is_method: bool
+
+
+class _Compiler(RuleCompiler):
+    source: _Source
+
+    def define_pipelines(self) -> list[Any]:
+        self.state.source = self.source
+        passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.add_pass_after(_ReplaceNames, InlineClosureLikes)
+        passes.add_pass_after(_CheckTypes, NopythonTypeInference)
+        passes.finalize()
+        return [passes]
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _ReplaceNames(FunctionPass):
+    _name = "marlpe_replace_names"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        code = state.func_ir
+        _require_set_variables(code.blocks)
+        rewriter = _Rewriter(state.source, code)
+        for block in code.blocks.values():
+            block.body = rewriter.rewritten(block)
+        code._definitions = ir_utils.build_definitions(code.blocks)
+        state.typingctx.refresh()  # to know of the functions that this one calls
+        return True
+
+
+def _require_set_variables(blocks: dict[int, Any]) -> None:
+    """Where Python would raise for a variable that is not set, Numba reads zeros."""
+    uses, definitions = analysis.compute_use_defs(blocks)
+    unset: dict[int, set[str]] = {label: set() for label in blocks}
+    paths = [(min(blocks), set().union(*uses.values()))]
+    while paths:
+        label, names = paths.pop()
+        if found := names & uses[label]:
+            raise NotCompilable(f"it may read {found.pop()} before it is set")
+        if names := names - definitions[label] - unset[label]:
+            unset[label] |= names
+            paths += [(after, names) for after in blocks[label].terminator.get_targets()]
+
+
+class _Rewriter:
+    """Rewrites a function's statements, each of which applies one operation to variables."""
+
+    def __init__(self, source: _Source, code: Any) -> None:
+        self._translation, self._function, self._is_method = source
+        self._critic = source.translation.critic
+        self._code = code
+
+    def rewritten(self, block: Any) -> list[Any]:
+        self._scope, self._body = block.scope, []
+        for statement in block.body:
+            self._place = statement.loc
+            if isinstance(statement, ir.Assign):
+                statement = ir.Assign(self._value(statement.value), statement.target, self._place)
+            elif isinstance(statement, ir.SetAttr):
+                raise NotCompilable(f"it sets the attribute {statement.attr}")
+            self._body.append(statement)
+        return self._body
+
+    def _value(self, node: Any) -> Any:
+        if lookup := self._lookup(node):
+            return self._looked_up(lookup, node)
+        match getattr(node, "op", None):
+            case "getattr" if node.attr not in vocabulary.ATTRIBUTES:
+                if not (hasattr(np.ndarray, node.attr) and hasattr(np, node.attr)):
+                    raise NotCompilable(f"it reads the attribute {node.attr}")
+                return self._global(self._translation.of(getattr(np, node.attr)))
+            case "call" if receiver := self._receiver(node.func):
+                return ir.Expr.call(node.func, [receiver, *node.args], node.kws, self._place)
+            case "binop" | "inplace_binop" if node.fn in vocabulary.REFUSED_OPERATORS:
+                raise NotCompilable(f"it uses the operator {node.fn.__name__}")
+            case "binop" if node.fn in vocabulary.CALLED_OPERATORS:
+                return self._call(self._translation.of(node.fn), node.lhs, node.rhs)
+            case "build_list":
+                return ir.Expr.build_tuple(node.items, self._place)
+            case "make_function":
+                return ir.Const(None, self._place)  # where it is called, it has been inlined
+        return node
+
+    def _lookup(self, node: Any) -> Lookup | None:
+        """Where Python finds this value, unless the function computes it or is given it."""
+        if isinstance(node, ir.Global | ir.FreeVar):
+            is_syntax = any(node.value is each for each in _SYNTAX)
+            return None if is_syntax else Lookup(self._function, node.name, is_variable=True)
+        if getattr(node, "op", None) != "getattr":
+            return None
+        holder = self._definition(node.value)
+        if self._is_method and isinstance(holder, ir.Arg) and holder.index == 0:
+            return Lookup(None, node.attr)
+        if (lookup := self._lookup(holder)) and inspect.ismodule(found := lookup(self._critic)):
+            return Lookup(found, node.attr)
+        return None
+
+    def _looked_up(self, lookup: Lookup, node: Any) -> Any:
+        lookups = self._translation.lookups
+        value = lookups.read(lookup, self._critic)
+        if lookup not in lookups.settings:
+            return self._global(self._translation.of(value))
+        place = lookups.settings.index(lookup)
+        number = ir.Expr.static_getitem(node.value, place, None, self._place)
+        return self._call(type(np.asarray(value).item()), self._variable(number))
+
+    def _receiver(self, called: Any) -> Any:
+        """The variable whose method is called, if that method has been replaced by a function."""
+        node = self._definition(called)
+        if getattr(node, "op", None) != "getattr":
+            return None
+        if lookup := self._lookup(node):
+            return node.value if inspect.ismethod(lookup(self._critic)) else None
+        return None if node.attr in vocabulary.ATTRIBUTES else node.value
+
+    def _definition(self, variable: Any) -> Any:
+        return ir_utils.guard(ir_utils.get_definition, self._code, variable)
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        return ir.Expr.call(self._variable(self._global(function)), arguments, (), self._place)
+
+    def _global(self, value: Any) -> Any:
+        return ir.Global(getattr(value, "__name__", "value"), value, self._place)
+
+    def _variable(self, node: Any) -> Any:
+        variable = self._scope.redefine("$translated", self._place)
+        self._body.append(ir.Assign(node, variable, self._place))
+        return variable
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _CheckTypes(FunctionPass):
+    """Numba widens small floats otherwise than NumPy, and its integers overflow."""
+
+    _name = "marlpe_check_types"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for kind in state.typemap.values():
+            if isinstance(kind, types.Array) and kind.dtype not in _DTYPES:
+                raise NotCompilable(f"it has an array of {kind.dtype}")
+        for node, signature in state.calltypes.items():
+            is_product = (
+                getattr(node, "op", None) in ("binop", "inplace_binop") and node.fn in _PRODUCTS
+            )
+            if is_product and isinstance(signature.return_type, types.Integer):
+                node.fn = node.immutable_fn = integer_product
+        return True

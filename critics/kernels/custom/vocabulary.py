@@ -1,0 +1,57 @@
+"""What a compiled rule may call: functions that have no side effect, and give Python's bits."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from marlpe.critics.kernels.custom import stand_ins
+from marlpe.critics.kernels.custom.inlining import inlined
+
+_IN_NUMPY = """
+    abs add all any argmax argmin array asarray ceil copy copysign count_nonzero divide empty
+    empty_like expand_dims fabs float64 floor full full_like isfinite isnan logical_and logical_not
+    logical_or maximum minimum multiply nan_to_num negative ones ones_like repeat reshape rint sign
+    sort sqrt square subtract trunc where zeros zeros_like
+"""
+_IN_MATH = "atan ceil cos exp expm1 floor isfinite log log10 log1p log2 sin sqrt tanh"
+_BUILT_IN = bool, enumerate, float, int, len, max, min, range, zip
+_BY_LOOP = "arctan cbrt cos exp exp2 expm1 log log10 log1p log2 sin tanh"
+
+_AS_THEY_ARE = [
+    *_BUILT_IN,
+    *(getattr(np, name) for name in _IN_NUMPY.split()),
+    *(getattr(math, name) for name in _IN_MATH.split()),
+]
+
+FOR_ENTRIES: dict[Any, Any] = {function: function for function in _AS_THEY_ARE} | {
+    operator.pow: stand_ins.power,
+    abs: np.abs,
+    pow: stand_ins.power,
+    math.pow: inlined(lambda base, exponent: stand_ins.power(float(base), float(exponent))),
+    round: inlined(lambda number: round(number)),  # not to some decimals, where Numba differs
+    np.round: inlined(lambda a: np.rint(a)),
+    np.arange: inlined(lambda stop: np.arange(len(range(stop)))),  # of integers only
+    np.clip: stand_ins.clip,
+}
+"""Each function of a user's rule, with what compiled code calls for it."""
+
+FOR_ARRAYS = FOR_ENTRIES | {
+    operator.matmul: stand_ins.dot,
+    np.power: stand_ins.numpy_power,
+    np.dot: stand_ins.dot,
+    np.sum: stand_ins.row_sums,
+    np.mean: stand_ins.row_means,
+    np.max: stand_ins.row_maxima,
+    np.min: stand_ins.row_minima,
+    np.linalg.norm: stand_ins.row_norms,
+    **{getattr(np, name): stand_ins.by_loop(getattr(np, name)) for name in _BY_LOOP.split()},
+}
+"""The same for a rule that is compiled for whole arrays."""
+
+ATTRIBUTES = {"size", "time", "period", "shape", "ndim", "reshape", "ravel", "astype", "fill"}
+"""Those of `step` and of arrays that are left to Numba. Other methods become functions of `np`."""
+
+CALLED_OPERATORS = {operator.pow, operator.matmul}
+REFUSED_OPERATORS = {operator.ipow, operator.imatmul, operator.lshift, operator.ilshift}

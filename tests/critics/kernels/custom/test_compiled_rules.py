@@ -1,0 +1,284 @@
+"""A user's rules give the same bits compiled as in Python, and stay in Python where they cannot."""
+
+import logging
+import math
+from contextlib import nullcontext
+
+import networkx as nx
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+from transcriptions import random_samples
+
+from marlpe.critics import CustomTD, Network
+from marlpe.critics.kernels.custom import rules, vocabulary
+
+NETWORK = Network(nx.lollipop_graph(3, 2))
+DIRECTED = Network(nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0)]))
+D = 19  # past NumPy's blocks of 8 in a sum, and no multiple of a register
+GIVEN, _ = random_samples(np.random.default_rng(0), 40, 5, D)
+LATE = 2000  # after every time step of the trial
+RATE, TABLE = 0.5, np.linspace(0.5, 1, D)
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    monkeypatch.setattr(rules, "PATIENCE", (0, 0))
+
+
+@pytest.fixture
+def on_entries(monkeypatch):
+    monkeypatch.setattr(rules, "PATIENCE", (0, math.inf))
+
+
+def both_ways(kind, network=NETWORK, given=GIVEN, **settings):
+    """The compiled critic, once it has been seen to equal one in Python."""
+    settings = {"step_size": 0.01} | settings
+    compiled, in_python = (kind(network, given[0].shape[-1], **settings) for _ in range(2))
+    compiled.update(*given)
+    with in_python._rules.set_aside():
+        in_python.update(*given)
+    assert not in_python._rules.has_learn
+    assert_equal(compiled.state_dict(), in_python.state_dict())
+    assert_equal(compiled.td_error, in_python.td_error)
+    assert compiled.weights.any()
+    return compiled
+
+
+def scheme(learn):
+    """One whose rounds stay in Python, so that only `learn` is compiled."""
+    return type("Mine", (CustomTD,), {"learn": learn, "is_sent": lambda *_: True})
+
+
+def shrunk(x, by=0.01):
+    return np.where(abs(x) > by, x - by * np.sign(x), 0)
+
+
+class Adaptive(CustomTD):
+    keeps = ("weights", "mean", "squares")
+    local_steps = 3
+    decay: float = 0.9
+    every: int = 2
+    clips: bool = True
+    mode: str = "soft"
+
+    def unbiased(self, x, step):
+        return x / (1 - self.decay ** (step.time + 1))
+
+    def learn(self, kept, g, step):
+        w, mean, squares = kept
+        if self.mode == "soft" and step.time % (2 * self.every) == 0:
+            g = shrunk(g)
+        if self.clips:
+            g = np.clip(g, -0.3, None).clip(None, 0.4).clip(-0.2, 0.3)
+        g = g * ((g < 0.1) | ~(g <= 0.2) & (g != 0.3)) + (g >= 0.25) * 0.5 * (w == 0)
+        mean = self.decay * mean + (1 - self.decay) * g
+        squares = self.decay * squares + (1 - self.decay) * g**2
+        move = self.unbiased(mean, step) / (np.sqrt(self.unbiased(squares, step)) + 1e-8)
+        return [w + step.size / math.sqrt(1 + step.time) * move, mean, squares]
+
+    def send(self, kept, step):
+        fine = 1000 * kept[0].copy()
+        return (np.floor(fine) + np.ceil(fine) + np.round(fine)) / 3000, np.ones_like(fine)
+
+    def merge(self, kept, heard, g, step):
+        return heard[0] / heard[1] - step.size * -g, np.zeros_like(g), *kept[2:]
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        NETWORK,
+        NETWORK.gossip(),
+        NETWORK.unreliable(link_failure=0.4),
+        NETWORK.unreliable(delay=1),
+        NETWORK.compressed(bits=4),
+        Network.changing([nx.path_graph(5), nx.star_graph(4)]),
+        Network.server(5),
+    ],
+    ids=repr,
+)
+def test_entrywise_rules_give_the_same_on_every_network(on_entries, network):
+    assert both_ways(Adaptive, network, allow_bias=True)._rules.has_all
+
+
+def test_they_give_the_same_with_every_option(on_entries):
+    given, _ = random_samples(np.random.default_rng(0), 50, 5, 3, "own", 2)
+    settings = {"view": "own", "n_copies": 2, "lam": 0.5, "radius": 0.05, "average_from": 10}
+    assert both_ways(Adaptive, given=given, average_reward=True, **settings)._rules.has_all
+    assert both_ways(Adaptive, step_size=None)._rules.has_all
+    assert both_ways(Adaptive, step_size=lambda k: 0.1 / (1 + k))._rules.has_all
+
+
+def test_other_numbers_need_no_compiling(on_entries, monkeypatch):
+    both_ways(Adaptive)
+    monkeypatch.setattr(rules, "PATIENCE", (math.inf, math.inf))
+    assert both_ways(Adaptive, decay=0.5, every=3, clips=False, local_steps=1)._rules.has_all
+    assert not both_ways(Adaptive, mode="hard")._rules.has_learn
+
+
+def test_rules_on_arrays_give_the_same(eager):
+    class Pushing(CustomTD):
+        keeps, pushes = ("weights", "sums", "mass"), True
+
+        def learn(self, kept, g, step):
+            g /= 1 + np.linalg.norm(g, axis=1, keepdims=True) + g.mean(1)[:, None] ** 2
+            for i in range(len(g)):
+                g[i] *= np.exp(-g[i] @ g[i]) / (1 + np.linalg.norm(g[i]) + g[i].max() - g[i].min())
+            kept[1][:] += step.size * np.tanh(g) * (1 + g * g) ** 0.3 * (1 + g * g) ** 0.5
+            return kept[0], kept[1], kept[2][:, :1]
+
+        def send(self, kept, step):
+            return kept[1:]
+
+        def merge(self, kept, heard, g, step):
+            return heard[0] / heard[1] + g / 100, *heard
+
+    assert both_ways(Pushing, DIRECTED)._rules.has_all
+    assert both_ways(Pushing, DIRECTED.unreliable(message_loss=0.3))._rules.has_all
+
+
+def test_what_a_rule_reads_may_change_between_calls(on_entries, monkeypatch):
+    factor = 1.0
+    kind = scheme(lambda self, kept, g, step: (kept[0] + factor * RATE * step.size * g,))
+    assert both_ways(kind)._rules.has_learn
+    factor = 0.5
+    assert both_ways(kind)._rules.has_learn
+    monkeypatch.setattr(rules, "PATIENCE", (math.inf, math.inf))
+    monkeypatch.setitem(globals(), "RATE", 0.25)
+    assert not both_ways(kind)._rules.has_learn
+
+
+def test_a_rule_in_python_may_change_what_a_compiled_one_reads(eager):
+    class Annealed(CustomTD):
+        local_steps = 20
+
+        def learn(self, kept, g, step):
+            return (kept[0] + step.size * TABLE * g,)
+
+        def merge(self, kept, heard, g, step):
+            TABLE[:] = np.linspace(0.5, 1, D) / (1 if step.time == 39 else 2)
+            return heard
+
+    assert both_ways(Annealed, given=[array[:19] for array in GIVEN])._rules.has_learn
+    both_ways(Annealed)
+
+
+def _impure_rules():
+    calls = []
+    count = np.zeros((1, 1))
+    n_calls = 0
+
+    def draws(self, kept, g, step):
+        return (kept[0] + step.size * g + 0 * np.random.rand(),)  # noqa: NPY002
+
+    def logs(self, kept, g, step):
+        calls.append(step.time)
+        return (kept[0] + step.size * g,)
+
+    def counts(self, kept, g, step):
+        nonlocal n_calls
+        n_calls += 1
+        return (kept[0] + step.size * g,)
+
+    def counts_in_array(self, kept, g, step):
+        total = count
+        total += 1
+        return (kept[0] + step.size * g,)
+
+    def prints(self, kept, g, step):
+        print(step.time)
+        return (kept[0] + step.size * g,)
+
+    def reads_weights(self, kept, g, step):
+        return (self.weights + step.size * g,)
+
+    def narrows(self, kept, g, step):
+        return (kept[0] + step.size * (g.astype("float32") if step.time > LATE else g)[:],)
+
+    def may_not_set(self, kept, g, step):
+        if step.time < LATE:
+            size = step.size
+        return (kept[0] + size * g,)
+
+    def calls_a_default(self, kept, g, step, squash=np.tanh):
+        return (kept[0] + step.size * squash(g),)
+
+    return [
+        (draws, "it calls rand"),
+        (logs, "it reads calls, which is a list"),
+        (counts, "it uses nonlocal"),
+        (counts_in_array, "Numba cannot"),
+        (prints, "it calls print"),
+        (reads_weights, "it reads the property weights"),
+        (narrows, ""),
+        (may_not_set, "it may read size"),
+        (calls_a_default, "it reads __defaults__"),
+    ]
+
+
+@pytest.mark.parametrize(("learn", "cause"), _impure_rules())
+def test_other_rules_stay_in_python_and_the_log_says_why(eager, caplog, learn, cause):
+    caplog.set_level(logging.INFO, "marlpe")
+    assert not both_ways(scheme(learn))._rules.has_learn
+    assert f"Mine.learn stays in Python: {cause}" in caplog.text
+
+
+def test_a_rule_whose_bits_differ_stays_in_python(on_entries, monkeypatch):
+    monkeypatch.setitem(vocabulary.FOR_ENTRIES, np.floor, np.ceil)
+    assert not both_ways(scheme(lambda self, kept, g, step: (np.floor(g),)))._rules.has_learn
+
+
+def _erring(self, kept, g, step):
+    w = kept[0] + step.size * g
+    if step.time == LATE:
+        w[0, 0] += 1 / (self.seed - 1) + g[0, 100 * (self.seed == 2)]
+        if self.seed == 3:
+            w = w[:2]
+        w[0, 0] += (step.time * 2**52 * 2**52 if self.seed == 4 else 0) % 7
+        w[0, 0] += step.time ** (1 + 9 * (self.seed == 5)) % 7
+    return (w,)
+
+
+ERRING = scheme(_erring)
+
+
+@pytest.mark.parametrize(
+    ("seed", "error"),
+    [(1, ZeroDivisionError), (2, IndexError), (3, ValueError), (4, None), (5, None)],
+)
+def test_where_a_compiled_rule_cannot_go_on_python_decides(eager, seed, error):
+    given, _ = random_samples(np.random.default_rng(0), LATE + 1, 5, 2)
+    critic = ERRING(NETWORK, 2, seed=seed, local_steps=500)
+    critic.update(*(array[:LATE] for array in given))
+    assert critic._rules.has_learn
+    before = critic.state_dict()
+    with pytest.raises(error) if error else nullcontext():
+        critic.update(*(array[LATE:] for array in given))
+    if error:
+        assert_equal(critic.state_dict(), before)
+    else:
+        both_ways(ERRING, given=given, seed=seed, local_steps=500)
+
+
+def test_only_a_long_run_compiles():
+    class Mine(CustomTD):
+        pass
+
+    critic = Mine(NETWORK, D)
+    critic.update(*GIVEN)
+    assert not critic._rules.has_learn
+    critic.update(np.ones((250_000, D)), np.ones((250_000, 5)), np.ones((250_000, D)))
+    assert critic._rules.has_all
+    assert critic.value(np.ones(D)) == pytest.approx(100)
+
+
+def test_short_calls_add_up_to_a_long_run(monkeypatch):
+    monkeypatch.setattr(rules, "perf_counter", iter(np.arange(0, 100, 0.3)).__next__)
+    kind = scheme(lambda self, kept, g, step: (kept[0] + step.size * g,))
+    were_compiled = []
+    for _ in range(8):
+        critic = kind(NETWORK, D)
+        critic.update(*GIVEN)
+        were_compiled.append(critic._rules.has_learn)
+    assert were_compiled == [False] * 7 + [True]
