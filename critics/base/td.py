@@ -258,7 +258,8 @@ class TDCritic(LinearCritic):
     def _loop(self) -> TDLoop:
         links = self._channel.links if self._channel.has_weights else None
         scheme = self.scheme
-        sweep = partial(compiled_sweep, scheme, type(self._constants()))
+        constants_type: type = type(self._constants())
+        sweep = partial(compiled_sweep, scheme, constants_type)
         return TDLoop(sweep, scheme.n_sent, len(scheme.keeps), self._loop_settings, self._td, links)
 
     @cached_property
