@@ -71,27 +71,29 @@ def unchecked(compiled: Any) -> Callable[..., Any]:
     """A kernel without the microseconds that Numba takes to find its arguments' types.
 
     It keeps the types of its first call. Nothing checks that a later array has that dtype, and is
-    in C order, and nothing notices if it is read-only.
+    in C order, and nothing notices if it is read-only. Like a rule it counts no references, and so
+    can neither allocate nor return an array.
     """
+    compiled.targetoptions["_nrt"] = False
     entry_point = None
 
     @wraps(compiled.py_func)
     def call(*arguments: Any) -> Any:
         nonlocal entry_point
         if entry_point is None:
-            entry_point = compiled.compile(tuple(map(_type_of, arguments)))
+            entry_point = compiled.compile(tuple(map(type_of, arguments)))
         return entry_point(*arguments)
 
     return call
 
 
-def _type_of(value: Any) -> Any:
+def type_of(value: Any) -> Any:
     """The same for read-only arrays as for others, so that both find one entry of the cache."""
     kind = numba.typeof(value)
     if isinstance(value, np.ndarray):
         return kind.copy(layout="C", readonly=False)
     if hasattr(value, "_fields"):
-        return numba.types.BaseTuple.from_types(list(map(_type_of, value)), type(value))
+        return numba.types.BaseTuple.from_types(list(map(type_of, value)), type(value))
     return kind
 
 
