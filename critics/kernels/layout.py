@@ -3,12 +3,14 @@
 import math
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from marlpe._core.arrays import Floats
-from marlpe.critics.kernels.simd import REGISTER
+from marlpe.critics.kernels.simd import GROUP, N_REGISTERS, REGISTER
 from marlpe.critics.kernels.terms import Terms
 from marlpe.critics.rules.direction import Direction
 
-MOST_IN_REGISTERS = 40  # entries that fit in the registers, with a few to spare
+MOST_IN_REGISTERS = 10 * REGISTER  # entries that fit in the registers, with a few to spare
 
 
 class LoopSettings(NamedTuple):
@@ -38,6 +40,24 @@ class Layout(NamedTuple):
         return cls(width, span, n_viewers > 1, n_terms == 1)
 
 
+class Pieces(NamedTuple):
+    """The entries of a vector that a pass takes at a time. Each number divides the span."""
+
+    part: int  # the fewest, and the number of partial sums in an agent's error
+    merged: int  # in a round: as many as fit, since links are looked up again for each piece
+    shared: int  # at other times: so few that a group's pieces and a term's all fit
+
+    @classmethod
+    def of(cls, span: int, n_sent: int) -> Self:
+        part = 2 * REGISTER if span > MOST_IN_REGISTERS else REGISTER
+
+        def longest(most: int) -> int:
+            return max(each for each in range(part, max(part, most) + 1, part) if span % each == 0)
+
+        most_shared = (N_REGISTERS - 1) // (GROUP + 1) * REGISTER
+        return cls(part, longest(MOST_IN_REGISTERS // n_sent), longest(most_shared))
+
+
 class Stretch(NamedTuple):
     """Some time steps that are prepared together, with an entry for each."""
 
@@ -55,4 +75,10 @@ class Buffers(NamedTuple):
     before: Floats  # like `kept`. A round reads this and writes that, so they take turns.
     outbox: Floats  # (the vectors in a message, N, padded entries)
     delta: Floats  # (M, padded N): the errors of the time step, times its scale
+    directions: Floats  # (N, padded entries): room for g, where it is a sum of several terms
     error_squares: Floats  # as in `StateArrays`
+
+
+def blank_arrays() -> list[Floats]:
+    """One each with 1, 2, 3 and 4 axes, for the example arguments of a `callback`."""
+    return [np.zeros((1,) * n_axes) for n_axes in (1, 2, 3, 4)]

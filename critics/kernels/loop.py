@@ -24,10 +24,10 @@ from marlpe.critics.kernels.state import STEPS, StateArrays, TDState
 from marlpe.critics.kernels.sweep import NO_PAUSE, Timing
 from marlpe.critics.kernels.terms import Terms
 from marlpe.critics.kernels.time_steps import (
-    average_iterates,
+    after_step,
+    further_terms,
     is_early,
     prepare,
-    project_weights,
     shrink_after_tiny_start,
 )
 from marlpe.critics.kernels.weighted_sum import Mixings
@@ -35,7 +35,7 @@ from marlpe.critics.rules.samples import Samples
 from marlpe.critics.rules.scheme import rounds_due
 
 NO_ERRORS = np.zeros((0, 0))
-_IN_CACHE = 2**12  # numbers in the terms that are prepared at a time
+_FEWEST_PREPARED, _MOST_PREPARED = 2**12, 2**15  # numbers in the terms of a stretch
 _DONE, _PAUSED = -1, -2  # what the kernel returns, unless it is the time step of a blow-up
 # A bookmark holds the time of the call's first sample, the stretch's first, the sweep's row, and
 # the rounds that stages have held in this call.
@@ -46,6 +46,8 @@ class _Workspace(NamedTuple):
     """All that one loop works with in every call."""
 
     sweep: int  # its address
+    further_terms: int  # the same, or 0 if there is no need of it
+    after_step: int  # likewise
     settings: LoopSettings
     state: StateArrays
     buffers: Buffers
@@ -84,13 +86,17 @@ class TDLoop:
         links: Links | None,
     ) -> None:
         _, n_agents, n_entries = state.arrays.kept.shape
-        terms = Terms.blank(settings.direction, (_IN_CACHE, *state.arrays.traces.shape), _IN_CACHE)
         kept = state.padded.kept
+        # The weights are read once more for each stretch, so many of them need a long one.
+        most_numbers = min(max(kept.size, _FEWEST_PREPARED), _MOST_PREPARED)
+        shape = most_numbers, *state.arrays.traces.shape
+        terms = Terms.blank(settings.direction, shape, most_numbers)
         self.buffers = buffers = Buffers(
             kept=kept,
             before=aligned_zeros((n_spare, *kept.shape[1:])),
             outbox=aligned_zeros((n_sent, *kept.shape[1:])),
             delta=aligned_zeros((terms.z.shape[1], padded(n_agents))),
+            directions=aligned_zeros(kept.shape[1:]),
             error_squares=state.padded.error_squares,
         )
         self.pauses = links is None
@@ -99,8 +105,12 @@ class TDLoop:
         self._own_weights = np.ones((1, n_agents))
         starts = own_rows if links is None else links.starts
         starts_by_graph = sliding_window_view(starts, n_agents + 1)[::n_agents]
+        has_further_terms = terms.z.shape[1] > len(state.arrays.traces)
+        has_after_step = settings.radius < np.inf or len(state.arrays.mean) > 0
         self._space = _Workspace(
             sweep=sweep(Layout.of(n_entries, terms)).address,
+            further_terms=further_terms().address if has_further_terms else 0,
+            after_step=after_step().address if has_after_step else 0,
             settings=settings,
             state=state.padded,
             buffers=buffers,
@@ -179,19 +189,18 @@ class TDLoop:
 
 @rule
 def _take_steps(
-    space: _Workspace,
-    samples: Samples,
+    workspace: Box[_Workspace],
+    boxed_samples: Box[Samples],
     step_sizes: Floats,
     weights: Floats,
     graphs: Integers,
     errors: Floats,
     resumes: bool,
 ) -> int:
+    space, samples = workspace.content, boxed_samples.content
     settings, state, rows = space.settings, space.state, space.stretch_rows
     n_steps, n_copies, _, d = samples.features.shape
     mixings = Mixings(space.starts, space.senders, weights, graphs)
-    projects = settings.radius < np.inf
-    averages = len(state.mean) > 0
     space.shrunk_by[0] = 1
     if not resumes:
         space.bookmark[_START] = 0
@@ -203,13 +212,16 @@ def _take_steps(
 
     while start < n_steps:
         time = first_time + start
-        goes_singly = projects or averages or is_early(settings, time)
+        goes_singly = space.after_step != 0 or is_early(settings, time)
         count = 1 if goes_singly else min(n_steps - start, len(space.terms.z))
         stretch = Stretch(
             rows[0, :count], rows[1, :count], rows[2, :count], rows[3, :count], errors[start:]
         )
         if paused_at == NO_PAUSE:
             prepare(settings, state, samples, step_sizes, start, space.terms, stretch)
+            if space.further_terms:
+                inputs = settings.direction, samples, step_sizes, start, space.terms, stretch
+                call_back(space.further_terms, inputs)
             if is_early(settings, time):
                 space.shrunk_by[0] *= shrink_after_tiny_start(settings, state)
 
@@ -226,10 +238,8 @@ def _take_steps(
         n_bounded = count_bounded(stretch, limit)
         if n_bounded < count:
             return time + n_bounded
-        if projects:
-            project_weights(state.kept, d, settings.radius)
-        if averages:
-            average_iterates(state, settings.average_from)
+        if space.after_step:
+            call_back(space.after_step, (state, d, settings.radius, settings.average_from))
         start += count
     return _DONE
 
@@ -245,32 +255,7 @@ def _loop(
     errors: Floats,
     resumes: bool,
 ) -> int:
-    given = space.content, samples.content, step_sizes, weights, graphs, errors
-    return _take_steps(*given, resumes)
-
-
-@rule
-def _take_steps_and_rounds(
-    space: _Workspace,
-    samples: Samples,
-    step_sizes: Floats,
-    weights: Floats,
-    errors: Floats,
-    stages: Stages,
-    chances: Chances,
-    resumes: bool,
-) -> int:
-    """Hold the round of each pause. Only one in which the stages must shrink is returned."""
-    if not resumes:
-        space.bookmark[_N_HELD] = 0
-    while True:
-        if resumes:
-            hold_round(stages, chances, space.bookmark[_N_HELD], space.buffers.outbox)
-            space.bookmark[_N_HELD] += 1
-        outcome = _take_steps(space, samples, step_sizes, weights, ONE_GRAPH, errors, resumes)
-        if outcome != _PAUSED or space.shrunk_by[0] != 1:
-            return outcome
-        resumes = True
+    return _take_steps(space, samples, step_sizes, weights, graphs, errors, resumes)
 
 
 @unchecked
@@ -285,5 +270,15 @@ def _loop_with_stages(
     chances: Chances,
     resumes: bool,
 ) -> int:
-    given = space.content, samples.content, step_sizes, weights, errors
-    return _take_steps_and_rounds(*given, stages.content, chances, resumes)
+    """Hold the round of each pause. Only one in which the stages must shrink is returned."""
+    bookmark, outbox = space.content.bookmark, space.content.buffers.outbox
+    if not resumes:
+        bookmark[_N_HELD] = 0
+    while True:
+        if resumes:
+            hold_round(stages.content, chances, bookmark[_N_HELD], outbox)
+            bookmark[_N_HELD] += 1
+        outcome = _take_steps(space, samples, step_sizes, weights, ONE_GRAPH, errors, resumes)
+        if outcome != _PAUSED or space.content.shrunk_by[0] != 1:
+            return outcome
+        resumes = True

@@ -1,9 +1,9 @@
 """`Simd`: neighbouring entries of a vector as one value in registers, for compiled code.
 
-The processor adds or multiplies four entries in one instruction. The compiler would find that by
-itself in a long loop, but feature vectors are short, and it then spends more time on entering the
-loop than in it. Rules need not know: a `Simd` takes + - * / and `np.maximum`. Its length is part of
-its type. `simd_arrays.py` loads and stores it.
+The processor adds or multiplies four or eight entries in one instruction. The compiler would find
+that by itself in a long loop, but feature vectors are short, and it then spends more time on
+entering the loop than in it. Rules need not know: a `Simd` takes + - * / and `np.maximum`. Its
+length is part of its type. `simd_arrays.py` loads and stores it.
 
 Each `@intrinsic` here returns its Numba signature, and a function that emits its LLVM code.
 """
@@ -15,15 +15,18 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Simd = Any  # exists only in compiled code
 Instruction = Callable[[Any, Any, Any], Any]  # takes LLVM's builder and two registers
 
-REGISTER = 4  # the entries in a register. The length of a `Simd` is a multiple of this
-FOUR_FLOATS = ir.VectorType(ir.DoubleType(), REGISTER)
+_CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# The entries in a register, and the registers that the processor has. ARM's hold as much as AVX2's.
+REGISTER, N_REGISTERS = (8, 32) if "+avx512f" in _CPU_FEATURES else (4, 16)
+GROUP = 4  # the sums that `totals` finds. Any other length of a `Simd` is a multiple of `REGISTER`.
 
 unpack = cgutils.unpack_tuple  # a tuple into its items, or a `Simd` into its registers
 pack = cgutils.pack_array
@@ -32,20 +35,31 @@ binding.initialize_native_asmparser()  # for `next_index`
 
 
 class SimdType(types.Type):
+    def __init__(self, length: int, name: str = "simd") -> None:
+        self.length = length
+        self.register = ir.VectorType(ir.DoubleType(), min(length, REGISTER))
+        self.n_registers = length // self.register.count
+        super().__init__(f"{name}{length}")
+
+
+class _ScaledType(SimdType):
+    """What `scaled` gives: the registers of a `Simd`, and one more with their factor."""
+
     def __init__(self, length: int) -> None:
-        self.n_registers = length // REGISTER
-        super().__init__(f"simd{length}")
+        super().__init__(length, "scaled")
 
 
 @register_model(SimdType)
+@register_model(_ScaledType)
 class _SimdModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, ir.ArrayType(FOUR_FLOATS, kind.n_registers))
+        count = kind.n_registers + isinstance(kind, _ScaledType)
+        super().__init__(manager, kind, ir.ArrayType(kind.register, count))
 
 
 def simd_type(length: Any) -> SimdType:
     """The type for an argument that gives a length: a constant, or another `Simd` that has it."""
-    return length if isinstance(length, SimdType) else SimdType(length.literal_value)
+    return SimdType(length.length if isinstance(length, SimdType) else length.literal_value)
 
 
 @intrinsic
@@ -63,8 +77,13 @@ def next_index(typing: Any, index: Any, stride: Any) -> Any:
 def zeros(typing: Any, length: Any) -> Any:
     """A `Simd` of -0.0, to which the compiler adds at no cost."""
     kind = simd_type(length)
-    register = FOUR_FLOATS([-0.0] * REGISTER)
+    register = kind.register([-0.0] * kind.register.count)
     return kind(length), lambda *_: ir.Constant.literal_array([register] * kind.n_registers)
+
+
+@intrinsic
+def length_of(typing: Any, simd: Any) -> Any:
+    return types.intp(simd), lambda *_: cgutils.intp_t(simd.length)
 
 
 @intrinsic(prefer_literal=True)
@@ -76,6 +95,19 @@ def several(typing: Any, simd: Any, count: Any) -> Any:
         return pack(builder, [values[0]] * len(kind))
 
     return kind(simd, count), emit
+
+
+@intrinsic
+def scaled(typing: Any, factor: Any, simd: Any) -> Any:
+    """`factor * simd`, put off until it is needed. Until then, further factors join this one.
+
+    So `w + a * scaled(delta, z)` takes one instruction for each register, and not two.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return pack(builder, [*unpack(builder, values[1]), repeated(builder, values[0])])
+
+    return _ScaledType(simd.length)(types.float64, simd), emit
 
 
 @intrinsic
@@ -97,6 +129,18 @@ def add_scaled(typing: Any, sums: Any, factor: Any, terms: Any) -> Any:
 
 
 @intrinsic
+def add_product(typing: Any, sums: Any, a: Any, b: Any) -> Any:
+    """`sums + a * b`, rounded alike wherever it stands. `a` may be a number."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        given = zip(values, signature.args, strict=True)
+        triples = zip(*(registers(context, builder, *each, sums) for each in given), strict=True)
+        return pack(builder, [_fused(builder, x, y, so_far) for so_far, x, y in triples])
+
+    return sums(sums, a, b), emit
+
+
+@intrinsic
 def dot(typing: Any, a: Any, b: Any) -> Any:
     """One register, whose `total` is the inner product."""
 
@@ -111,23 +155,28 @@ def dot(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def totals(typing: Any, four: Any) -> Any:
-    """The `total` of each of four registers, as one register, at less than the cost of two."""
+def totals(typing: Any, group: Any) -> Any:
+    """The sums within each of a `GROUP` of registers, as one `Simd`, at less than the cost of two.
+
+    A sum has the same bits wherever in the group its register stands.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def added(a: Any, b: Any, some: tuple[int, ...], others: tuple[int, ...]) -> Any:
-            return _add(builder, *_two_picks(builder, a, b, some, others))
+        def added(a: Any, b: Any, gap: int) -> Any:
+            """The sums of entries `gap` apart. Those of a and of b take turns, `gap` at a time."""
+            own = [k + REGISTER if k & gap else k for k in range(REGISTER)]
+            return _add(builder, *_two_picks(builder, a, b, own, [k ^ gap for k in own]))
 
-        (a,), (b,), (c,), (d,) = (unpack(builder, simd) for simd in unpack(builder, *values))
-        ab, cd = (added(*pair, (0, 5, 2, 7), (1, 4, 3, 6)) for pair in ((a, b), (c, d)))
-        return pack(builder, [added(ab, cd, (0, 1, 6, 7), (2, 3, 4, 5))])
+        a, b, c, d = (_folded(_add, builder, simd) for simd in unpack(builder, *values))
+        in_turns = added(added(a, b, 1), added(c, d, 1), 2)
+        return pack(builder, [_halved(_add, builder, in_turns, GROUP)])
 
-    return SimdType(REGISTER)(four), emit
+    return SimdType(GROUP)(group), emit
 
 
 @intrinsic
 def total(typing: Any, simd: Any) -> Any:
-    """The sum of the entries, in the same order as `totals`."""
+    """The sum of the entries."""
     return types.float64(simd), partial(_reduced, _add)
 
 
@@ -139,16 +188,20 @@ def greatest(typing: Any, simd: Any) -> Any:
 
 def registers(context: Any, builder: Any, value: Any, kind: Any, like: SimdType) -> list[Any]:
     """The registers of a `Simd`, or of one that holds a number throughout."""
-    if kind == like:
+    if isinstance(kind, _ScaledType):
+        *unscaled, factor = unpack(builder, value)
+        return [_times(builder, factor, register) for register in unscaled]
+    if isinstance(kind, SimdType):
         return unpack(builder, value)
-    return [repeated(builder, context.cast(builder, value, kind, types.float64))] * like.n_registers
+    number = context.cast(builder, value, kind, types.float64)
+    return [repeated(builder, number, like.register.count)] * like.n_registers
 
 
-def repeated(builder: Any, number: Any) -> Any:
+def repeated(builder: Any, number: Any, count: int = REGISTER) -> Any:
     """A register with a number in every place."""
-    empty = ir.VectorType(number.type, REGISTER)(None)
+    empty = ir.VectorType(number.type, count)(None)
     first = builder.insert_element(empty, number, cgutils.int32_t(0))
-    return _picked(builder, first, empty, [0] * REGISTER)
+    return _picked(builder, first, empty, [0] * count)
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -171,10 +224,21 @@ def _two_picks(builder: Any, a: Any, b: Any, some: Sequence[int], others: Sequen
 
 def _reduced(instruction: Instruction, context: Any, builder: Any, _: Any, values: Any) -> Any:
     """All entries of a `Simd`, combined into one number."""
-    rest = reduce(partial(instruction, builder), unpack(builder, *values))
-    for halves in (((0, 2), (1, 3)), ((0,), (1,))):
-        rest = instruction(builder, *_two_picks(builder, rest, rest, *halves))
+    rest = _halved(instruction, builder, _folded(instruction, builder, *values), 1)
     return builder.extract_element(rest, cgutils.int32_t(0))
+
+
+def _folded(instruction: Instruction, builder: Any, simd: Any) -> Any:
+    """The registers of a `Simd`, combined into one."""
+    return reduce(partial(instruction, builder), unpack(builder, simd))
+
+
+def _halved(instruction: Instruction, builder: Any, register: Any, count: int) -> Any:
+    """Combine the halves of a register, until `count` entries are left."""
+    while (half := register.type.count // 2) >= count:
+        halves = _two_picks(builder, register, register, range(half), range(half, 2 * half))
+        register = instruction(builder, *halves)
+    return register
 
 
 def _add(builder: Any, a: Any, b: Any) -> Any:
@@ -187,7 +251,7 @@ def _times(builder: Any, a: Any, b: Any) -> Any:
 
 def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """a b + c. Left to choose in a sum of products, LLVM rounds a different one in each place."""
-    return call(builder, f"llvm.fmuladd.v{REGISTER}f64", FOUR_FLOATS, a, b, c)
+    return call(builder, f"llvm.fmuladd.v{a.type.count}f64", a.type, a, b, c)
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -199,13 +263,24 @@ def _overload(operation: Callable[..., Any], instruction: Instruction) -> None:
 
     @type_callable(operation)
     def typing(context: Any) -> Any:
-        return lambda a, b: next((each for each in (a, b) if isinstance(each, SimdType)), None)
+        def result(a: Any, b: Any) -> Any:
+            vectors = [each for each in (a, b) if isinstance(each, SimdType)]
+            if operation is operator.mul and len(vectors) == 1:
+                return vectors[0]  # which stays scaled, if it is
+            return simd_type(vectors[0]) if vectors else None
+
+        return result
 
     @lower_builtin(operation, SimdType, SimdType)
     @lower_builtin(operation, SimdType, types.Number)
     @lower_builtin(operation, types.Number, SimdType)
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        given = zip(values, signature.args, strict=True)
+        given = list(zip(values, signature.args, strict=True))
+        if isinstance(signature.return_type, _ScaledType):
+            number, (vector, _) = given if isinstance(signature.args[1], SimdType) else given[::-1]
+            *unscaled, factor = unpack(builder, vector)
+            further, *_ = registers(context, builder, *number, signature.return_type)
+            return pack(builder, [*unscaled, _times(builder, further, factor)])
         left, right = (registers(context, builder, *each, signature.return_type) for each in given)
         return pack(builder, list(map(partial(instruction, builder), left, right)))
 

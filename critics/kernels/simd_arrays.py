@@ -16,7 +16,6 @@ from numba.extending import intrinsic
 from marlpe._core.arrays import Floats, limited_zeros
 from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import (
-    FOUR_FLOATS,
     REGISTER,
     SimdType,
     call,
@@ -70,19 +69,35 @@ def load_fixed(typing: Any, array: Any, index: Any, length: Any) -> Any:
 def load_some(typing: Any, array: Any, index: Any, length: Any, count: Any) -> Any:
     """As `load`, but with zeros after the first `count`. The array need not be padded."""
     kind = simd_type(length)
-    places = ir.VectorType(cgutils.intp_t, REGISTER)
+    register, size = kind.register, kind.register.count
+    places = ir.VectorType(cgutils.intp_t, size)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def masked_load(k: int, pointer: Any) -> Any:
-            own = places(list(range(k * REGISTER, (k + 1) * REGISTER)))
-            mask = builder.icmp_signed("<", own, repeated(builder, values[3]))
-            arguments = pointer, cgutils.int32_t(8), mask, FOUR_FLOATS(None)  # aligned to 8 bytes
-            return call(builder, f"llvm.masked.load.v{REGISTER}f64.p0", FOUR_FLOATS, *arguments)
+            own = places(list(range(k * size, (k + 1) * size)))
+            mask = builder.icmp_signed("<", own, repeated(builder, values[3], size))
+            arguments = pointer, cgutils.int32_t(8), mask, register(None)  # aligned to 8 bytes
+            return call(builder, f"llvm.masked.load.v{size}f64.p0", register, *arguments)
 
         pointers = _pointers((context, builder, signature, values), kind)
         return pack(builder, [masked_load(*each) for each in enumerate(pointers)])
 
     return kind(array, index, length, types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_numbers(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """So many entries from a flat index on, as a tuple of plain numbers."""
+    kind = types.UniTuple(types.float64, count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        start = builder.gep(data, [values[1]])
+        return pack(
+            builder, [builder.load(cgutils.gep(builder, start, k)) for k in range(len(kind))]
+        )
+
+    return kind(array, index, count), emit
 
 
 @intrinsic
@@ -190,5 +205,5 @@ def _pointers(site: Site, simd: SimdType, *first: int) -> list[Any]:
         places = [context.cast(builder, each, its_kind, types.intp) for each, its_kind in index]
         places = [*map(cgutils.intp_t, first), *places]
         entry = cgutils.get_item_pointer(context, builder, kind, array, places)
-    start = builder.bitcast(entry, FOUR_FLOATS.as_pointer())
+    start = builder.bitcast(entry, simd.register.as_pointer())
     return [builder.gep(start, [cgutils.intp_t(k)]) for k in range(simd.n_registers)]

@@ -14,8 +14,8 @@ from marlpe._core.arrays import Floats
 from marlpe._core.numerics.compiling import callback, rule
 from marlpe.critics.kernels.agent_pass import LEARN, MERGE, NO_RULE, PassInput, pass_over_agents
 from marlpe.critics.kernels.divergence import is_bounded
-from marlpe.critics.kernels.layout import Buffers, Layout, Stretch
-from marlpe.critics.kernels.simd import REGISTER, several, zeros
+from marlpe.critics.kernels.layout import Buffers, Layout, Stretch, blank_arrays
+from marlpe.critics.kernels.simd import GROUP, next_index, several, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, copy_into, load_each, store_each
 from marlpe.critics.kernels.terms import Terms
 from marlpe.critics.kernels.weighted_sum import Mixing, Mixings, mixing_of
@@ -49,7 +49,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
     learns = scheme.learn is not None
     n_kept, n_sent = len(scheme.keeps), scheme.n_sent
     width = layout.width
-    block_size = max(1, _IN_CACHE // (n_kept * width * REGISTER)) * REGISTER
+    block_size = max(1, _IN_CACHE // (n_kept * width * GROUP)) * GROUP
     # A round that ends a time step is held as the next opens, in the pass that finds its errors.
     lag = 0 if scheme.talks_first else 1
 
@@ -70,7 +70,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
         constant_values: Floats,
         limit: float,
     ) -> int:
-        kept, before, outbox, delta, error_squares = buffers
+        kept, before, outbox, delta, directions, error_squares = buffers
         time, period, round_row, pauses, paused_at = timing
         constants = constants_type(*to_fixed_tuple(constant_values, n_constants))
         n_agents = kept.shape[1]
@@ -109,7 +109,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
                 next_round += period
             stop = min(next_round, n_steps)
             sent = outbox if send is not None or pauses else before
-            current = Buffers(kept, before, outbox, delta, error_squares)
+            current = Buffers(kept, before, outbox, delta, directions, error_squares)
             mixing = mixing_of(mixings, round_row)
             opening = pass_input(mixing, sent, step, start - 1)
 
@@ -127,8 +127,7 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
                 for t in range(start, stop):
                     stretch.squares[np.uint64(t)] += squares
                     if len(stretch.errors):
-                        for i in range(first, last):
-                            stretch.errors[t, i] = delta[0, i] / stretch.scales[t]
+                        _write_errors(stretch, delta, t, first, last)
                     learning = pass_input(mixing, sent, step_at(t), t)
                     if learns and t + 1 < stop:
                         squares = run_pass(LEARN, True, learning, current, first, last)
@@ -149,15 +148,23 @@ def compiled_sweep(scheme: Scheme, constants_type: Any, layout: Layout) -> Any:
     return callback(sweep, example_arguments(), variant)
 
 
+@rule
+def _write_errors(stretch: Stretch, delta: Floats, t: int, i: int, stop: int) -> None:
+    row = np.uint64(t)
+    while i < stop:
+        stretch.errors[row, np.uint64(i)] = delta[0, np.uint64(i)] / stretch.scales[row]
+        i = next_index(i, 1)
+
+
 def example_arguments() -> tuple[Any, ...]:
     """Arguments of the types that a sweep takes."""
-    row, table, stack, terms = (np.zeros((1,) * n_axes) for n_axes in (1, 2, 3, 4))
+    row, table, stack, terms = blank_arrays()
     return (
         Terms(terms, terms, 0),
         stack,
         Stretch(row, row, row, row, table),
         Mixings(table.astype(np.uint64), row.astype(np.uint32), table, row.astype(np.int64)),
-        Buffers(stack, stack, stack, table, row),
+        Buffers(stack, stack, stack, table, table, row),
         Timing(0, 0, 0, False, 0),
         row,
         0.0,

@@ -6,7 +6,16 @@ import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe._core.numerics.compiling import rule
-from marlpe.critics.kernels.simd import Simd, add_scaled, dot, next_index, total, zeros
+from marlpe.critics.kernels.simd import (
+    GROUP,
+    Simd,
+    add_product,
+    dot,
+    length_of,
+    next_index,
+    total,
+    zeros,
+)
 from marlpe.critics.kernels.simd_arrays import (
     WIDTH,
     aligned_zeros,
@@ -167,20 +176,40 @@ def rewarded_copy(m: int, terms: Terms, rewards: Floats) -> int:
     return m - n_copies if m < terms.n_rewarded else -1
 
 
-class AgentErrors(NamedTuple):
-    """One agent's delta, for each term."""
-
-    first: float  # read once, and not again for each piece of the vector
-    each: Floats
-    n_terms: int
-
-
 @rule
-def direction_at(
-    terms: Terms, t: int, viewer: int, j: int, errors: AgentErrors, like: Simd
-) -> Simd:
-    """An agent's g, the sum of delta z over the terms, from entry j on."""
-    g = (errors.first * load_fixed(terms.z, (t, 0, viewer, j), like),)
-    for m in range(1, errors.n_terms):
-        g = add_scaled(g, errors.each[m], (load_fixed(terms.z, (t, m, viewer, j), like),))
-    return g[0]
+def find_directions(
+    terms: Terms,
+    t: int,
+    delta: Floats,
+    g: Floats,
+    first: int,
+    stop: int,
+    is_own_view: bool,
+    span: int,
+    nothing: Simd,
+) -> None:
+    """Write g, the sum of delta z over the terms, for agents `first` to `stop`: a matrix product.
+
+    It keeps a piece of each of four agents' sums in registers. `nothing` is such a piece, of zeros.
+    """
+
+    def with_term(sums: Simd, m: int, i: int, j: int) -> Simd:
+        z = load_fixed(terms.z, (t, m, i if is_own_view else 0, j), nothing)
+        return add_product(sums, delta[np.uint64(m), np.uint64(i)], z)
+
+    for j in range(0, span, length_of(nothing)):
+        for i in range(first, stop, GROUP):
+            # The last agent stands in for any that a group lacks.
+            second, third, fourth = min(i + 1, stop - 1), min(i + 2, stop - 1), min(i + 3, stop - 1)
+            a = b = c = d = nothing
+            m = 0
+            while m < len(delta):
+                a = with_term(a, m, i, j)
+                b = with_term(b, m, second, j)
+                c = with_term(c, m, third, j)
+                d = with_term(d, m, fourth, j)
+                m = next_index(m, 1)
+            store(g, (i, j), a)
+            store(g, (second, j), b)
+            store(g, (third, j), c)
+            store(g, (fourth, j), d)

@@ -1,11 +1,14 @@
 """What time steps need before a scheme's rules, and after them."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from marlpe._core.arrays import Floats
-from marlpe._core.numerics.compiling import rule
+from marlpe._core.numerics.compiling import callback, rule
 from marlpe.critics.kernels.divergence import note_rewards
-from marlpe.critics.kernels.layout import LoopSettings, Stretch
+from marlpe.critics.kernels.layout import LoopSettings, Stretch, blank_arrays
 from marlpe.critics.kernels.simd import total, zeros
 from marlpe.critics.kernels.simd_arrays import (
     WIDTH,
@@ -24,7 +27,8 @@ from marlpe.critics.kernels.state import (
     StateArrays,
 )
 from marlpe.critics.kernels.terms import Terms, add_correction, add_reward_rate, fill_td_terms
-from marlpe.critics.rules.samples import Samples
+from marlpe.critics.rules.direction import Direction
+from marlpe.critics.rules.samples import NO_FLAGS, NO_RATIOS, Samples
 
 _EARLY_STEPS = 1000
 
@@ -41,11 +45,11 @@ def prepare(
 ) -> None:
     """Fill `terms` and `stretch` for the time steps from `start`, and count those steps.
 
-    `step_sizes` has a row for each of the samples' steps, or one for all. Its second column, if
-    any, is for the gradient correction.
+    `step_sizes` has a row for each of the samples' steps, or one for all. Of the terms, this fills
+    the TD terms, and `further_terms` the rest.
     """
     direction, running = settings.direction, state.running
-    _, n_copies, n_viewers, d = samples.features.shape
+    _, n_copies, n_viewers, _ = samples.features.shape
     n_steps = len(stretch.gains)
     if running[STEPS] == 0:
         running[INITIAL_SIZE] = max(running[INITIAL_SIZE], sum_of_squares(state.kept[0]))
@@ -63,15 +67,6 @@ def prepare(
         stretch.scales[row] = scale * copys_share
         stretch.gains[row] = max(1.0, step_size * scale * feature_sizes[row])
         stretch.squares[row] = 0.0
-
-    if direction.has_reward_rate:
-        for row in range(n_steps):
-            add_reward_rate(terms, row, d, copys_share / stretch.scales[row])
-    if direction.has_correction:
-        for row in range(n_steps):
-            step_size = stretch.step_sizes[row]
-            pace = step_sizes[stride * (start + row), 1] / step_size if step_size else 0.0
-            add_correction(direction, samples, start + row, terms, row, pace)
 
     running[STEPS] += n_steps
     running[TERMINATIONS] += n_ended / (n_copies * n_viewers)
@@ -106,8 +101,59 @@ def shrink_after_tiny_start(settings: LoopSettings, state: StateArrays) -> float
     return factor
 
 
+# Most critics need neither of the next two, and are spared the time that they take to compile.
+
+
+@cache
+def further_terms() -> Any:
+    """A `callback` to follow `prepare`, for an average reward or a gradient correction.
+
+    The correction's own step size is in the second column of `step_sizes`.
+    """
+
+    def add_terms(
+        direction: Direction,
+        samples: Samples,
+        step_sizes: Floats,
+        start: int,
+        terms: Terms,
+        stretch: Stretch,
+    ) -> int:
+        _, n_copies, _, d = samples.features.shape
+        for row in range(len(stretch.scales)):
+            if direction.has_reward_rate:
+                add_reward_rate(terms, row, d, 1 / n_copies / stretch.scales[row])
+            if direction.has_correction:
+                own_size = step_sizes[start + row if len(step_sizes) > 1 else 0, 1]
+                step_size = stretch.step_sizes[row]
+                pace = own_size / step_size if step_size else 0.0
+                add_correction(direction, samples, start + row, terms, row, pace)
+        return 0
+
+    row, table, stack, terms = blank_arrays()
+    samples = Samples(terms, stack, terms, NO_FLAGS, NO_FLAGS, NO_RATIOS)
+    stretch = Stretch(row, row, row, row, table)
+    example = Direction(0.0, 0.0), samples, table, 0, Terms(terms, terms, 0), stretch
+    return callback(add_terms, example, "")
+
+
+@cache
+def after_step() -> Any:
+    """A `callback` for the end of each time step, which projects and averages as is asked."""
+
+    def finish(state: StateArrays, d: int, radius: float, average_from: int) -> int:
+        if radius < np.inf:
+            _project_weights(state.kept, d, radius)
+        if len(state.mean):
+            _average_iterates(state, average_from)
+        return 0
+
+    row, _, stack, _ = blank_arrays()
+    return callback(finish, (StateArrays(stack, stack, stack, row, row), 0, 0.0, 0), "")
+
+
 @rule
-def project_weights(kept: Floats, d: int, radius: float) -> None:
+def _project_weights(kept: Floats, d: int, radius: float) -> None:
     """Bring each agent's d weights back to the ball of this radius."""
     for i in range(kept.shape[1]):
         squares = zeros(WIDTH)
@@ -121,7 +167,7 @@ def project_weights(kept: Floats, d: int, radius: float) -> None:
 
 
 @rule
-def average_iterates(state: StateArrays, average_from: int) -> None:
+def _average_iterates(state: StateArrays, average_from: int) -> None:
     """Take the weights into the mean of the iterates."""
     share = 1 / max(state.running[STEPS] - average_from, 1.0)
     for i in range(state.kept.shape[1]):

@@ -17,7 +17,7 @@ from marlpe.critics.kernels.layout import Buffers, Stretch
 from marlpe.critics.kernels.simd import REGISTER, dot, next_index, total, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, store
 from marlpe.critics.kernels.sweep import NO_PAUSE, Timing, example_arguments
-from marlpe.critics.kernels.terms import AgentErrors, Terms, direction_at, rewarded_copy
+from marlpe.critics.kernels.terms import Terms, find_directions, rewarded_copy
 from marlpe.critics.kernels.weighted_sum import Mixing, Mixings, hear, mixing_of
 from marlpe.critics.rules.direction import td_error
 
@@ -77,6 +77,8 @@ def custom_sweep() -> Any:
         g, room = buffers.before[:1], buffers.before[1 + len(outbox) :]
         heard = outbox if timing.pauses else buffers.before[1:]
         period, round_row = timing.period, timing.round_row
+        _, n_agents, width = kept.shape
+        all_agents = 0, n_agents, terms.z.shape[2] > 1
 
         def apply(place: int, results: Floats, t: int) -> None:
             step = stretch.step_sizes[t], timing.time + t, period
@@ -96,7 +98,7 @@ def custom_sweep() -> Any:
             _find_errors(terms, rewards, stretch, buffers, t)
             if constants[HAS_RAISED] or not is_bounded(stretch, t, limit):
                 break
-            _find_directions(terms, buffers.delta, t, g)
+            find_directions(terms, t, buffers.delta, g[0], *all_agents, width, zeros(WIDTH))
             if not constants[LEARN_AT]:
                 return t + 1
             apply(LEARN_AT, kept, t)
@@ -140,18 +142,6 @@ def _find_errors(terms: Terms, rewards: Floats, stretch: Stretch, buffers: Buffe
             if m == 0 and len(stretch.errors):
                 stretch.errors[t, i] = delta
     stretch.squares[t] = squares
-
-
-@rule
-def _find_directions(terms: Terms, delta: Floats, t: int, g: Floats) -> None:
-    _, n_agents, width = g.shape
-    for i in range(n_agents):
-        viewer = i if terms.z.shape[2] > 1 else 0
-        errors = AgentErrors(delta[0, i], delta[:, i], len(delta))
-        j = 0
-        while j < width:
-            store(g, (0, i, j), direction_at(terms, t, viewer, j, errors, zeros(WIDTH)))
-            j = next_index(j, WIDTH)
 
 
 @rule
