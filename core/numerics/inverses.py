@@ -6,17 +6,19 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular, svd
 
 from marlpe._core.arrays import Floats, Integers
+from marlpe._core.numerics.qr import QR, pivoted_qr
 
 # Singular values below this share of the largest count as 0. Dependent features in float32 leave
 # some near 1e-14.
 _RANK_TOLERANCE = 1e-11
 _NEGLIGIBLE = 1e-3  # of the tolerance. Leaving out so little hardly moves the values that count
 _FEW = 40  # columns, for which an SVD is as quick as anything
-_BLOCK = 96  # columns that a QR factorisation takes at a time
+_MANY = 200  # columns, for which arithmetic takes longer than the calls
+_CLEAR = 1e3  # times the tolerance. Larger values hardly bear on those near it
+_ROUNDING = 10 * np.finfo(float).eps
 
 Map = Callable[[Floats], Floats]
 
@@ -27,87 +29,114 @@ class Inverse(NamedTuple):
     times: Map  # from targets, (rows, k), to some x that fits them best, (d, k)
     gain: Callable[[Floats], float]  # for v, (d,): the most that v . x is for targets of length 1
     null_space: Floats  # (d, d - r), whose columns need not be orthogonal
+    free: Integers | None = None  # rows in which `null_space` is the identity, if it has such
 
 
 def invert(matrix: Floats) -> Inverse:
-    """By LU if the rank is full, else by QR, and by the slow SVD only where that is in doubt."""
-    cutoff = _RANK_TOLERANCE * _norm(matrix.dot, matrix.T.dot, len(matrix))
+    """By LU if the rank is full, and else by QR, or by an SVD for a few columns."""
+    d = len(matrix)
+    cutoff = _RANK_TOLERANCE * _norm(matrix.dot, matrix.T.dot, d)
+    if d <= _FEW:
+        return _by_lu(matrix, cutoff) or _by_svd(matrix)
+    # A corner takes little time, and if it is singular then LU would most likely be wasted.
+    if d > _MANY and not _by_lu(matrix[: d // 2, : d // 2], cutoff):
+        return _by_qr(matrix, cutoff)
+    return _by_lu(matrix, cutoff) or _by_qr(matrix, cutoff)
+
+
+def _by_lu(matrix: Floats, cutoff: float) -> Inverse | None:
     factors, pivots, _ = lapack.dgetrf(matrix)
 
     def solve(targets: Floats, transposed: bool = False) -> Floats:
         return lapack.dgetrs(factors, pivots, targets, trans=transposed)[0]
 
     solve_transposed = partial(solve, transposed=True)
-    if cutoff * _norm(solve, solve_transposed, len(matrix)) < 1:
-        return Inverse(solve, lambda v: _length(solve_transposed(v)), matrix[:, :0])
-    return _by_svd(matrix) if len(matrix) <= _FEW else _by_qr(matrix, cutoff)
-
-
-def triangulate(matrix: Floats) -> tuple[Floats, Map]:
-    """R, and the product with Q^T, where Q R is a matrix with no more columns than rows."""
-    n_columns = matrix.shape[1]
-    reflections, factors, _ = lapack.dgeqrt(min(_BLOCK, n_columns), matrix)
-
-    def rotate(vectors: Floats) -> Floats:
-        return lapack.dgemqrt(reflections, factors, vectors, trans="T")[0][:n_columns]
-
-    return np.tril(reflections[:n_columns].T).T, rotate
+    if not cutoff * _norm(solve, solve_transposed, len(matrix)) < 1:
+        return None
+    return Inverse(solve, lambda v: _length(solve_transposed(v)), matrix[:, :0])
 
 
 def _by_qr(matrix: Floats, cutoff: float) -> Inverse:
-    order = _independent_first(matrix)
-    triangle, rotate = triangulate(matrix.T[order].T)
-    squares = np.einsum("ij,ij->i", triangle, triangle)
+    negligible = max(_NEGLIGIBLE * cutoff, _ROUNDING * float(np.linalg.norm(matrix)))
+    qr = pivoted_qr(matrix, negligible)
+    squares = np.einsum("ij,ij->i", qr.rows, qr.rows)
     tails = np.sqrt(np.cumsum(squares[::-1]))  # the norms of the last row, the last two, ...
-    rows = triangle[: np.count_nonzero(tails > cutoff)]
-    inverse = _by_substitution(rows, cutoff)
-    if inverse is None:  # singular values lie close to the cutoff, on either side
-        rows = triangle[: np.count_nonzero(tails > _NEGLIGIBLE * cutoff)]
-        inverse = _by_svd(rows)
-    back = np.argsort(order)
-    return Inverse(
-        lambda targets: inverse.times(rotate(targets)[: len(rows)])[back],
-        lambda v: inverse.gain(v[order]),
-        inverse.null_space[back],
-    )
+    rank = np.count_nonzero(tails > cutoff)
+    left_out = tails[tails <= cutoff].max(initial=0)
+    if _exceeds(qr.rows[:rank, :rank], max(cutoff, _CLEAR * left_out)):
+        return _by_substitution(qr.rows[:rank], qr.order, lambda b: qr.rotate(b)[:rank])
+    # Singular values lie close to the cutoff, on either side.
+    n_rows = np.count_nonzero(tails > negligible)
+    rows, order, cut = _truncated(qr.rows[:n_rows])
+    return _by_substitution(rows, qr.order[order], lambda b: cut(qr.rotate(b)[:n_rows]))
 
 
-def _independent_first(matrix: Floats) -> Integers:
-    """An order of the columns in which each adds about as much as any to those before it.
+def _truncated(rows: Floats) -> tuple[Floats, Integers, Map]:
+    """The first rows of a triangle, less the singular values below the cutoff.
 
-    It is that of LU's pivots in random mixtures of the rows, which are far cheaper than QR's own.
+    Returns such rows again, the order of their columns, and the map that gives their targets.
+    The rows get smaller and smaller, so only the last need an SVD, for what they add to the first.
     """
-    d = len(matrix)
-    rng = np.random.default_rng(0)
-    factors = rng.uniform(1, 2, size=(d, 1)) * rng.choice([-1, 1], size=(d, 1))
-    # Unlike the usual cosine transform, type 4 has no symmetry by which two rows could cancel.
-    mixtures = fft.dct(factors * matrix, type=4, axis=0, overwrite_x=True)[rng.permutation(d)]
-    _, swaps, _ = lapack.dgetrf(mixtures.T, overwrite_a=True)
-    order = list(range(d))
-    for place, other in enumerate(swaps.tolist()):
-        order[place], order[other] = order[other], order[place]
-    return np.array(order)
+    square = QR(rows.T).triangle  # its columns are the rows, turned
+    cutoff = _RANK_TOLERANCE * _norm(square.dot, square.T.dot, len(square), n_steps=12)
+    is_clear = np.minimum.accumulate(abs(square.diagonal())) > _CLEAR * cutoff
+    n_clear = int(is_clear[:-1].sum())
+    if not _exceeds(square[:n_clear, :n_clear], _CLEAR * cutoff / 100):
+        n_clear = 0
+    _, singular, mixing = _svd(square[n_clear:, n_clear:])
+    kept, dropped = mixing[singular > cutoff], mixing[singular <= cutoff].T
+
+    # The combinations of all rows that nearly vanish. No weights can fit that part of the targets.
+    in_first = square[:n_clear, n_clear:] @ dropped
+    vanishing = np.vstack([-_substitution(square[:n_clear, :n_clear])(in_first), dropped])
+    unfit = QR(vanishing).project if dropped.size else np.zeros_like
+    last = pivoted_qr(kept @ rows[n_clear:, n_clear:], 0.0)
+    order = np.append(np.arange(n_clear), n_clear + last.order)
+
+    def cut(targets: Floats) -> Floats:
+        targets = targets - unfit(targets)
+        return np.vstack([targets[:n_clear], last.rotate(kept @ targets[n_clear:])])
+
+    left = np.zeros((n_clear + len(kept), len(order)), order="F")
+    left[:n_clear] = rows[:n_clear, order]
+    left[n_clear:, n_clear:] = last.rows
+    return left, order, cut
 
 
-def _by_substitution(rows: Floats, cutoff: float) -> Inverse | None:
-    """For the first rows of a triangle, unless they may have a singular value below the cutoff."""
+def _substitution(triangle: Floats) -> Callable[..., Floats]:
+    """The function that solves with an upper triangle, which may have no rows."""
+    if not len(triangle):
+        return lambda targets, trans="N": targets
+    return partial(solve_triangular, np.asfortranarray(triangle), check_finite=False)
+
+
+def _exceeds(triangle: Floats, least: float) -> bool:
+    """Whether all singular values of an upper triangle do."""
+    if not triangle.diagonal().all():
+        return False
+    solve = _substitution(triangle)
+    return not len(triangle) or least * _norm(solve, partial(solve, trans="T"), len(triangle)) < 1
+
+
+def _by_substitution(rows: Floats, order: Integers, rotate: Map) -> Inverse:
+    """For the first rows of a triangle, whose columns have this order, and targets so rotated."""
     rank, d = rows.shape
-    square = np.asfortranarray(rows[:, :rank])
-    if not rank or not square.diagonal().all():
-        return None
-    solve = partial(solve_triangular, square, check_finite=False)
-    solve_transposed = partial(solve, trans="T")
-    if not cutoff * _norm(solve, solve_transposed, rank) < 1:
-        return None
-    return Inverse(
-        lambda targets: np.pad(solve(targets), ((0, d - rank), (0, 0))),
-        lambda v: _length(solve_transposed(v[:rank])),
-        np.vstack([solve(rows[:, rank:]), -np.eye(d - rank)]),
-    )
+    basic, free = order[:rank], order[rank:]
+    solve = _substitution(rows[:, :rank])
+    null_space = np.zeros((d, d - rank))
+    null_space[basic] = -solve(rows[:, rank:])
+    null_space[free, np.arange(d - rank)] = 1
+
+    def times(targets: Floats) -> Floats:
+        solution = np.zeros((d, targets.shape[1]))
+        solution[basic] = solve(rotate(targets))
+        return solution
+
+    return Inverse(times, lambda v: _length(solve(v[basic], trans="T")), null_space, free)
 
 
 def _by_svd(matrix: Floats) -> Inverse:
-    left, singular, right = np.linalg.svd(matrix)
+    left, singular, right = _svd(matrix)
     rank = np.count_nonzero(singular > _RANK_TOLERANCE * singular.max(initial=0))
     stretched = right[:rank].T / singular[:rank]
     return Inverse(
@@ -117,11 +146,18 @@ def _by_svd(matrix: Floats) -> Inverse:
     )
 
 
-def _norm(times: Map, transposed_times: Map, d: int) -> float:
+def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    try:
+        return np.linalg.svd(matrix)
+    except np.linalg.LinAlgError:  # the quick method can fail where many values are rounding errors
+        return svd(matrix, lapack_driver="gesvd")
+
+
+def _norm(times: Map, transposed_times: Map, d: int, n_steps: int = 2) -> float:
     """About the largest singular value of a map, by power iteration. NaN if the map overflows."""
     vector = np.cos(np.arange(d) ** 2)  # as good as random
     with np.errstate(all="ignore"):
-        for product in 2 * (times, transposed_times):
+        for product in n_steps * (times, transposed_times):
             vector = product(vector / _length(vector))
         return _length(vector)
 

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from marlpe._core.arrays import LARGEST, Floats
-from marlpe._core.numerics.inverses import Inverse, invert, triangulate
+from marlpe._core.arrays import LARGEST, Floats, Integers
+from marlpe._core.numerics.inverses import Inverse, invert
+from marlpe._core.numerics.qr import QR
 
 # Smaller features count as this size where weights are compared. Otherwise rounding in the weight
 # of one that is all but zero, such as a far-off bump, would swamp the weights of the others.
@@ -52,10 +53,30 @@ def _solve(matrix: Floats, targets: Floats, tie: Floats | None) -> Floats:
         return scaled / size
     # That is one solution of many. Take out what the matrix leaves free.
     unit = np.maximum(size, _SMALLEST_SCALE * size.max())
+    if tie is None and inverse.free is not None and 2 * len(inverse.free) > len(matrix):
+        row_space = QR(unit * _row_space(free, inverse.free))
+        for _ in range(2):  # the first solution can be so long that its rounding errors show
+            shortest = unit * row_space.project(scaled / unit)
+            scaled = scaled - free @ (scaled - shortest)[inverse.free]
+        return scaled / size
     counted = slice(None if tie is None else -1)
-    triangle, rotate = triangulate((free / unit)[counted])
-    amounts = solve_triangular(triangle, rotate((scaled / unit)[counted]))
+    amounts = _best_fit((free / unit)[counted], (scaled / unit)[counted])
     return (scaled - free @ amounts) / size
+
+
+def _best_fit(matrix: Floats, targets: Floats) -> Floats:
+    """Least squares, for independent columns."""
+    qr = QR(matrix)
+    return solve_triangular(qr.triangle, qr.rotate(targets)[: matrix.shape[1]])
+
+
+def _row_space(null_space: Floats, free: Integers) -> Floats:
+    """All that is orthogonal to a null space. Where the rank is low, that is far less."""
+    basic = np.delete(np.arange(len(null_space)), free)
+    row_space = np.zeros((len(null_space), len(basic)))
+    row_space[basic, np.arange(len(basic))] = 1
+    row_space[free] = -null_space[basic].T
+    return row_space
 
 
 def _sizes(matrix: Floats) -> Floats:

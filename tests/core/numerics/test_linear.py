@@ -1,9 +1,12 @@
 """The least-norm solve against NumPy's pseudo-inverse, on matrices too large for its own SVD."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from marlpe._core.numerics.inverses import invert
 from marlpe._core.numerics.linear import least_norm_solve
 
 D, T = 120, 400
@@ -52,6 +55,41 @@ def test_singular_values_that_fade_away_are_cut_where_an_svd_cuts_them(least):
     targets = NORMAL[:2].T  # which no weights fit
     expected = np.linalg.pinv(matrix, rcond=1e-11) @ targets
     assert_allclose(least_norm_solve(matrix, targets), expected, atol=1e-3 * abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    "singular",
+    [
+        np.logspace(0, -14, 250),
+        np.logspace(0, -30, 250),
+        np.repeat([1, 2e-11, 4e-12, 0], [20, 1, 1, 228]),
+        np.repeat([1, 1e-12], [200, 50]),
+        np.repeat([1, 3e-12], [249, 1]),
+    ],
+    ids=["slowly", "quickly", "two beside the cutoff", "noise", "one below it"],
+)
+def test_a_large_matrix_is_cut_where_an_svd_cuts_it(singular):
+    rng = np.random.default_rng(0)
+    left, right = np.linalg.qr(rng.normal(size=(2, 250, 250)))[0]
+    matrix, targets = left * singular @ right, rng.normal(size=(250, 2))
+    inverse = invert(matrix)
+    assert inverse.null_space.shape[1] == np.count_nonzero(singular < 1e-11)
+    found = inverse.times(targets)
+    found -= inverse.null_space @ np.linalg.lstsq(inverse.null_space, found)[0]
+    expected = np.linalg.pinv(matrix, rcond=1e-11) @ targets
+    assert_allclose(found, expected, atol=1e-3 * abs(expected).max())
+
+
+def test_a_singular_corner_does_not_lower_the_rank():
+    matrix = np.eye(250)[::-1]
+    assert_allclose(invert(matrix).times(matrix), np.eye(250), atol=1e-14)
+
+
+def test_the_slow_svd_stands_in_where_the_quick_one_fails(monkeypatch):
+    matrix, targets = equations(NORMAL[:5, :30])
+    expected = np.linalg.pinv(matrix, rcond=1e-12) @ targets
+    monkeypatch.setattr(np.linalg, "svd", Mock(side_effect=np.linalg.LinAlgError))
+    assert_allclose(least_norm_solve(matrix, targets), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("has_constant", [False, True])
