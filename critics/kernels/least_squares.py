@@ -10,15 +10,26 @@ from marlpe._core.arrays import LARGEST, Floats, limited_zeros
 from marlpe._core.errors import DivergenceError
 from marlpe._core.numerics.compiling import kernel, rule, unchecked
 from marlpe.critics.boxes import Box, boxed
+from marlpe.critics.kernels.products import products
 from marlpe.critics.kernels.simd_arrays import padded, sum_of_squares
 from marlpe.critics.kernels.terms import Terms, add_reward_rate, fill_td_terms
-from marlpe.critics.rules.direction import Direction
+from marlpe.critics.rules.direction import Direction, td_error
 from marlpe.critics.rules.samples import Samples
 
 _WAITING = 2**14  # numbers in the terms of samples that come a few at a time
 _FEWEST_WAITING = 8  # time steps, if they fit in a block: each product has its overheads
 _AT_ONCE = 2**17  # numbers in the terms of a long block, so that they stay in the processor's cache
 _SAMPLES, _TERMINATIONS, _STEPS_WAITING = range(3)  # what is counted
+
+
+class Scoring(NamedTuple):
+    """What is needed to find TD errors on the way, which is far cheaper than another pass."""
+
+    weights: Floats  # (V, entries), or with no entries if all are 0
+    squares: Floats  # (N,), to which each agent's squared errors are added; or empty
+
+
+NO_SCORING = Scoring(np.zeros((1, 0)), np.zeros(0))
 
 
 class _Queue(NamedTuple):
@@ -68,7 +79,7 @@ class LeastSquaresSums:
             "terminations": self._counts[_TERMINATIONS, ...],
         }
 
-    def add(self, samples: Samples, save: Callable[[Floats], None]) -> bool:
+    def add(self, samples: Samples, save: Callable[[Floats], None], scoring: Scoring) -> bool:
         """Take in the samples, and say whether their numbers were all moderate.
 
         `save` gets each array before it changes. If the answer is no, they must be restored.
@@ -81,12 +92,12 @@ class LeastSquaresSums:
         if self._direction.lam:
             save(self._traces)
         may_overflow = len(samples.ratios) and self._direction.lam  # by products of ratios
-        if count <= room and not may_overflow and _enqueue(self._queue, samples.box):
+        if count <= room and not may_overflow and _enqueue(self._queue, samples.box, *scoring):
             return True
         save(self._matrix)
         save(self._targets)
         self._empty_queue()
-        return self._add_block(samples)
+        return self._add_block(samples, scoring)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_queue"}
@@ -117,11 +128,11 @@ class LeastSquaresSums:
             self._multiply_in(self._waiting_terms, self._waiting_rewards[:n_waiting])
             self._counts[_STEPS_WAITING] = 0
 
-    def _add_block(self, samples: Samples) -> bool:
+    def _add_block(self, samples: Samples, scoring: Scoring) -> bool:
         terms = Terms.blank(self._direction, samples.features.shape, self._numbers_at_once)
         queue = self._queue_of(terms, self._waiting_rewards[:0])
         for part in samples.blocks(len(terms.z)):
-            if not _enqueue(queue, part.box):
+            if not _enqueue(queue, part.box, *scoring):
                 return False
             if len(part.ratios) and not np.abs(terms.z[: len(part.ratios)]).max() < LARGEST:
                 raise DivergenceError("products of ratios made the traces overflow: lower lam")
@@ -135,8 +146,7 @@ class LeastSquaresSums:
     def _multiply_in(self, terms: Terms, rewards: Floats) -> None:
         n_viewers, n_entries, _ = self._matrix.shape
         n_steps, n_copies, _ = rewards.shape
-        z = terms.z[:n_steps, ..., :n_entries]
-        change = terms.change[:n_steps, ..., :n_entries]
+        z, change = terms.z[:n_steps], terms.change[:n_steps]
         if self._forget < 1:
             ages = np.arange(n_steps)[::-1]
             z = z * (self._forget**ages).reshape(-1, 1, 1, 1)
@@ -146,16 +156,31 @@ class LeastSquaresSums:
             rewards = np.tile(rewards, (1, terms.n_rewarded // n_copies, 1))
 
         def by_viewer(array: Floats) -> Floats:
-            """(V, the terms of all time steps, k)."""
-            return array.reshape(n_steps * terms.n_rewarded, n_viewers, -1).swapaxes(0, 1)
+            """(the terms of all time steps, V, k)."""
+            return array.reshape(n_steps * terms.n_rewarded, n_viewers, -1)
 
         z, change, rewards = by_viewer(z), by_viewer(change), by_viewer(rewards)
-        self._matrix -= z.mT @ change
-        self._targets += (rewards.mT @ z).reshape(-1, n_entries)
+        self._matrix -= products(z, change, n_entries, n_entries)
+        self._targets += products(rewards, z, rewards.shape[2], n_entries).reshape(-1, n_entries)
 
 
 @rule
-def _write_terms(queue: _Queue, samples: Samples) -> bool:
+def _add_squared_errors(terms: Terms, rewards: Floats, scoring: Scoring) -> None:
+    n_steps, n_copies, n_agents = rewards.shape
+    n_viewers, n_entries = scoring.weights.shape
+    n_sharing = n_agents // n_viewers
+    for t in range(n_steps):
+        for b in range(n_copies):
+            for v in range(n_viewers):
+                change = 0.0
+                for j in range(n_entries):
+                    change += terms.change[t, b, v, j] * scoring.weights[v, j]
+                for i in range(np.uint64(v * n_sharing), np.uint64((v + 1) * n_sharing)):
+                    scoring.squares[i] += td_error(rewards[t, b, i], change) ** 2
+
+
+@rule
+def _write_terms(queue: _Queue, samples: Samples, scoring: Scoring) -> bool:
     """Write the samples' terms behind those that wait, unless some number is too large.
 
     If the queue holds rewards, check and keep those too, and count the steps as waiting.
@@ -173,9 +198,11 @@ def _write_terms(queue: _Queue, samples: Samples) -> bool:
     if queue.direction.has_reward_rate:
         for t in range(n_steps):
             add_reward_rate(free, t, d, 1.0)
+    if len(scoring.squares):
+        _add_squared_errors(free, samples.rewards, scoring)
     if len(queue.rewards):
         free_rewards = queue.rewards[first:]
-        for k in range(samples.rewards.size):
+        for k in range(np.uint64(samples.rewards.size)):
             free_rewards.flat[k] = samples.rewards.flat[k]
         queue.counts[_STEPS_WAITING] += n_steps
     queue.counts[_SAMPLES] += n_steps * n_copies
@@ -186,5 +213,5 @@ def _write_terms(queue: _Queue, samples: Samples) -> bool:
 
 @unchecked
 @kernel
-def _enqueue(queue: Box[_Queue], samples: Box[Samples]) -> bool:
-    return _write_terms(queue.content, samples.content)
+def _enqueue(queue: Box[_Queue], samples: Box[Samples], weights: Floats, squares: Floats) -> bool:
+    return _write_terms(queue.content, samples.content, Scoring(weights, squares))

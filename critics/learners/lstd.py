@@ -13,13 +13,15 @@ from marlpe.critics.base.linear import LinearCritic
 from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
-from marlpe.critics.kernels.least_squares import LeastSquaresSums
+from marlpe.critics.inputs.single_step import WORTH_COPYING
+from marlpe.critics.kernels.least_squares import NO_SCORING, LeastSquaresSums, Scoring
 from marlpe.critics.messaging.agreement import average
 from marlpe.critics.network import Network
 from marlpe.critics.rules.origin import choose_origin, from_origin
 from marlpe.critics.rules.samples import Samples
 
 _FIRST_STEPS = 64  # of the first update, in which the shared view looks for offsets
+_ALIKE = 1e-7  # agents whose weights differ by a smaller share have the same values, to log errors
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -116,11 +118,29 @@ class ConsensusLSTD(LinearCritic):
         summed = samples
         if self._state["has_origin"]:
             summed = from_origin(samples, self._state["origin"])
-        if not sums.add(summed, save):
+        is_long = max(samples.features.size, samples.rewards.size) > WORTH_COPYING
+        scoring = self._scoring() if is_long else NO_SCORING
+        if not sums.add(summed, save, scoring):
             self._adapter.require_finite(samples)
             raise ValueError("features or rewards are so large that their sums would overflow")
+        if scoring is not NO_SCORING:
+            return scoring.squares, None
         kept = self._adapter.keep(samples)
         return (self._score(samples), None) if kept is None else (0.0, kept)
+
+    def _scoring(self) -> Scoring:
+        """The sums can score samples where all agents who see the same have the same values."""
+        weights, squares = self._state["agreed"]["weights"], np.zeros(self._n_rows)
+        if not weights.any():  # as before the first `agree`
+            return Scoring(NO_SCORING.weights, squares)
+        if self.view == "shared":
+            if np.abs(weights - weights[0]).max() > _ALIKE * np.abs(weights[0]).max():
+                return NO_SCORING
+            weights = weights[:1]
+        if self._state["has_origin"]:
+            d = self.n_features
+            weights = np.insert(weights, d, weights[:, :d] @ self._state["origin"], axis=1)
+        return Scoring(np.ascontiguousarray(weights), squares)
 
     def _score(self, samples: Samples) -> Floats:
         return self._score_by(self._state["agreed"]["weights"], samples)

@@ -89,6 +89,22 @@ def test_least_squares_scores_a_long_block(make):
     assert_allclose(critic.td_error, expected)
 
 
+@pytest.mark.parametrize("offset", [0, 1e5])
+@pytest.mark.parametrize("settings", [{"view": "own"}, {"average_reward": True, "lam": 0.5}, {}])
+@pytest.mark.parametrize("are_apart", [False, True])
+def test_least_squares_scores_a_long_block_by_each_agents_weights(settings, offset, are_apart):
+    weights = np.random.default_rng(0).normal(size=(N if are_apart else 1, D)) * np.ones((N, 1))
+    critic = build("lstd", initial_weights=weights, **settings)
+    given = samples(3000, view=critic.view)
+    given[0][..., 0] += offset
+    given[2][..., 0] += offset
+    for _ in range(2):
+        expected = root_mean_square(errors_now(critic, *given))
+        critic.update(*given)
+        assert_allclose(critic.td_error, expected)
+        critic.agree()
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("lead", [(), (2,)])
 def test_only_another_update_changes_it(name, lead):

@@ -12,7 +12,7 @@ from marlpe.critics import (
 )
 
 
-@pytest.mark.parametrize(("n", "d"), [(1, 1), (6, 5), (130, 5), (7, 30), (7, 45)])
+@pytest.mark.parametrize(("n", "d"), [(1, 1), (6, 5), (130, 5), (7, 30), (7, 45), (2, 130)])
 @pytest.mark.parametrize("view", ["shared", "own"])
 def test_the_sums_of_lstd_are_the_bare_products(n, d, view):
     rng = np.random.default_rng(0)
