@@ -88,7 +88,7 @@ class Adapter:
             return step
 
         rewards = as_floats("rewards", rewards)
-        shape = self._leading_axes(rewards.shape) + self.state_shape
+        shape = self._leading_axes(rewards.shape, features) + self.state_shape
         features = self._shaped("features", convert("features", features), shape, rewards)
         next_features = convert("next_features", next_features)
         next_features = self._shaped("next_features", next_features, shape, rewards)
@@ -147,19 +147,23 @@ class Adapter:
             for array in samples
         )
 
-    def _leading_axes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+    def _leading_axes(self, shape: tuple[int, ...], features: Any) -> tuple[int, ...]:
         """Those of rewards of this shape, which the other arguments must have too."""
         one = self._reward_shape
         if shape == one or shape[1:] == one:
             return shape[:-1]
-        if len(shape) - len(one) in (0, 1) and shape[-1] != one[-1]:
+        remedy = ""
+        if features.shape == shape + self.state_shape and one[:-1] in (shape, shape[1:]):
+            wanted = str((*shape, one[-1]))
+            remedy = ". If that is the team's reward, repeat it for each agent along a last axis"
+        elif len(shape) - len(one) in (0, 1) and shape[-1] != one[-1]:
             wanted = str(shape[: -len(one)] + one)
         else:
             wanted = f"{one} or (T, {', '.join(map(str, one))})"
         cause = f"{self._holder} has {one[-1]} agents"
         if self._n_copies is not None or len(shape) > 2:
             cause += f" and n_copies is {self._n_copies}"
-        raise ValueError(f"rewards has shape {shape}, but {cause}: expected {wanted}")
+        raise ValueError(f"rewards has shape {shape}, but {cause}: expected {wanted}{remedy}")
 
     def _shaped(self, name: str, array: Any, shape: tuple[int, ...], rewards: Floats) -> Any:
         if array.shape != shape:

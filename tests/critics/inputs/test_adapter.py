@@ -110,6 +110,7 @@ PHI, REWARDS = np.ones((4, 2)), np.ones((4, 3))
             r"rewards has shape \(4, 2\), but the network has 3 agents: expected \(4, 3\)",
         ),
         ((PHI, np.ones((4, 2, 3)), PHI), "n_copies is None"),
+        ((PHI, np.ones(4), PHI), r"expected \(4, 3\). If that is the team's reward, repeat it"),
         ((PHI, 1.0, PHI), r"rewards has shape \(\)"),
         ((PHI[0], REWARDS, PHI), r"features has shape \(2,\).*expected \(4, 2\)"),
         ((np.ones((4, 3, 2)), REWARDS, PHI), "shared view"),
@@ -153,6 +154,12 @@ def test_bad_samples_are_named_and_change_nothing(learner, arguments, message):
 def test_bad_settings_are_refused_with_the_cause(learner, options, message):
     with pytest.raises(ValueError, match=message):
         learner(Network.path(3), 2, **options)
+
+
+def test_a_reward_for_each_copy_and_not_each_agent_is_told_its_missing_axis():
+    critic, states = LocalTD(Network.ring(3), 6, n_copies=8), np.ones((25, 8, 6))
+    with pytest.raises(ValueError, match=r"expected \(25, 8, 3\). If that is the team's reward"):
+        critic.update(states, np.ones((25, 8)), states)
 
 
 def test_sizes_past_the_limit_and_bare_graphs_are_refused():
