@@ -89,4 +89,4 @@ if __name__ == "__main__":
         ours = partial(with_marlpe, critic, stream)
         np.testing.assert_allclose(ours(), theirs(), rtol=0, atol=1e-10)
         theirs, ours = seconds(theirs, ours)
-        row(name, f"{ours / len(stream) * 1e6:.1f}", f"{theirs / ours:.1f}")
+        row(name, f"{ours / len(stream) * 1e6:.1f}", f"{theirs / ours:.2f}")

@@ -5,7 +5,7 @@ it is made, and then holds them in the form that compiled code reads.
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from llvmlite import ir
 from numba import types
@@ -19,6 +19,7 @@ from numba.extending import (
     lower_setattr,
     models,
     register_model,
+    typeof_impl,
     unbox,
 )
 
@@ -27,18 +28,12 @@ from marlpe._core.numerics.compiling import kernel, type_of, unchecked
 Content = TypeVar("Content", bound=tuple[Any, ...])
 
 
-class Box(Generic[Content]):
+class Box(tuple[bytearray, Content]):
     """A named tuple, `content`, in the form that kernels take. Its arrays are not copied."""
 
-    __slots__ = "content", "unpacked"
-
-    def __init__(self, content: Content, n_bytes: int) -> None:
-        self.content = content
-        self.unpacked = bytearray(n_bytes)
-
     @property
-    def _numba_type_(self) -> "_BoxType":
-        return _BoxType(type_of(self.content))
+    def content(self) -> Content:
+        return self[1]
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a box cannot be copied, since it holds the addresses of its arrays")
@@ -53,7 +48,7 @@ def boxed(content: Content) -> Box[Content]:
     if kind not in _packers:
         _packers[kind] = _packer(content)
     pack, n_bytes = _packers[kind]
-    box = Box(content, n_bytes)
+    box = Box((bytearray(n_bytes), content))
     pack(box, content)
     return box
 
@@ -90,6 +85,11 @@ class _BoxType(types.Type):
         return self.content
 
 
+@typeof_impl.register(Box)
+def _type_of_box(box: Box[Any], context: Any) -> _BoxType:
+    return _BoxType(type_of(box.content))
+
+
 @register_model(_BoxType)
 class _BoxModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
@@ -101,9 +101,7 @@ def _pointer_to_bytes(kind: Any, box: Any, site: Any) -> Any:
     builder, python = site.builder, site.pyapi
     takes = ir.FunctionType(cgutils.voidptr_t, [python.pyobj])
     data_of = cgutils.get_or_insert_function(builder.module, takes, "PyByteArray_AsString")
-    unpacked = python.object_getattr_string(box, "unpacked")
-    pointer = builder.call(data_of, [unpacked])
-    python.decref(unpacked)
+    pointer = builder.call(data_of, [python.tuple_getitem(box, 0)])
     return NativeValue(builder.bitcast(pointer, site.context.get_value_type(kind)))
 
 

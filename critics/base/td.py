@@ -25,7 +25,7 @@ from marlpe.critics.messaging.agreement import average
 from marlpe.critics.messaging.edge_channel import EdgeChannel
 from marlpe.critics.messaging.messages import MessageForm
 from marlpe.critics.rules.samples import Samples
-from marlpe.critics.rules.schedules import Schedule, check_step_size, step_sizes
+from marlpe.critics.rules.schedules import Schedule, check_step_size, step_size_at, step_sizes
 from marlpe.critics.rules.scheme import NoConstants, Scheme, rounds_due
 
 
@@ -101,9 +101,12 @@ class TDCritic(LinearCritic):
 
     def _step_sizes(self, first: int, count: int) -> Floats:
         """A row for each of these time steps, or one for all, that starts with the step size."""
-        if callable(self.step_size):
-            return step_sizes("step_size", self.step_size, first, count)[:, None]
-        return self._constant_step
+        schedule, one_row = self.step_size, self._one_step_size
+        if callable(schedule):
+            if count != 1:
+                return step_sizes("step_size", schedule, first, count)[:, None]
+            one_row[0, 0] = step_size_at("step_size", schedule, first)
+        return one_row
 
     # The way of the samples.
 
@@ -285,8 +288,10 @@ class TDCritic(LinearCritic):
         return self.view == "own" and bool(self._topology.conditions.crashes)
 
     @cached_property
-    def _constant_step(self) -> Floats:
-        return np.array([[self.step_size or self._automatic_step()]], dtype=float)
+    def _one_step_size(self) -> Floats:
+        """(1, 1): the constant step size, or room for a schedule's in a single time step."""
+        size = 0.0 if callable(self.step_size) else self.step_size or self._automatic_step()
+        return np.array([[size]], dtype=float)
 
 
 def automatic_step(critic: TDCritic) -> float:

@@ -19,6 +19,8 @@ class Transaction:
     are saved for it. Where agents are in several processes, it raises in all of them or in none.
     """
 
+    __slots__ = "_channel", "_saved", "_traffic"
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._traffic = channel.tally.counts

@@ -1,12 +1,14 @@
 """Dicts by agent label, as PettingZoo gives them, turned into arrays."""
 
 from collections.abc import Hashable, Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from marlpe._core.arrays import Floats, as_floats
 
+_FLOAT64 = np.dtype(np.float64)
 _BOOLS = {bool, np.bool_}
 _PLAIN = _BOOLS | {int, float, np.int64, np.float32, np.float64, np.ndarray}
 
@@ -16,6 +18,7 @@ class DictReader:
 
     def __init__(self, agents: tuple[Hashable, ...], holder: str) -> None:
         self._agents = agents
+        self._pick = itemgetter(*agents)
         self._all_false = dict.fromkeys(agents, False)
         self._holder = holder
 
@@ -49,25 +52,30 @@ class DictReader:
             )
         return first
 
-    def are_all_false(self, *flags: Any) -> bool:
-        """Whether each is a dict that says False for every agent, as in most time steps."""
-        for each in flags:
-            holds_bools = type(each) is dict and _BOOLS.issuperset(map(type, each.values()))
-            if not holds_bools or each != self._all_false:
-                return False
-        return True
+    def are_all_false(self, terminated: Any, truncated: Any) -> bool:
+        """Whether both are dicts that say False for every agent, as in most time steps."""
+        if not type(terminated) is type(truncated) is dict:
+            return False
+        # An array equals False too, if it has one entry, and with more it raises.
+        first = self._agents[0]
+        if type(terminated.get(first)) not in _BOOLS or type(truncated.get(first)) not in _BOOLS:
+            return False
+        try:
+            return terminated == self._all_false == truncated
+        except (ValueError, RuntimeError):  # from NumPy or torch
+            return False
 
     def _all_at_once(self, value: Any) -> Floats | None:
         """A row for each agent, if this is a dict with nothing amiss. It is ten times quicker."""
         if type(value) is not dict or len(value) != len(self._agents):
             return None
-        entries = list(map(value.get, self._agents))
-        if not _PLAIN.issuperset(map(type, entries)):
-            return None
         try:
+            entries = self._pick(value) if len(value) > 1 else [self._pick(value)]
+            if not _PLAIN.issuperset(map(type, entries)):
+                return None
             rows = np.array(entries)
-            return rows if rows.dtype == np.float64 else as_floats("", rows)
-        except ValueError:  # taken one by one, the entry at fault gets named
+            return rows if rows.dtype == _FLOAT64 else as_floats("", rows)
+        except (KeyError, ValueError):  # taken one by one, the entry at fault gets named
             return None
 
     def _entries(self, name: str, value: Mapping[Hashable, Any]) -> dict[Hashable, Floats]:

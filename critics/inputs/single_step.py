@@ -48,7 +48,8 @@ class SingleStep:
         flags = [each.reshape(grid) for each in self._flags]
         self._plain = _Reused._make([*numbers, NO_FLAGS, NO_FLAGS, NO_RATIOS])
         self._flagged = _Reused._make([*numbers, *flags, NO_RATIOS])
-        self._weighted = _Reused._make([*numbers, *flags, self._ratio])
+        self._weighted = _Reused._make([*numbers, NO_FLAGS, NO_FLAGS, self._ratio])
+        self._with_both = _Reused._make([*numbers, *flags, self._ratio])
 
     @staticmethod
     def holds(samples: Samples) -> bool:
@@ -77,18 +78,23 @@ class SingleStep:
             return self._plain
         scalar = self._scalar_flags
         are_scalar = type(terminated) in scalar and type(truncated) in scalar
-        if are_scalar and not (terminated or truncated) and ratio is None:
-            return self._plain
+        has_flags = not are_scalar or terminated or truncated
+        if has_flags and not self._fill_flags(terminated, truncated):
+            return None
+        if ratio is None:
+            return self._flagged if has_flags else self._plain
+        if not (self._takes_a_ratio and isinstance(ratio, float) and 0 <= ratio < LARGEST):
+            return None
+        self._ratio.fill(ratio)
+        return self._with_both if has_flags else self._weighted
+
+    def _fill_flags(self, terminated: Any, truncated: Any) -> bool:
+        """False if in doubt."""
         for room, given in zip(self._flags, (terminated, truncated), strict=True):
-            if type(given) in scalar:
+            if type(given) in self._scalar_flags:
                 room[...] = bool(given)
             elif type(given) is np.ndarray and given.dtype == bool and given.shape == room.shape:
                 room[...] = given
             else:
-                return None
-        if ratio is None:
-            return self._flagged
-        if not (self._takes_a_ratio and isinstance(ratio, float) and 0 <= ratio < LARGEST):
-            return None
-        self._ratio[...] = ratio
-        return self._weighted
+                return False
+        return True

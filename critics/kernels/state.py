@@ -52,11 +52,11 @@ class TDState:
         self.arrays = StateArrays._make(
             array[..., : shape[-1]] for array, shape in zip(self.padded, shapes, strict=True)
         )
-        self._running = self.padded.running
+        self._running = self.padded.running.data  # which gives plain floats, in half the time
 
     def time(self) -> int:
         """The number of the next time step."""
-        return int(self._running.item(STEPS))
+        return int(self._running[STEPS])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy needs an aligned array of its own, and views of that."""

@@ -42,11 +42,12 @@ class InverseSqrt:
 
 
 BUILT_IN: dict[str, Any] = {"harmonic": Harmonic, "inverse-sqrt": InverseSqrt}
+_BUILT_IN_TYPES = set(BUILT_IN.values())
 
 
 def is_built_in(schedule: Any) -> TypeGuard[Harmonic | InverseSqrt]:
     """Whether it takes an array of time steps, and depends on nothing else."""
-    return type(schedule) in BUILT_IN.values()
+    return type(schedule) in _BUILT_IN_TYPES
 
 
 def check_step_size(name: str, value: Any) -> None:
@@ -56,15 +57,21 @@ def check_step_size(name: str, value: Any) -> None:
         checks.positive(name, value)
 
 
+def step_size_at(name: str, schedule: Schedule, k: int) -> float:
+    """The size of step k."""
+    if is_built_in(schedule):
+        return schedule(np.float64(k))  # as in an array, whatever the type of its settings
+    return _checked(name, schedule, k)
+
+
 def step_sizes(name: str, schedule: Schedule, first: int, count: int) -> Floats:
     """The sizes of `count` steps from step `first`. A user's function gets one int at a time."""
-    sizes = np.empty(count)
     if is_built_in(schedule):
-        times = np.float64(first) if count == 1 else np.arange(first, first + count, dtype=float)
-        sizes[:] = schedule(times)
-        return sizes
-    for k in range(first, first + count):
-        size = schedule(k)
-        is_plainly_right = type(size) is float and 0 <= size < math.inf
-        sizes[k - first] = size if is_plainly_right else checks.number(f"{name}({k})", size, 0)
-    return sizes
+        return np.asarray(schedule(np.arange(first, first + count, dtype=float)), float)
+    return np.array([_checked(name, schedule, k) for k in range(first, first + count)], float)
+
+
+def _checked(name: str, schedule: Schedule, k: int) -> float:
+    size = schedule(k)
+    is_plainly_right = type(size) is float and 0 <= size < math.inf
+    return size if is_plainly_right else checks.number(f"{name}({k})", size, 0)
