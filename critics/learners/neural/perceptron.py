@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 _ELEMENTWISE = (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.LeakyReLU, nn.SiLU)
+_RELU_BACKWARD = torch.ops.aten.threshold_backward.grad_input  # what autograd calls, but in place
 
 Backward = Callable[[Tensor], Tensor]
 """From the gradient by a function's result to the gradient by its argument."""
@@ -64,7 +65,7 @@ class Perceptron:
 def _activate(activation: nn.Module, hidden: Tensor) -> tuple[Tensor, Backward]:
     if type(activation) is nn.ReLU:
         hidden.relu_()
-        return hidden, lambda gradient: torch.ops.aten.threshold_backward(gradient, hidden, 0)
+        return hidden, lambda gradient: _RELU_BACKWARD(gradient, hidden, 0, grad_input=gradient)
     hidden.requires_grad_()
     result = activation(hidden.clone() if getattr(activation, "inplace", False) else hidden)
     return result.detach(), lambda gradient: torch.autograd.grad(result, hidden, gradient)[0]
