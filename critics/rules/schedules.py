@@ -41,11 +41,22 @@ class InverseSqrt:
         return self.scale / np.sqrt(k + 1)
 
 
+@dataclass(frozen=True)
+class FallingSquare:
+    """The step size `first (1 - k / n_steps)^2`, for an evaluation's passes. No file holds it."""
+
+    first: float
+    n_steps: int
+
+    def __call__(self, k: Any) -> Any:
+        return self.first * (1 - k / self.n_steps) ** 2
+
+
 BUILT_IN: dict[str, Any] = {"harmonic": Harmonic, "inverse-sqrt": InverseSqrt}
-_BUILT_IN_TYPES = set(BUILT_IN.values())
+_BUILT_IN_TYPES = {*BUILT_IN.values(), FallingSquare}
 
 
-def is_built_in(schedule: Any) -> TypeGuard[Harmonic | InverseSqrt]:
+def is_built_in(schedule: Any) -> TypeGuard[Harmonic | InverseSqrt | FallingSquare]:
     """Whether it takes an array of time steps, and depends on nothing else."""
     return type(schedule) in _BUILT_IN_TYPES
 

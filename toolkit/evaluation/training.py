@@ -11,6 +11,7 @@ import numpy as np
 from marlpe._core.arrays import Floats
 from marlpe.critics import ConsensusLSTD, Critic, Network, NeuralTD, Transitions
 from marlpe.critics.base.td import TDCritic, automatic_step
+from marlpe.critics.rules.schedules import FallingSquare
 from marlpe.evaluation.validation import Folds, best_strength
 from marlpe.wrappers.features.default import Default
 
@@ -179,11 +180,8 @@ class TDTraining(ReplayTraining[TDCritic]):
         trace_share = min(1, _LONGEST_FULL_TRACE * (1 - critic.gamma * critic.lam))
         one_step = automatic_step(replace(critic, lam=0.0))
         first_size = float(one_step * trace_share / (max(map(_largest_square, parts)) or 1))
-
-        def falling(time: int) -> float:
-            # As a square, so that the order of the last pass leaves little mark.
-            return first_size * (1 - time / (passes * n_steps)) ** 2
-
+        # As a square, so that the order of the last pass leaves little mark.
+        falling = FallingSquare(first_size, passes * n_steps)
         learner = replace(critic, step_size=falling, initial_weights=critic.weights)
         _take_traffic(learner, critic)
         _run_passes(learner, parts, passes)
