@@ -9,7 +9,7 @@ chance. The changes from step to step are hundreds of separate tests, so those a
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, combinations, compress, product
+from itertools import combinations, compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -180,12 +180,12 @@ def _pairs(points: list[int]) -> list[_Group]:
 
 
 def _without_goals(groups: list[_Group]) -> Distances:
-    return Distances(_as_array(groups), np.tile(_NO_GOAL, (len(groups), 1)))
+    return Distances(_as_array(groups), np.array([_NO_GOAL] * len(groups)))
 
 
 def _as_array(groups: list[_Group]) -> Integers:
-    """(n, 4). `np.array` takes ten times as long over named tuples."""
-    return np.fromiter(chain.from_iterable(groups), np.int64).reshape(-1, len(_Group._fields))
+    """(n, 4), also for n = 0."""
+    return np.array(groups, np.int64).reshape(-1, len(_Group._fields))
 
 
 def _most_relevant(columns: Floats, rewards: Floats, count: int) -> Integers:
@@ -216,16 +216,20 @@ def _candidates(motion: _Motion, points: list[int]) -> Distances:
     singles = [_Group(point) for point in points]
     spaced = _evenly_spaced(points)
     neighbours = [group for group in spaced if group.spacing == 2]
-    groups = singles + spaced + _pairs(points)
-    groups += [_Group(*group[:-1], centre) for group, centre in product(neighbours, points)]
-    goals = [_NO_GOAL] * len(groups)
+    # There may be tens of thousands of these, so they are made as one array.
+    around_points = _as_array(neighbours).repeat(len(points), axis=0)
+    around_points[:, -1] = np.tile(points, len(neighbours))
+    unconditional = np.vstack([_as_array(singles + spaced + _pairs(points)), around_points])
+    selected = []
+    goals = []
     possible_goals = _goals(motion)
     goal_places = {place for place, _ in possible_goals}
     for group, (place, value) in product(singles + neighbours, possible_goals):
         if goal_places.issuperset(range(place, place + group.n_points)):
-            groups.append(group)
+            selected.append(group)
             goals.append((place, value))
-    return Distances(_as_array(groups), np.array(goals))
+    no_goals = np.tile(_NO_GOAL, (len(unconditional), 1))
+    return Distances(np.vstack([unconditional, _as_array(selected)]), np.vstack([no_goals, *goals]))
 
 
 def _evenly_spaced(points: list[int]) -> list[_Group]:
