@@ -1,5 +1,7 @@
 """The deviations of drawn actions, against their chances as worked out by hand."""
 
+from random import Random
+
 import numpy as np
 import pytest
 from acting import actor_of, assert_mean_is_zero
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from marlpe import BatchPolicy, TabularPolicy
 from marlpe._core.policy import Observed
+from marlpe.wrappers.policies.tables import BoxChooser
 
 
 def drawn(policy, space, mask=None, count=2000):
@@ -97,3 +100,17 @@ def test_idle_agents_and_ended_copies_have_zeros_and_unknown_policies_no_columns
     assert_array_equal(sizes("abcd", "bd"), [[1, 1, 1, 1], [0, 0, 1, 1]])
     assert_array_equal(sizes("", "a"), [[0, 0, 0, 0], [1, 1, 0, 0]])
     assert_array_equal(sizes("c", "c"), np.zeros((2, 4)))
+
+
+@pytest.mark.parametrize(
+    "space",
+    [spaces.Box(-2, 3, ()), spaces.Box(np.array([[0, -3.0]]), np.array([[1, 9.0]]), dtype=float)],
+)
+def test_the_random_policy_draws_what_a_box_does_with_its_seed(space):
+    chooser = BoxChooser(space, Random(0))
+    chooser.reset()
+    space.seed(Random(0).getrandbits(31))
+    for _ in range(5):
+        action = chooser.choose(None, None, None)
+        assert type(action) is np.ndarray
+        assert_allclose(action, space.sample(), rtol=1e-14, strict=True)

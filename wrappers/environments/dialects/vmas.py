@@ -139,6 +139,8 @@ def of_copy(copy: int, value: Any) -> Any:
 
 def _map_arrays(change: Callable[[Any], Any], value: Any) -> Any:
     """Lists and dicts with `change` applied to all that they hold, at any depth."""
+    if type(value) is np.ndarray:  # the usual case, in a fraction of the time
+        return change(value)
     if isinstance(value, Mapping):
         return {key: _map_arrays(change, part) for key, part in value.items()}
     if isinstance(value, list | tuple):

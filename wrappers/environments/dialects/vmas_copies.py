@@ -35,7 +35,7 @@ class VmasCopies(Copies):
         return self._states_after(*self.env.reset_copies(seeds[0]))
 
     def observe(self) -> Observed:
-        by_copy = {copy: (self._seen[copy], of_copy(copy, self._infos)) for copy in self._live}
+        by_copy = {copy: (self._seen[copy], self._infos[copy]) for copy in self._live}
         return Observed(by_copy, lambda: _side_by_side(self._observations), (self.n_copies,))
 
     def step(self, actions: dict[int, ByAgent]) -> StepResult:
@@ -61,13 +61,13 @@ class VmasCopies(Copies):
 
     def latest_infos(self) -> dict[int, ByAgent]:
         """Those of the last reset or step, for each copy whose episode it belonged to."""
-        return {copy: of_copy(copy, self._infos) for copy in self._latest}
+        return self._infos
 
     def _states_after(self, observations: list[Any], info: Mapping[Any, Any]) -> list[Any]:
         """Keep what the agents see, and give each copy's state."""
         self._observations = observations
-        self._latest = self._live
-        self._infos = {agent: info.get(agent, {}) for agent in self.agents}
+        infos = {agent: info.get(agent, {}) for agent in self.agents}
+        self._infos = {copy: of_copy(copy, infos) for copy in self._live}
         by_agent = dict(zip(self.agents, observations, strict=True))
         self._seen = {copy: of_copy(copy, by_agent) for copy in self._live}
         states: list[Any] = [None] * self.n_copies
