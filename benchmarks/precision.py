@@ -11,7 +11,7 @@ from time import process_time
 
 import numpy as np
 import torch
-from copies import copies_loop, sampled
+from interfaces import copies_loop, sampled
 from scipy import stats
 from timing import heading, row
 
