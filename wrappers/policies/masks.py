@@ -38,7 +38,8 @@ def find_mask(observation: Any, info: Any, space: spaces.Space[Any] | None = Non
     The info comes first, since wrappers may have scaled the observation. Only with the action
     `space` can a mask be told under a key that also has other uses.
     """
-    if type(observation) in _PLAIN and type(info) is dict and _ALL_KEYS.isdisjoint(info):
+    has_no_key = info is None or (type(info) is dict and _ALL_KEYS.isdisjoint(info))
+    if has_no_key and type(observation) in _PLAIN:
         return None  # the usual case, in a fraction of the time
     holders = [holder for holder in (info, observation) if isinstance(holder, Mapping)]
     for key in _KEYS:
