@@ -64,7 +64,10 @@ def with_flags(samples: Samples) -> Samples:
 
 
 def both_values(rollout: Samples, value: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
-    """The values of states and next states. Most of those are the same, and are found once."""
+    """The values of states and next states. Most of those are the same, and are found once.
+
+    `value` gets a new array, which it may keep.
+    """
     features, next_features = rollout.features, rollout.next_features
     is_new = np.ones(features.shape[:2], bool)
     is_new[:-1] = (next_features[:-1] != features[1:]).any((2, 3))

@@ -223,7 +223,8 @@ class NeuralTD(Critic):
     def _rollout_values(self, features: Floats) -> Floats:
         """As `_values`. In a training loop, `update` needs those that `advantages` has found."""
         centre, scale = self._units()
-        return centre + scale * self._ensemble.remembered_outputs(self._inputs(features))
+        rows = features.reshape(-1, *self._adapter.state_shape)
+        return centre + scale * self._ensemble.remembered_outputs(rows)
 
     def _inputs(self, features: Floats) -> "Tensor":
         return self._ensemble.tensor(features.reshape(-1, *self._adapter.state_shape))

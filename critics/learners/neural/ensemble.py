@@ -72,7 +72,7 @@ class Ensemble:
             self._module = _build(default_module if module is None else module, state_shape[-1])
         self._n_agents = n_agents
         self._max_grad_norm = max_grad_norm
-        self._remembered: tuple[list[Tensor], Floats] | None = None
+        self._remembered: tuple[list[NDArray[Any]], Floats] | None = None
         self.frozen = _checksum_of_frozen(self._module)
         # Parts that were set to eval in a module that trains, such as a frozen batch norm, stay so.
         self._always_in_eval = [
@@ -128,11 +128,15 @@ class Ensemble:
             parts = features.split(max(_MOST_OUTPUTS // self._n_agents, 1))
             return torch.cat([self._forward(part).T for part in parts]).cpu().double().numpy()
 
-    def remembered_outputs(self, features: Tensor) -> Floats:
-        """As `outputs`, but not found again if nothing has changed since the last such call."""
-        given = [features, *(each.detach() for each in self._inputs)]
-        if self._remembered is None or not all(map(torch.equal, given, self._remembered[0])):
-            self._remembered = [each.clone() for each in given], self.outputs(features)
+    def remembered_outputs(self, features: NDArray[Any]) -> Floats:
+        """As `outputs`, but not found again if nothing has changed since the last such call.
+
+        It keeps `features`, so they must not be changed afterwards.
+        """
+        # NumPy compares in a fifth of torch's time.
+        given = [features, *(each.detach().cpu().numpy().copy() for each in self._inputs)]
+        if self._remembered is None or not all(map(np.array_equal, given, self._remembered[0])):
+            self._remembered = given, self.outputs(self.tensor(features))
         return self._remembered[1]
 
     @contextmanager
