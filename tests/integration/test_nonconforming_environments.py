@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from pettingzoo import AECEnv
+from pettingzoo import AECEnv, ParallelEnv
 from toys import BOX, Counter, OneState, Payer
 
 from marlpe import evaluate
@@ -68,6 +68,12 @@ def test_a_state_that_is_a_dict_is_used_and_a_broken_one_is_reported():
     assert evaluate(env, episodes=10).state_shape == (3,)
     env.state = lambda: env.tiem
     assert "state() failed (AttributeError" in evaluate(env, episodes=10).warnings[0]
+
+
+def test_an_environment_with_neither_state_nor_metadata_gets_no_warning():
+    env = Payer()
+    env.state = ParallelEnv().state
+    assert evaluate(env, episodes=10).warnings == []
 
 
 def test_in_the_own_view_like_agents_get_their_own_values():

@@ -45,7 +45,9 @@ def make_reader(env: Any, view: str, for_critic: bool = True) -> Reader:
         return _observations_as_state(env)
     except (AttributeError, ValueError) as error:
         reader = _observations_as_state(env)
-        reader.state_error = f"{type(error).__name__}: {error}"
+        # PettingZoo's own state() reads the metadata for its message that there is no state.
+        if getattr(error, "name", None) != "metadata":
+            reader.state_error = f"{type(error).__name__}: {error}"
         return reader
     return global_state
 

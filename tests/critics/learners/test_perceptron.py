@@ -37,7 +37,8 @@ def test_it_learns_what_vmap_learns(view, activation):
     for module in (plain, nested):
         critic = NeuralTD(Network.path(3), 2, module=module, **settings)
         critic.update(features, rewards, next_features)
-        values.append(critic.value(features))
+        with torch.inference_mode():
+            values.append(critic.value(features))
     assert_allclose(*values, rtol=1e-10)
 
 
