@@ -1,6 +1,6 @@
 """LSTD and many copies against bare NumPy, changing networks against fixed ones, and compiling.
 
-BLAS has one thread.
+BLAS has one thread, except in the row that says otherwise.
 """
 
 import argparse
@@ -10,11 +10,13 @@ import sys
 import tempfile
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 from time import perf_counter
 
 import networkx as nx
 import numpy as np
+from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 from timing import heading, row, samples, seconds
 
@@ -38,46 +40,64 @@ def kinds_of_features(count, d):
     return {
         "independent": lambda: normal,
         "one dependent": lambda: np.column_stack([normal[:, 1:], normal[:, 1] + normal[:, 2]]),
+        "smooth": lambda: np.cos(normal[:, :3] @ normal[:3] + 7 * rng.random(d)),
         "half dependent": lambda: normal[:, : d // 2].repeat(2, axis=1),
         "ten tilings": lambda: np.hstack(np.eye(d // 10)[rng.integers(d // 10, size=(10, count))]),
-        "smooth": lambda: np.cos(normal[:, :3] @ normal[:3] + 7 * rng.random(d)),
+        "one-hot, a third unvisited": lambda: np.eye(d)[rng.integers(2 * d // 3, size=count)],
     }
 
 
-def fit(features, rewards, next_features):
-    critic = ConsensusLSTD(RING, features.shape[1], gamma=GAMMA)
+def fit(features, rewards, next_features, **settings):
+    critic = ConsensusLSTD(RING, features.shape[-1], gamma=GAMMA, **settings)
     critic.update(features, rewards, next_features)
     critic.agree()
     return critic.weights
 
 
-def bare_fit(features, rewards, next_features):
-    """A plain solve, though its answer is of no use where features are dependent."""
+def bare_fit(features, rewards, next_features, lam=0.0, view="shared"):
+    """One plain solve, though its answer is of no use where features are dependent."""
+    if view == "own":
+        d = features.shape[-1]
+        features, next_features = features.reshape(-1, d), next_features.reshape(-1, d)
+        rewards = rewards.ravel()
+    z = lfilter([1], [1, -GAMMA * lam], features, axis=0) if lam else features
     with suppress(np.linalg.LinAlgError):
-        np.linalg.solve(features.T @ (features - GAMMA * next_features), features.T @ rewards)
+        np.linalg.solve(z.T @ (features - GAMMA * next_features), z.T @ rewards)
 
 
-def once(run, *arguments):
+def once(run):
     start = perf_counter()
-    run(*arguments)
+    run()
     return perf_counter() - start
+
+
+def costs_of_fitting(d, count, n_kinds=None, **settings):
+    viewers = (RING.n_agents,) if settings.get("view") == "own" else ()
+    kinds = kinds_of_features((count + 1) * np.prod(viewers, dtype=int), d)
+    rewards = samples(count, RING.n_agents, 1)[1]
+    theirs = None
+    for make in list(kinds.values())[:n_kinds]:
+        features = make().reshape(count + 1, *viewers, d)
+        arrays = features[:-1], rewards, features[1:]
+        run, bare = (partial(each, *arrays, **settings) for each in (fit, bare_fit))
+        if d < 1000:
+            ours, theirs = seconds(run, bare, spell=0.1)
+        else:
+            ours, theirs = once(run), theirs or min(once(bare) for _ in range(1 + (d < 2000)))
+        yield f"{ours / theirs:.2f}"
 
 
 def least_squares():
     names = list(kinds_of_features(1, 1))
     heading("LSTD from `update` to `weights`: cost against bare NumPy", "d, T", *names)
-    for d, count in [(30, 20_000), (300, 5000), (1200, 3600), (4000, 8000)]:
-        kinds, rewards = kinds_of_features(count + 1, d), samples(count, 3, 1)[1]
-        cells, theirs = [], None
-        for name in names if d < 4000 else names[:3]:
-            features = kinds[name]()
-            arrays = features[:-1], rewards, features[1:]
-            if d < 1000:
-                ours, theirs = seconds(partial(fit, *arrays), partial(bare_fit, *arrays))
-            else:
-                ours, theirs = once(fit, *arrays), theirs or once(bare_fit, *arrays)
-            cells.append(f"{ours / theirs:.2f}")
-        row(f"{d:,}, {count:,}", *cells, *[""] * (len(names) - len(cells)))
+    sizes = [(30, 1000), (30, 20_000), (100, 2000), (300, 100), (300, 600), (300, 5000)]
+    for d, count in [*sizes, (1200, 400), (1200, 3600), (2500, 5000)]:
+        row(f"{d:,}, {count:,}", *costs_of_fitting(d, count))
+    row("4,000, 8,000", *costs_of_fitting(4000, 8000, n_kinds=3), *[""] * (len(names) - 3))
+    row("1,200, 3,600, traces", *costs_of_fitting(1200, 3600, lam=0.8))
+    row("300, 2,000, own view", *costs_of_fitting(300, 2000, view="own"))
+    with threadpool_limits(2):
+        row("1,200, 3,600, two threads", *costs_of_fitting(1200, 3600))
 
 
 def numpy_td(mix, stream):
@@ -114,21 +134,55 @@ def copies():
         row(f"{n_agents}, {d}", *cells)
 
 
+def agreeing(network):
+    """The seconds of an `agree` from a round in which none has started, and from one that has.
+
+    Also the traffic of the first.
+    """
+    new, known, traffic = [], [], []
+    for n_rounds in range(4):
+        for times in (new, known):
+            critic = ConsensusTD(network, 16, allow_bias=True)
+            critic.update(*samples(n_rounds, network.n_agents, 16))
+            times.append(once(critic.agree))
+        traffic.append(critic.traffic)
+    return min(new), min(known), traffic[0]
+
+
 def schedules():
+    trees = {
+        f"{n_agents:,}, {count:,}": [nx.random_labeled_tree(n_agents, seed=k) for k in range(count)]
+        for n_agents, count in [(20, 1000), (200, 300), (1000, 100)]
+    }
+    pairs = {size: (Network.changing(graphs), Network(graphs[0])) for size, graphs in trees.items()}
+    variants = {
+        "": lambda network: network,
+        ", failing links": lambda network: network.unreliable(link_failure=0.3),
+        ", 4 bits": lambda network: network.compressed(bits=4),
+    }
     title = "Random trees in turn: cost against the first of them, fixed"
-    heading(title, "N, graphs", "a block", "one sample a call", "`agree`")
-    for n_agents, n_graphs in [(20, 1000), (200, 300), (1000, 100)]:
-        graphs = [nx.random_labeled_tree(n_agents, seed=seed) for seed in range(n_graphs)]
-        critics = [ConsensusTD(each, 16) for each in (Network.changing(graphs), Network(graphs[0]))]
-        arrays = samples(2000, n_agents, 16)
+    heading(title, "N, graphs", "a block", "one sample a call")
+    for (variant, change), (size, pair) in product(variants.items(), pairs.items()):
+        critics = [ConsensusTD(change(network), 16) for network in pair]
+        arrays = samples(500, pair[0].n_agents, 16)
         stream = list(zip(*arrays, strict=True))
         runs = [
             [partial(critic.update, *arrays) for critic in critics],
             [partial(step_by_step, critic, stream) for critic in critics],
-            [critic.agree for critic in critics],
         ]
-        ratios = (np.divide(*seconds(*pair, spell=0.2)) for pair in runs)
-        row(f"{n_agents:,}, {n_graphs:,}", *(f"{ratio:.1f}" for ratio in ratios))
+        row(size + variant, *(f"{np.divide(*seconds(*each, spell=0.1)):.1f}" for each in runs))
+
+    variants = {
+        "": variants[""],
+        ", failing links": variants[", failing links"],
+        ", lost messages": lambda network: network.unreliable(message_loss=0.3),
+    }
+    columns = "from a new round", "from a known round", "times the rounds", "times the messages"
+    heading("The same for `agree`", "N, graphs", *columns)
+    for (variant, change), (size, pair) in product(variants.items(), pairs.items()):
+        (new, known, traffic), (_, fixed, least) = (agreeing(change(each)) for each in pair)
+        more = traffic.rounds / least.rounds, traffic.messages / least.messages
+        row(size + variant, *(f"{ratio:.1f}" for ratio in (new / fixed, known / fixed, *more)))
 
 
 def compiling_seconds(code, variables):

@@ -17,7 +17,11 @@ def grid(n: int, rows: int | None) -> nx.Graph:
         rows = max(k for k in range(1, math.isqrt(n) + 1) if n % k == 0)
     if n % checks.integer("rows", rows):
         raise ValueError(f"rows must divide the number of agents, {n}, got {rows}")
-    return nx.convert_node_labels_to_integers(nx.grid_2d_graph(rows, n // rows), ordering="sorted")
+    nodes = np.arange(n).reshape(rows, -1)
+    graph = nx.empty_graph(n)  # `grid_2d_graph` and a relabelling take twice as long
+    for one, other in ((nodes[:-1], nodes[1:]), (nodes[:, :-1], nodes[:, 1:])):
+        graph.add_edges_from(zip(one.ravel().tolist(), other.ravel().tolist(), strict=True))
+    return graph
 
 
 def k_regular(n: int, degree: int | None, seed: int) -> nx.Graph:

@@ -29,6 +29,7 @@ class Topology:
 
     Attributes:
         has_one_graph: whether every round has the same links, faults aside.
+        plan_matrix: for the latest tolerance only, the dense matrix that has its plan's effect.
     """
 
     def __init__(self, matrices: Sequence[sparse.csr_array], conditions: Conditions) -> None:
@@ -36,11 +37,11 @@ class Topology:
         self.conditions = conditions
         self.n_agents = matrices[0].shape[0]
         self.has_one_graph = len(matrices) == 1 and conditions.gossip_seed is None
+        self.plan_matrix: dict[float, Floats] = {}
         self._rounds: dict[Weighting, Rounds] = {}
         self._trees: dict[int, Tree] = {}  # by the number of agents that have crashed
         self._plans: dict[float, Floats] = {}
         self._too_few_steps: dict[float, int] = {}  # for a plan with each tolerance
-        self._plan_matrix: dict[float, Floats] = {}  # for the latest tolerance only
         self._remembered: dict[Hashable, Any] = {}
 
     @cached_property
@@ -127,14 +128,6 @@ class Topology:
             self._plans[tol] = np.array(plans.fast_plan(self.weights, self.spectrum, tol))
         plan = self._plans[tol]
         return plan if 0 < len(plan) <= most_steps else None
-
-    def plan_matrix(self, tol: float) -> Floats:
-        """The dense (N, N) matrix that has the effect of the whole `plan`, once there is one."""
-        matrix = self._plan_matrix.get(tol)
-        if matrix is None:
-            matrix = plans.outcome(self._plans[tol], self.weights.dot, np.eye(self.n_agents))
-            self._plan_matrix = {tol: matrix}
-        return matrix
 
     def wrong_sum(self, axis: int) -> tuple[int, float] | None:
         """A row or a column of some matrix that does not sum to 1, and its sum."""

@@ -24,11 +24,11 @@ class ServerChannel(Channel):
 
     def exchange(self, sent: Floats) -> Floats:
         server = self.topology
-        mean = sent[server.heard(self.next_round)].mean(0)
+        mean = sent[server.heard(self.next_round)].sum(0, keepdims=True) / server.n_heard
         self.tally.add(1, server.n_edges, server.n_edges * self.floats)
         if self.form.weighting == "laplacian":
             return server.n_agents * (sent - mean)
-        return np.tile(mean, (len(sent), 1))
+        return mean.repeat(len(sent), axis=0)
 
     def next_messages(self, is_sent: Flags) -> tuple[Integers, Integers]:
         """One from each agent that is heard, and for all, each entry that any of those has sent."""

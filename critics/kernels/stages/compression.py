@@ -21,6 +21,7 @@ _SCALE_BITS = 32
 _ROUNDING = 1.5 * 2.0**52  # a sum with this has no room for a fraction
 _LAST_BITS = 2**29 - 1  # no vector is longer. Sizes that differ only in these count as equal.
 _NOBODY = -1  # loses to every size
+_FEW = 16  # entries to keep, which a tournament finds sooner than a bisection
 _LEAST_SCALE = 1e-290  # a smaller one is sent as 0
 
 
@@ -34,7 +35,7 @@ class Compression(NamedTuple):
     is_on: bool
     shared: Indices  # where edges always carry the same and share estimates, one edge for each
     is_entry: Floats  # (padded length,): 1 for the entries, and 0 for the padding
-    winners: Integers  # room for a tournament between the entries, filled up to a power of two
+    winners: Integers  # room for a tournament, and then the entries' keys, up to a power of two
 
     @classmethod
     def of(
@@ -114,36 +115,66 @@ def _send_rounded(compression: Compression, table: Floats, vector: _Vector) -> N
 def _send_largest(compression: Compression, table: Floats, vector: _Vector) -> None:
     """The `keep` largest entries of the difference, rounded if there are `bits`.
 
-    They are the winners of a knockout tournament, in which match n is between the winners of the
-    matches 2 n and 2 n + 1. Each winner withdraws, and only its own matches are played again.
-    A player is the bit pattern of an entry's size, with the entry's place in its last bits.
+    An entry's key is the bit pattern of its size, with its place in the last bits.
     """
-    winners = compression.winners
-    n_places = len(winners) // 2
+    winners, length = compression.winners, compression.length
+    keys = winners[len(winners) // 2 :]
     spacing = _spacing(compression.bits, table, vector) if compression.bits else 0.0
+    told, estimate = table[vector.told, vector.start :], table[vector.estimate, vector.start :]
 
-    def change(j: int) -> float:
-        column = np.uint64(vector.start + j)
-        return table[vector.told, column] - table[vector.estimate, column]
+    def sent(j: int) -> float:
+        change = told[np.uint64(j)] - estimate[np.uint64(j)]
+        return spacing * (np.floor(change / spacing) + 0.5) if spacing else change
 
-    for j in range(compression.length):
-        size = np.float64(abs(change(j))).view(np.int64)
-        winners[np.uint64(n_places + j)] = (size | _LAST_BITS) - j
-    for match in range((n_places + compression.length - 1) >> 1, 0, -1):
-        one, other = winners[np.uint64(2 * match)], winners[np.uint64(2 * match + 1)]
-        winners[np.uint64(match)] = max(one, other)
-
-    winner = winners[1]
+    for j in range(length):
+        keys[j] = (np.float64(abs(told[j] - estimate[j])).view(np.int64) | _LAST_BITS) - j
+    if compression.keep > _FEW:
+        least = _threshold(keys, length, compression.keep)
+        for j in range(length):
+            estimate[j] += sent(j) * (keys[j] >= least)
+        return
+    winner = _play_all(winners, length)
     for _ in range(compression.keep):
         j = ~winner & _LAST_BITS
-        sent = spacing * (np.floor(change(j) / spacing) + 0.5) if spacing else change(j)
-        table[vector.estimate, np.uint64(vector.start + j)] += sent
-        winner = _NOBODY
-        match = n_places + j
-        while match > 1:
-            winners[np.uint64(match)] = winner
-            winner = max(winner, winners[np.uint64(match ^ 1)])
-            match >>= 1
+        estimate[np.uint64(j)] += sent(j)
+        winner = _play_without(winners, j)
+
+
+@rule
+def _threshold(keys: Integers, length: int, count: int) -> int:
+    """A number that just `count` of the first keys reach, by bisection. No two are equal."""
+    low = high = keys[0]
+    for j in range(length):
+        low, high = min(low, keys[j]), max(high, keys[j])
+    while True:
+        middle = high - (high - low) // 2
+        n_reaching = 0
+        for j in range(len(keys)):
+            n_reaching += keys[j] >= middle
+        if n_reaching == count:
+            return middle
+        low, high = (middle, high) if n_reaching > count else (low, middle - 1)
+
+
+@rule
+def _play_all(winners: Integers, length: int) -> int:
+    """A knockout tournament, in which match n is between the winners of matches 2 n and 2 n + 1."""
+    for match in range((len(winners) // 2 + length - 1) >> 1, 0, -1):
+        one, other = winners[np.uint64(2 * match)], winners[np.uint64(2 * match + 1)]
+        winners[np.uint64(match)] = max(one, other)
+    return winners[1]
+
+
+@rule
+def _play_without(winners: Integers, player: int) -> int:
+    """The next winner. Only the matches of the one who withdraws are played again."""
+    winner = _NOBODY
+    match = len(winners) // 2 + player
+    while match > 1:
+        winners[np.uint64(match)] = winner
+        winner = max(winner, winners[np.uint64(match ^ 1)])
+        match >>= 1
+    return winner
 
 
 @rule

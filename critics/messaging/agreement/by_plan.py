@@ -14,6 +14,7 @@ from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.compiling import kernel, unchecked
 from marlpe.critics.graphs import plans
 from marlpe.critics.graphs.links import LOST, Entries, Messages
+from marlpe.critics.graphs.topology import Topology
 from marlpe.critics.kernels.weighted_sum import follow_plan
 from marlpe.critics.messaging.agreement.offers import Offer, Request
 from marlpe.critics.messaging.channel import Channel
@@ -22,6 +23,8 @@ from marlpe.critics.messaging.messages import MessageForm, Tally, Traffic
 # Rounds treat all columns alike. From so many columns on, it may be quicker to find what the
 # rounds do to the identity matrix, and to multiply by that.
 _WIDE = 512
+_IN_CACHE = 2**15  # numbers
+_LINE = 32  # the fewest columns that are worth a pass over the links
 _COPYING = 64  # the multiplications that take as long as copying an entry to a kernel and back
 
 
@@ -116,6 +119,19 @@ def _outcome(request: Request, plan: Floats, values: Floats) -> Floats:
     n_agents = topology.n_agents
     cost_of_rounds = _COPYING + 2 * len(plan) * (topology.n_edges / n_agents + 1)  # for each entry
     if width >= max(n_agents, _WIDE) and n_agents < cost_of_rounds:
-        matrix = topology.plan_matrix(request.tol)
+        matrix = topology.plan_matrix.get(request.tol)
+        if matrix is None:
+            matrix = _followed(topology, plan, np.eye(n_agents))
+            topology.plan_matrix = {request.tol: matrix}
         return (values.T @ matrix.T).T  # wide values often lie column by column
-    return follow_plan(topology.links, topology.link_weights, plan, values)
+    return _followed(topology, plan, values)
+
+
+def _followed(topology: Topology, plan: Floats, values: Floats) -> Floats:
+    """A few columns at a time, which stay in the processor's cache through all rounds."""
+    step = max(_IN_CACHE // (_LINE * topology.n_agents), 1) * _LINE
+    result = np.empty(values.shape)
+    for first in range(0, values.shape[1], step):
+        part = np.s_[:, first : first + step]
+        result[part] = follow_plan(topology.links, topology.link_weights, plan, values[part])
+    return result

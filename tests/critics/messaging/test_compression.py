@@ -42,18 +42,38 @@ def compressed(change, bits, keep):
     return decoded
 
 
-@pytest.mark.parametrize(("bits", "keep"), [(1, None), (4, None), (None, 1), (None, 5), (3, 2)])
-def test_rounds_are_those_of_choco_gossip(bits, keep):
+@pytest.mark.parametrize(
+    ("bits", "keep", "d"),
+    [
+        (1, None, 7),
+        (4, None, 7),
+        (None, 1, 7),
+        (None, 5, 7),
+        (3, 2, 7),
+        (None, 17, 90),
+        (3, 36, 37),
+    ],
+)
+def test_rounds_are_those_of_choco_gossip(bits, keep, d):
     graph = nx.lollipop_graph(3, 2)
-    start = np.random.default_rng(0).normal(size=(5, 7))
-    pace = (1 - 0.5**bits if bits else 1) * (keep or 7) / 7
-    w, estimates = start, np.zeros((5, 7))
+    start = np.random.default_rng(0).normal(size=(5, d))
+    pace = (1 - 0.5**bits if bits else 1) * (keep or d) / d
+    w, estimates = start, np.zeros((5, d))
     for _ in range(12):
         estimates = estimates + [compressed(change, bits, keep) for change in w - estimates]
         w = w + pace * (metropolis(graph) @ estimates - estimates)
-    critic = ConsensusTD(Network(graph).compressed(bits, keep), 7, initial_weights=start)
+    critic = ConsensusTD(Network(graph).compressed(bits, keep), d, initial_weights=start)
     talk(critic, 12)
     assert_allclose(critic.weights, w, atol=1e-12)
+
+
+@pytest.mark.parametrize("keep", [3, 20])
+def test_of_entries_of_one_size_the_first_are_sent(keep):
+    critic = ConsensusTD(
+        Network.path(2).compressed(keep=keep), 40, initial_weights=[[1] * 40, [0] * 40]
+    )
+    talk(critic, 1)
+    assert np.flatnonzero(critic.weights[1]).tolist() == list(range(keep))
 
 
 @pytest.mark.parametrize("settings", [{"bits": 1}, {"keep": 1}, {"bits": 1, "keep": 1}])
