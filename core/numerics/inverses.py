@@ -1,6 +1,5 @@
 """Solving with a square matrix of any rank, by the cheapest factorisation that reveals the rank."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular, svd
 
 from marlpe._core.arrays import Floats, Integers
+from marlpe._core.numerics.blas import length, product
 from marlpe._core.numerics.qr import QR, pivoted_qr
 
 # Singular values below this share of the largest count as 0. Dependent features in float32 leave
@@ -35,7 +35,7 @@ class Inverse(NamedTuple):
 def invert(matrix: Floats) -> Inverse:
     """By LU if the rank is full, and else by QR, or by an SVD for a few columns."""
     d = len(matrix)
-    cutoff = _RANK_TOLERANCE * _norm(matrix.dot, matrix.T.dot, d)
+    cutoff = _cutoff(matrix, n_steps=2)
     if d <= _FEW:
         return _by_lu(matrix, cutoff) or _by_svd(matrix)
     # A corner takes little time, and if it is singular then LU would most likely be wasted.
@@ -53,11 +53,11 @@ def _by_lu(matrix: Floats, cutoff: float) -> Inverse | None:
     solve_transposed = partial(solve, transposed=True)
     if not cutoff * _norm(solve, solve_transposed, len(matrix)) < 1:
         return None
-    return Inverse(solve, lambda v: _length(solve_transposed(v)), matrix[:, :0])
+    return Inverse(solve, lambda v: length(solve_transposed(v)), matrix[:, :0])
 
 
 def _by_qr(matrix: Floats, cutoff: float) -> Inverse:
-    negligible = max(_NEGLIGIBLE * cutoff, _ROUNDING * float(np.linalg.norm(matrix)))
+    negligible = max(_NEGLIGIBLE * cutoff, _ROUNDING * length(matrix))
     qr = pivoted_qr(matrix, negligible)
     squares = np.einsum("ij,ij->i", qr.rows, qr.rows)
     tails = np.sqrt(np.cumsum(squares[::-1]))  # the norms of the last row, the last two, ...
@@ -78,7 +78,7 @@ def _truncated(rows: Floats) -> tuple[Floats, Integers, Map]:
     The rows get smaller and smaller, so only the last need an SVD, for what they add to the first.
     """
     square = QR(rows.T).triangle  # its columns are the rows, turned
-    cutoff = _RANK_TOLERANCE * _norm(square.dot, square.T.dot, len(square), n_steps=12)
+    cutoff = _cutoff(square, n_steps=12)
     is_clear = np.minimum.accumulate(abs(square.diagonal())) > _CLEAR * cutoff
     n_clear = int(is_clear[:-1].sum())
     if not _exceeds(square[:n_clear, :n_clear], _CLEAR * cutoff / 100):
@@ -87,15 +87,15 @@ def _truncated(rows: Floats) -> tuple[Floats, Integers, Map]:
     kept, dropped = mixing[singular > cutoff], mixing[singular <= cutoff].T
 
     # The combinations of all rows that nearly vanish. No weights can fit that part of the targets.
-    in_first = square[:n_clear, n_clear:] @ dropped
+    in_first = product(square[:n_clear, n_clear:], dropped)
     vanishing = np.vstack([-_substitution(square[:n_clear, :n_clear])(in_first), dropped])
     unfit = QR(vanishing).project if dropped.size else np.zeros_like
-    last = pivoted_qr(kept @ rows[n_clear:, n_clear:], 0.0)
+    last = pivoted_qr(product(kept, rows[n_clear:, n_clear:]), 0.0)
     order = np.append(np.arange(n_clear), n_clear + last.order)
 
     def cut(targets: Floats) -> Floats:
         targets = targets - unfit(targets)
-        return np.vstack([targets[:n_clear], last.rotate(kept @ targets[n_clear:])])
+        return np.vstack([targets[:n_clear], last.rotate(product(kept, targets[n_clear:]))])
 
     left = np.zeros((n_clear + len(kept), len(order)), order="F")
     left[:n_clear] = rows[:n_clear, order]
@@ -132,7 +132,7 @@ def _by_substitution(rows: Floats, order: Integers, rotate: Map) -> Inverse:
         solution[basic] = solve(rotate(targets))
         return solution
 
-    return Inverse(times, lambda v: _length(solve(v[basic], trans="T")), null_space, free)
+    return Inverse(times, lambda v: length(solve(v[basic], trans="T")), null_space, free)
 
 
 def _by_svd(matrix: Floats) -> Inverse:
@@ -141,26 +141,28 @@ def _by_svd(matrix: Floats) -> Inverse:
     stretched = right[:rank].T / singular[:rank]
     return Inverse(
         lambda targets: stretched @ (left[:, :rank].T @ targets),
-        lambda v: _length(v @ stretched),
+        lambda v: length(v @ stretched),
         right[rank:].T,
     )
 
 
 def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     try:
-        return np.linalg.svd(matrix)
+        return svd(matrix, check_finite=False)
     except np.linalg.LinAlgError:  # the quick method can fail where many values are rounding errors
         return svd(matrix, lapack_driver="gesvd")
+
+
+def _cutoff(matrix: Floats, n_steps: int) -> float:
+    """About the largest singular value that counts as 0."""
+    maps = partial(product, matrix), partial(product, matrix.T)
+    return _RANK_TOLERANCE * _norm(*maps, len(matrix), n_steps)
 
 
 def _norm(times: Map, transposed_times: Map, d: int, n_steps: int = 2) -> float:
     """About the largest singular value of a map, by power iteration. NaN if the map overflows."""
     vector = np.cos(np.arange(d) ** 2)  # as good as random
     with np.errstate(all="ignore"):
-        for product in n_steps * (times, transposed_times):
-            vector = product(vector / _length(vector))
-        return _length(vector)
-
-
-def _length(vector: Floats) -> float:
-    return math.sqrt(vector @ vector)
+        for multiply in n_steps * (times, transposed_times):
+            vector = multiply(vector / length(vector))
+        return length(vector)

@@ -1,9 +1,10 @@
 """The one linear solve behind LSTD and the exact fixed point."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import qr, solve_triangular
 
 from marlpe._core.arrays import LARGEST, Floats, Integers
+from marlpe._core.numerics.blas import product
 from marlpe._core.numerics.inverses import Inverse, invert
 from marlpe._core.numerics.qr import QR
 
@@ -57,17 +58,17 @@ def _solve(matrix: Floats, targets: Floats, tie: Floats | None) -> Floats:
         row_space = QR(unit * _row_space(free, inverse.free))
         for _ in range(2):  # the first solution can be so long that its rounding errors show
             shortest = unit * row_space.project(scaled / unit)
-            scaled = scaled - free @ (scaled - shortest)[inverse.free]
+            scaled = scaled - product(free, (scaled - shortest)[inverse.free])
         return scaled / size
     counted = slice(None if tie is None else -1)
     amounts = _best_fit((free / unit)[counted], (scaled / unit)[counted])
-    return (scaled - free @ amounts) / size
+    return (scaled - product(free, amounts)) / size
 
 
 def _best_fit(matrix: Floats, targets: Floats) -> Floats:
     """Least squares, for independent columns."""
-    qr = QR(matrix)
-    return solve_triangular(qr.triangle, qr.rotate(targets)[: matrix.shape[1]])
+    factors = QR(matrix)
+    return solve_triangular(factors.triangle, factors.rotate(targets)[: matrix.shape[1]])
 
 
 def _row_space(null_space: Floats, free: Integers) -> Floats:
@@ -93,13 +94,14 @@ def _sizes(matrix: Floats) -> Floats:
 
 def _tied(solution: Floats, tie: Floats, inverse: Inverse) -> tuple[Floats, Floats]:
     """The solution moved to where `tie @ x = 0`, and the null space that is left there."""
-    free, _ = np.linalg.qr(inverse.null_space)
-    reach = tie @ free
+    free = inverse.null_space
+    if free.size:
+        free, _ = qr(free, mode="economic")
+    reach = product(free.T, tie)
     if np.linalg.norm(reach) > _ROUNDING * inverse.gain(tie):
         # The features can form a constant of their own, so the move changes no value.
-        direction = free @ reach
-        basis, _ = np.linalg.qr(reach[:, None], mode="complete")
-        free = free @ basis[:, 1:]
+        direction = product(free, reach)
+        free = QR(reach[:, None]).rotate(free.T)[1:].T
     else:
         direction = inverse.times(tie[:, None])[:, 0]  # as a Lagrange multiplier moves it
     return solution - np.outer(direction, tie @ solution) / (tie @ direction), free

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from marlpe._core.arrays import Floats, Integers
+from marlpe._core.numerics.blas import length, product
 
 _BLOCK = 96  # columns that are taken at a time
 
@@ -59,10 +60,10 @@ def pivoted_qr(matrix: Floats, negligible: float) -> PivotedQR:
     width = min(max(n_columns // 12, 32), _BLOCK)
     rest = np.array(matrix, order="F")
     shares = np.random.default_rng(0).uniform(-1, 1, (n_rows, width))
-    mixtures = blas.dgemm(1.0, rest, shares, trans_a=True)  # a row for each column of the rest
+    mixtures = product(rest.T, shares)  # a row for each column of the rest
     order, rows, panels = np.arange(n_columns), np.zeros(matrix.shape, order="F"), []
     done = 0
-    while rest.size and _squared_norm(rest) > negligible**2:
+    while length(rest) > negligible:
         places, chosen = _pivots(mixtures)
         for columns in (rest, mixtures.T, rows[:done, done:], order[done:]):
             columns[..., places] = columns[..., chosen]
@@ -75,15 +76,9 @@ def pivoted_qr(matrix: Floats, negligible: float) -> PivotedQR:
             break
         rest, shares = panel.rotate(rest[:, n:], overwrite=True), panel.rotate(shares)
         rows[done - n : done, done:] = rest[:n]
-        mixtures = blas.dgemm(-1.0, rest[:n], shares[:n], 1.0, mixtures[n:], trans_a=True)
+        mixtures = mixtures[n:] - product(rest[:n].T, shares[:n])
         rest, shares = np.asfortranarray(rest[n:]), shares[n:]
     return PivotedQR(order, rows[:done], panels)
-
-
-def _squared_norm(matrix: Floats) -> float:
-    """By SciPy's BLAS. NumPy has another, whose threads would go on spinning beside SciPy's."""
-    entries = matrix.ravel("K")
-    return blas.ddot(entries, entries)
 
 
 def _pivots(matrix: Floats) -> tuple[list[int], list[int]]:

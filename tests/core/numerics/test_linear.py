@@ -1,11 +1,11 @@
 """The least-norm solve against NumPy's pseudo-inverse, on matrices too large for its own SVD."""
 
-from unittest.mock import Mock
-
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy.testing import assert_allclose
 
+from marlpe._core.numerics import inverses
 from marlpe._core.numerics.inverses import invert
 from marlpe._core.numerics.linear import least_norm_solve
 
@@ -35,7 +35,7 @@ def equations(features, gamma=0.9):
 def test_the_shortest_weights_are_found_without_an_svd(name, monkeypatch):
     matrix, targets = equations(FEATURES[name] * np.geomspace(1, 10, D))
     expected = np.linalg.pinv(matrix, rcond=1e-12) @ targets
-    monkeypatch.delattr(np.linalg, "svd")
+    monkeypatch.delattr(inverses, "svd")
     assert_allclose(least_norm_solve(matrix, targets), expected, atol=1e-7 * abs(expected).max())
 
 
@@ -88,7 +88,13 @@ def test_a_singular_corner_does_not_lower_the_rank():
 def test_the_slow_svd_stands_in_where_the_quick_one_fails(monkeypatch):
     matrix, targets = equations(NORMAL[:5, :30])
     expected = np.linalg.pinv(matrix, rcond=1e-12) @ targets
-    monkeypatch.setattr(np.linalg, "svd", Mock(side_effect=np.linalg.LinAlgError))
+
+    def unreliable_svd(matrix, lapack_driver="gesdd", **options):
+        if lapack_driver == "gesdd":
+            raise np.linalg.LinAlgError("SVD did not converge")
+        return scipy.linalg.svd(matrix, lapack_driver=lapack_driver, **options)
+
+    monkeypatch.setattr(inverses, "svd", unreliable_svd)
     assert_allclose(least_norm_solve(matrix, targets), expected, atol=1e-9)
 
 
