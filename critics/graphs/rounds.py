@@ -27,6 +27,7 @@ ONE_GRAPH = np.zeros(1, np.int64)
 """The number of every round's graph, where all rounds have the same links."""
 
 _MOST_NUMBERS = 2**17  # weights or messages, over all the rounds of one draw
+_FEW_GRAPHS = 256  # rounds whose graphs are chosen at a time
 
 
 class Drawn(NamedTuple):
@@ -43,7 +44,7 @@ class Drawn(NamedTuple):
         return Drawn(self.weights[rounds], self.graphs[rounds], self.n_messages[rounds])
 
 
-Batch = TypeVar("Batch", Messages, Drawn)
+Batch = TypeVar("Batch", Messages, Drawn, Integers)
 
 
 class _Ahead(Generic[Batch]):
@@ -61,7 +62,8 @@ class _Ahead(Generic[Batch]):
         if latest is None or not 0 <= first - latest[0] <= self._few - count:
             latest = self._latest = first, self._draw(first, self._few)
         start, batch = latest
-        return batch.of_rounds(slice(first - start, first - start + count))
+        rounds = slice(first - start, first - start + count)
+        return batch[rounds] if isinstance(batch, np.ndarray) else batch.of_rounds(rounds)
 
 
 class _Places(NamedTuple):
@@ -128,7 +130,7 @@ class Rounds:
         return max(1, _MOST_NUMBERS // max(1, self.most_messages * self._has_faults))
 
     def messages(self, first: int, count: int) -> Messages:
-        """Those of `count` rounds from the round `first`."""
+        """Those of `count` rounds from the round `first`. Do not change them."""
         return (self._messages_ahead if self._has_faults else self._messages)(first, count)
 
     def messages_from(self, first: int, count: int, at_first: int = 64) -> Iterator[Messages]:
@@ -171,7 +173,7 @@ class Rounds:
             return self._all_weights
         if not self._has_fixed_weights:
             return self._draw_ahead(first, count)
-        graphs = self._choose_graphs(first, count)
+        graphs = self._graphs_ahead(first, count)
         return Drawn(self._all_weights.weights, graphs, self._all_weights.n_messages[graphs])
 
     def draw_one(self, number: int) -> tuple[int, Floats, int]:
@@ -197,6 +199,10 @@ class Rounds:
         return Drawn(weights[None], np.arange(self._n_blocks), np.diff(self._graph_starts) - n)
 
     @cached_property
+    def _graphs_ahead(self) -> _Ahead[Integers]:
+        return _Ahead(self._choose_graphs, _FEW_GRAPHS)
+
+    @cached_property
     def _draw_ahead(self) -> _Ahead[Drawn]:
         return _Ahead(self._draw, self.most_for_draw // 8)
 
@@ -205,7 +211,7 @@ class Rounds:
         return _Ahead(self._messages, self.most_for_messages // 8)
 
     def _draw(self, first: int, count: int) -> Drawn:
-        graphs = self._choose_graphs(first, count)
+        graphs = self._graphs_ahead(first, count)
         messages = self._messages_in(graphs, first)
         if self._gossips:
             graphs = np.zeros_like(graphs)
@@ -238,7 +244,7 @@ class Rounds:
         return np.arange(first, first + count) % n_graphs
 
     def _messages(self, first: int, count: int) -> Messages:
-        return self._messages_in(self._choose_graphs(first, count), first)
+        return self._messages_in(self._graphs_ahead(first, count), first)
 
     def _messages_in(self, graphs: Integers, first: int) -> Messages:
         starts = self.entries.starts

@@ -1,6 +1,7 @@
 """The channel, which moves a critic's messages and counts them."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -105,11 +106,11 @@ class Channel:
         """Count the next rounds, and return their weights and their graphs, as in `Drawn`."""
         if not n_rounds:
             return _NO_WEIGHTS, ONE_GRAPH
-        weights, graphs, by_round = self._rounds.draw(self.next_round, n_rounds)
-        if self._rounds.are_alike:
+        if self._every_round is not None:
             self._count(n_rounds, n_rounds * self.topology.n_edges)
-        else:
-            self._count(n_rounds, sum(by_round.tolist()))
+            return self._every_round
+        weights, graphs, by_round = self._rounds.draw(self.next_round, n_rounds)
+        self._count(n_rounds, sum(by_round.tolist()))
         return weights, graphs
 
     def claim_shares(self, shares: Floats) -> None:
@@ -126,6 +127,10 @@ class Channel:
 
     def _count(self, n_rounds: int, n_messages: int) -> None:
         self.tally.add(n_rounds, n_messages, n_messages * self.floats, n_messages * self._bits)
+
+    @cached_property
+    def _every_round(self) -> tuple[Floats, Integers] | None:
+        return self._rounds.draw(0, 1)[:2] if self._rounds.are_alike else None
 
     def _matrix_of(self, graph: int) -> tuple[sparse.csr_array, slice]:
         """The graph's links that end here, as a matrix whose `data` each round replaces.

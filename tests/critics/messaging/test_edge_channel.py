@@ -178,7 +178,7 @@ def test_pending_shares_shrink_with_the_rest_after_a_tiny_start():
     assert_allclose(totals(), [1e-3 * sums, mass])
 
 
-@pytest.mark.parametrize("n_steps", [1, 3, 50])
+@pytest.mark.parametrize("n_steps", [1, 3, 150])
 @pytest.mark.parametrize("faults", [{}, {"message_loss": 0.4, "delay": 2}], ids=str)
 def test_a_call_that_fails_restores_the_few_links_that_it_has_used(n_steps, faults):
     network = Network.complete(40).gossip().unreliable(**faults).compressed(bits=4)

@@ -1,5 +1,6 @@
 """Averaging on reliable and unreliable networks: its result, and its rounds."""
 
+import pickle
 from unittest.mock import patch
 
 import networkx as nx
@@ -192,7 +193,7 @@ def test_an_agreement_on_a_schedule_does_not_depend_on_earlier_ones():
     used = Network.changing(TREES)
     values = np.random.default_rng(0).normal(size=(12, 2))
     for n_rounds, tol in [(0, 1e-3), (7, 1e-3), (37, 1e-3), (7, 1e-6), (30, 1e-3)]:
-        results = []
+        used, results = pickle.loads(pickle.dumps(used)), []
         for network in (used, Network.changing(TREES)):
             critic = ConsensusTD(network, 2, initial_weights=values)
             critic.update(*(np.zeros((n_rounds, k)) for k in (2, 12, 2)))
