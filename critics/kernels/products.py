@@ -29,19 +29,11 @@ def _add_tile(
     left: Floats, right: Floats, terms: range, v: int, i: int, j: int, sums: Floats
 ) -> None:
     """Add these terms' products to `_ROWS` rows from i on, and `WIDTH` columns from j on."""
-    # Where the result ends, its last row stands in for those after it.
     last = sums.shape[1] - 1
-    rows = (
-        i,
-        min(i + 1, last),
-        min(i + 2, last),
-        min(i + 3, last),
-        min(i + 4, last),
-        min(i + 5, last),
-    )
 
     def term(k: int, row: int, entries: Simd) -> Simd:
-        return left[np.uint64(k), np.uint64(v), np.uint64(rows[row])] * entries
+        within = min(i + row, last)  # the last row stands in for any after it
+        return left[np.uint64(k), np.uint64(v), np.uint64(within)] * entries
 
     def add(row: int, entries: Simd) -> None:
         if i + row <= last:
