@@ -4,11 +4,12 @@ import numpy as np
 
 from marlpe._core.arrays import Floats
 from marlpe._core.numerics.compiling import kernel, rule, unchecked
-from marlpe.critics.kernels.simd import Simd, next_index, zeros
+from marlpe.critics.kernels.simd import REGISTER, Simd, next_index, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, store
 
 _LONGEST = 128  # entries. For more, that copy pays, and so do BLAS's threads.
 _ROWS = 6  # of the result that are in registers at a time
+_COLUMNS = 2 * REGISTER
 _IN_CACHE = 2**12  # numbers of both factors that are taken at a time
 
 
@@ -26,9 +27,12 @@ def products(left: Floats, right: Floats, n_rows: int, n_columns: int) -> Floats
 
 @rule
 def _add_tile(
-    left: Floats, right: Floats, terms: range, v: int, i: int, j: int, sums: Floats
+    left: Floats, right: Floats, terms: range, v: int, i: int, j: int, nothing: Simd, sums: Floats
 ) -> None:
-    """Add these terms' products to `_ROWS` rows from i on, and `WIDTH` columns from j on."""
+    """Add these terms' products to `_ROWS` rows from i on, and some columns from j on.
+
+    `nothing` has a zero for each of those.
+    """
     last = sums.shape[1] - 1
 
     def term(k: int, row: int, entries: Simd) -> Simd:
@@ -37,12 +41,12 @@ def _add_tile(
 
     def add(row: int, entries: Simd) -> None:
         if i + row <= last:
-            store(sums, (v, i + row, j), load(sums, (v, i + row, j), WIDTH) + entries)
+            store(sums, (v, i + row, j), load(sums, (v, i + row, j), nothing) + entries)
 
-    a = b = c = d = e = f = zeros(WIDTH)
+    a = b = c = d = e = f = nothing
     k = terms.start
     while k < terms.stop:
-        entries = load(right, (k, v, j), WIDTH)
+        entries = load(right, (k, v, j), nothing)
         a += term(k, 0, entries)
         b += term(k, 1, entries)
         c += term(k, 2, entries)
@@ -63,5 +67,9 @@ def _products(left: Floats, right: Floats, n_columns: int, sums: Floats) -> None
         terms = range(first, min(first + step, n_terms))
         for v in range(n_viewers):
             for i in range(0, sums.shape[1], _ROWS):
-                for j in range(0, n_columns, WIDTH):
-                    _add_tile(left, right, terms, v, i, j, sums)
+                j = 0
+                while n_columns - j > _COLUMNS - WIDTH:
+                    _add_tile(left, right, terms, v, i, j, zeros(_COLUMNS), sums)
+                    j += _COLUMNS
+                if j < n_columns:
+                    _add_tile(left, right, terms, v, i, j, zeros(WIDTH), sums)
