@@ -115,7 +115,7 @@ class TDCritic(LinearCritic):
         channel, state = self._channel, self._td
         if self.average_reward:
             self._refuse_ratios(samples)
-        save(state.flat)
+        save(state.flat if self.lam else state.without_traces)
         squares = state.arrays.error_squares
         squares.fill(0)
         if not channel.placement.has_all_agents:

@@ -10,6 +10,8 @@ none waits for its own last sum, and their errors are added up together.
 from collections.abc import Callable
 from typing import NamedTuple
 
+from numpy import uint64
+
 from marlpe._core.arrays import Floats
 from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.layout import Buffers, Layout, Pieces
@@ -28,7 +30,6 @@ from marlpe.critics.kernels.simd_arrays import (
     load,
     load_each,
     load_fixed,
-    load_numbers,
     load_some,
     store,
     store_each,
@@ -57,49 +58,76 @@ def pass_over_agents(scheme: Scheme, layout: Layout) -> Callable[..., float]:
     """The rule for a pass over agents `first` to `stop`, which returns their sum of squared errors.
 
     Give it constants for `action` and `finds_errors`, and the compiler drops the other branches.
+    Where a direction has several terms, it first adds them up, and it ends with one more pass for
+    the errors of each further term.
     """
     pieces = Pieces.of(layout.span, scheme.n_sent)
-    on_piece = _pass_over_piece(scheme, layout, pieces)
+    over_groups = _pass_over_groups(scheme, layout, pieces)
+    if layout.has_one_term:
+        return over_groups
+
     # Compiled code can read a closure's plain values, but not the fields of its tuples.
-    _, span, is_own_view, has_one_term = layout
-    part, merged_length, shared_length = pieces
+    span, is_own_view, shared_length = layout.span, layout.is_own_view, pieces.shared
     directed_action = MERGE if scheme.learn is None else LEARN  # the one whose rule gets g
 
     @rule
     def over_agents(
         action: int, finds_errors: bool, given: PassInput, buffers: Buffers, first: int, stop: int
     ) -> float:
-        if not has_one_term and action == directed_action:
-            g, nothing = buffers.directions, zeros(shared_length)
-            find_directions(
-                given.terms, given.t, buffers.delta, g, first, stop, is_own_view, span, nothing
-            )
-
-        squares = zeros(GROUP)
-        for m in range(1 if has_one_term or not finds_errors else len(buffers.delta)):
-            action_now = action if m == 0 else NO_RULE  # so all terms see the new weights
-            length = merged_length if action_now == MERGE else shared_length
-            i = first
-            while i < stop:
-                deltas = load_numbers(buffers.delta, i, GROUP)
-                a = b = c = d = zeros(part)
-                j = 0
-                while j < span:
-                    same = action_now, finds_errors, given, buffers, m, j, length
-                    a = on_piece(*same, i, deltas[0], a)
-                    if i + 1 < stop:
-                        b = on_piece(*same, i + 1, deltas[1], b)
-                        if i + 2 < stop:
-                            c = on_piece(*same, i + 2, deltas[2], c)
-                            if i + 3 < stop:
-                                d = on_piece(*same, i + 3, deltas[3], d)
-                    j = next_index(j, length) if length < span else span
-                if finds_errors:
-                    squares += _note_errors(given, buffers, m, i, stop - i, totals((a, b, c, d)))
-                i = next_index(i, GROUP)
-        return total(squares)
+        delta, g = buffers.delta, buffers.directions
+        if action == directed_action:
+            nothing = zeros(shared_length)
+            find_directions(given.terms, given.t, delta, g, first, stop, is_own_view, span, nothing)
+        squares = over_groups(action, finds_errors, given, buffers, first, stop, 0)
+        if finds_errors:
+            for m in range(1, len(delta)):
+                squares += over_groups(NO_RULE, True, given, buffers, first, stop, m)
+        return squares
 
     return over_agents
+
+
+def _pass_over_groups(scheme: Scheme, layout: Layout, pieces: Pieces) -> Callable[..., float]:
+    """As `pass_over_agents`, for the errors in the term m."""
+    on_piece = _pass_over_piece(scheme, layout, pieces)
+    span = layout.span
+    part, merged_length, shared_length = pieces
+
+    @rule
+    def over_groups(
+        action: int,
+        finds_errors: bool,
+        given: PassInput,
+        buffers: Buffers,
+        i: int,
+        stop: int,
+        m: int = 0,
+    ) -> float:
+        length = merged_length if action == MERGE else shared_length
+        delta = buffers.delta
+        squares = zeros(GROUP)
+        while i < stop:
+            # The four agents' last errors, and their sums towards the next.
+            delta_a, delta_b = delta[0, uint64(i)], delta[0, uint64(i + 1)]
+            delta_c, delta_d = delta[0, uint64(i + 2)], delta[0, uint64(i + 3)]
+            a = b = c = d = zeros(part)
+            j = 0
+            while j < span:
+                same = action, finds_errors, given, buffers, m, j, length
+                a = on_piece(*same, i, delta_a, a)
+                if i + 1 < stop:
+                    b = on_piece(*same, i + 1, delta_b, b)
+                    if i + 2 < stop:
+                        c = on_piece(*same, i + 2, delta_c, c)
+                        if i + 3 < stop:
+                            d = on_piece(*same, i + 3, delta_d, d)
+                j = next_index(j, length) if length < span else span  # one piece needs no loop
+            if finds_errors:
+                squares += _note_errors(given, buffers, m, i, stop - i, totals((a, b, c, d)))
+            i = next_index(i, GROUP)
+        return total(squares)
+
+    return over_groups
 
 
 def _pass_over_piece(scheme: Scheme, layout: Layout, pieces: Pieces) -> Callable[..., Simd]:

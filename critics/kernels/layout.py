@@ -36,20 +36,22 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, n_entries: int, terms: Terms) -> Self:
         _, n_terms, n_viewers, width = terms.z.shape
-        span = width if width > MOST_IN_REGISTERS else math.ceil(n_entries / REGISTER) * REGISTER
+        unit = REGISTER if n_entries > GROUP else GROUP
+        span = width if width > MOST_IN_REGISTERS else math.ceil(n_entries / unit) * unit
         return cls(width, span, n_viewers > 1, n_terms == 1)
 
 
 class Pieces(NamedTuple):
     """The entries of a vector that a pass takes at a time. Each number divides the span."""
 
-    part: int  # the fewest, and the number of partial sums in an agent's error
-    merged: int  # in a round: as many as fit, since links are looked up again for each piece
-    shared: int  # at other times: so few that a group's pieces and a term's all fit
+    part: int  # the fewest. An agent's error is added up in so many partial sums.
+    merged: int  # in a round: all that fit in registers, since each piece looks up the links again
+    shared: int  # at other times: so few that a piece of a term and of each agent in a group fit
 
     @classmethod
     def of(cls, span: int, n_sent: int) -> Self:
-        part = 2 * REGISTER if span > MOST_IN_REGISTERS else REGISTER
+        # Along a long vector, one register of sums would always be waiting for its last addition.
+        part = 2 * REGISTER if span > MOST_IN_REGISTERS else min(span, REGISTER)
 
         def longest(most: int) -> int:
             return max(each for each in range(part, max(part, most) + 1, part) if span % each == 0)

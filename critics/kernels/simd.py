@@ -3,7 +3,8 @@
 The processor adds or multiplies four or eight entries in one instruction. The compiler would find
 that by itself in a long loop, but feature vectors are short, and it then spends more time on
 entering the loop than in it. Rules need not know: a `Simd` takes + - * / and `np.maximum`. Its
-length is part of its type. `simd_arrays.py` loads and stores it.
+length is part of its type: `GROUP`, or a multiple of `REGISTER`. `simd_arrays.py` loads and stores
+it.
 
 Each `@intrinsic` here returns its Numba signature, and a function that emits its LLVM code.
 """
@@ -24,9 +25,9 @@ Simd = Any  # exists only in compiled code
 Instruction = Callable[[Any, Any, Any], Any]  # takes LLVM's builder and two registers
 
 _CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-# The entries in a register, and the registers that the processor has. ARM's hold as much as AVX2's.
+# The entries in a register, and the number of registers. ARM's 32 of two entries count as AVX2's.
 REGISTER, N_REGISTERS = (8, 32) if "+avx512f" in _CPU_FEATURES else (4, 16)
-GROUP = 4  # the sums that `totals` finds. Any other length of a `Simd` is a multiple of `REGISTER`.
+GROUP = 4  # the agents that are taken side by side
 
 unpack = cgutils.unpack_tuple  # a tuple into its items, or a `Simd` into its registers
 pack = cgutils.pack_array
@@ -83,6 +84,7 @@ def zeros(typing: Any, length: Any) -> Any:
 
 @intrinsic
 def length_of(typing: Any, simd: Any) -> Any:
+    """The number of its entries."""
     return types.intp(simd), lambda *_: cgutils.intp_t(simd.length)
 
 
@@ -105,7 +107,8 @@ def scaled(typing: Any, factor: Any, simd: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return pack(builder, [*unpack(builder, values[1]), repeated(builder, values[0])])
+        factors = repeated(builder, values[0], simd.register)
+        return pack(builder, [*unpack(builder, values[1]), factors])
 
     return _ScaledType(simd.length)(types.float64, simd), emit
 
@@ -116,7 +119,7 @@ def add_scaled(typing: Any, sums: Any, factor: Any, terms: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         all_sums, number, all_terms = values
-        scale = repeated(builder, number)
+        scale = repeated(builder, number, sums.dtype.register)
 
         def added(old: Any, new: Any) -> Any:
             pairs = zip(unpack(builder, old), unpack(builder, new), strict=True)
@@ -156,15 +159,16 @@ def dot(typing: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def totals(typing: Any, group: Any) -> Any:
-    """The sums within each of a `GROUP` of registers, as one `Simd`, at less than the cost of two.
+    """The sums within each of a `GROUP` of `Simd`, as one `Simd`, at less than the cost of two.
 
-    A sum has the same bits wherever in the group its register stands.
+    A sum has the same bits wherever in the group it stands.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def added(a: Any, b: Any, gap: int) -> Any:
             """The sums of entries `gap` apart. Those of a and of b take turns, `gap` at a time."""
-            own = [k + REGISTER if k & gap else k for k in range(REGISTER)]
+            count = a.type.count
+            own = [k + count if k & gap else k for k in range(count)]
             return _add(builder, *_two_picks(builder, a, b, own, [k ^ gap for k in own]))
 
         a, b, c, d = (_folded(_add, builder, simd) for simd in unpack(builder, *values))
@@ -194,14 +198,14 @@ def registers(context: Any, builder: Any, value: Any, kind: Any, like: SimdType)
     if isinstance(kind, SimdType):
         return unpack(builder, value)
     number = context.cast(builder, value, kind, types.float64)
-    return [repeated(builder, number, like.register.count)] * like.n_registers
+    return [repeated(builder, number, like.register)] * like.n_registers
 
 
-def repeated(builder: Any, number: Any, count: int = REGISTER) -> Any:
-    """A register with a number in every place."""
-    empty = ir.VectorType(number.type, count)(None)
+def repeated(builder: Any, number: Any, like: Any) -> Any:
+    """A register as long as the type `like`, with a number in every place."""
+    empty = ir.VectorType(number.type, like.count)(None)
     first = builder.insert_element(empty, number, cgutils.int32_t(0))
-    return _picked(builder, first, empty, [0] * count)
+    return _picked(builder, first, empty, [0] * like.count)
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -275,14 +279,19 @@ def _overload(operation: Callable[..., Any], instruction: Instruction) -> None:
     @lower_builtin(operation, SimdType, types.Number)
     @lower_builtin(operation, types.Number, SimdType)
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        given = list(zip(values, signature.args, strict=True))
-        if isinstance(signature.return_type, _ScaledType):
-            number, (vector, _) = given if isinstance(signature.args[1], SimdType) else given[::-1]
-            *unscaled, factor = unpack(builder, vector)
-            further, *_ = registers(context, builder, *number, signature.return_type)
-            return pack(builder, [*unscaled, _times(builder, further, factor)])
+        given = zip(values, signature.args, strict=True)
         left, right = (registers(context, builder, *each, signature.return_type) for each in given)
         return pack(builder, list(map(partial(instruction, builder), left, right)))
+
+
+@lower_builtin(operator.mul, types.Number, _ScaledType)
+@lower_builtin(operator.mul, _ScaledType, types.Number)
+def _scale_further(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind = signature.return_type
+    place = signature.args.index(kind)
+    *unscaled, factor = unpack(builder, values[place])
+    further, *_ = registers(context, builder, values[1 - place], signature.args[1 - place], kind)
+    return pack(builder, [*unscaled, _times(builder, further, factor)])
 
 
 _overload(operator.add, _add)

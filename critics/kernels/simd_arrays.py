@@ -75,7 +75,7 @@ def load_some(typing: Any, array: Any, index: Any, length: Any, count: Any) -> A
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def masked_load(k: int, pointer: Any) -> Any:
             own = places(list(range(k * size, (k + 1) * size)))
-            mask = builder.icmp_signed("<", own, repeated(builder, values[3], size))
+            mask = builder.icmp_signed("<", own, repeated(builder, values[3], places))
             arguments = pointer, cgutils.int32_t(8), mask, register(None)  # aligned to 8 bytes
             return call(builder, f"llvm.masked.load.v{size}f64.p0", register, *arguments)
 
@@ -83,21 +83,6 @@ def load_some(typing: Any, array: Any, index: Any, length: Any, count: Any) -> A
         return pack(builder, [masked_load(*each) for each in enumerate(pointers)])
 
     return kind(array, index, length, types.int64), emit
-
-
-@intrinsic(prefer_literal=True)
-def load_numbers(typing: Any, array: Any, index: Any, count: Any) -> Any:
-    """So many entries from a flat index on, as a tuple of plain numbers."""
-    kind = types.UniTuple(types.float64, count.literal_value)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        start = builder.gep(data, [values[1]])
-        return pack(
-            builder, [builder.load(cgutils.gep(builder, start, k)) for k in range(len(kind))]
-        )
-
-    return kind(array, index, count), emit
 
 
 @intrinsic

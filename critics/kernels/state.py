@@ -25,9 +25,9 @@ class StateArrays(NamedTuple):
 
     kept: Floats  # (the scheme's vectors, N, entries)
     mean: Floats  # (1, N, entries) for the averaged iterate, or empty
-    traces: Floats  # (B, V, features)
     running: Floats  # the figures named in `RUNNING`
     error_squares: Floats  # (N,): the sum of each agent's squared TD errors in this update
+    traces: Floats  # (B, V, features)
 
 
 class TDState:
@@ -35,6 +35,7 @@ class TDState:
 
     Attributes:
         flat: all of them, end to end.
+        without_traces: the start of that, which is all that changes if lam is 0.
         arrays: views with the shapes that were asked for.
         padded: views for kernels, whose last axes go on with zeros.
     """
@@ -43,10 +44,11 @@ class TDState:
         self, kept: tuple[int, ...], mean: tuple[int, ...], traces: tuple[int, ...]
     ) -> None:
         self._shapes = kept, mean, traces
-        shapes = [*self._shapes, (len(RUNNING),), kept[1:2]]
+        shapes = [kept, mean, (len(RUNNING),), kept[1:2], traces]
         padded_shapes = [(*shape[:-1], padded(shape[-1])) for shape in shapes]
         ends = list(accumulate(math.prod(map(int, shape)) for shape in padded_shapes))
         self.flat = aligned_zeros((ends[-1],))
+        self.without_traces = self.flat[: ends[-2]]
         parts = np.split(self.flat, ends[:-1])
         self.padded = StateArrays._make(map(np.reshape, parts, padded_shapes))
         self.arrays = StateArrays._make(

@@ -197,19 +197,23 @@ def find_directions(
         z = load_fixed(terms.z, (t, m, i if is_own_view else 0, j), nothing)
         return add_product(sums, delta[np.uint64(m), np.uint64(i)], z)
 
-    for j in range(0, span, length_of(nothing)):
-        for i in range(first, stop, GROUP):
-            # The last agent stands in for any that a group lacks.
-            second, third, fourth = min(i + 1, stop - 1), min(i + 2, stop - 1), min(i + 3, stop - 1)
+    while first < stop:
+        # The last agent stands in for any that a group lacks.
+        last = stop - 1
+        second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        j = 0
+        while j < span:
             a = b = c = d = nothing
             m = 0
             while m < len(delta):
-                a = with_term(a, m, i, j)
+                a = with_term(a, m, first, j)
                 b = with_term(b, m, second, j)
                 c = with_term(c, m, third, j)
                 d = with_term(d, m, fourth, j)
                 m = next_index(m, 1)
-            store(g, (i, j), a)
+            store(g, (first, j), a)
             store(g, (second, j), b)
             store(g, (third, j), c)
             store(g, (fourth, j), d)
+            j = next_index(j, length_of(nothing))
+        first += GROUP

@@ -69,7 +69,10 @@ def prepare(
         stretch.squares[row] = 0.0
 
     running[STEPS] += n_steps
-    running[TERMINATIONS] += n_ended / (n_copies * n_viewers)
+    if n_ended:  # by way of the whole count, or its rounding would depend on how steps are grouped
+        n_streams = n_copies * n_viewers
+        so_far = np.int64(running[TERMINATIONS] * n_streams + 0.5)
+        running[TERMINATIONS] = (so_far + n_ended) / n_streams
     running[LARGEST_FEATURE] = largest
     note_rewards(samples.rewards[start : start + n_steps], running)
 
@@ -149,7 +152,7 @@ def after_step() -> Any:
         return 0
 
     row, _, stack, _ = blank_arrays()
-    return callback(finish, (StateArrays(stack, stack, stack, row, row), 0, 0.0, 0), "")
+    return callback(finish, (StateArrays(stack, stack, row, row, stack), 0, 0.0, 0), "")
 
 
 @rule

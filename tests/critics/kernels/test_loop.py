@@ -1,7 +1,11 @@
 """The compiled loop cuts agents, features and time into pieces. No cut may show in the results."""
 
 import gc
+import os
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -49,6 +53,20 @@ def test_many_agents_and_long_vectors_follow_the_rule_however_they_are_cut(
     )
     assert_allclose(whole.weights, expected, rtol=0, atol=1e-10)
     assert_equal(cut.state_dict(), whole.state_dict())
+
+
+def test_so_they_do_on_a_processor_with_the_narrowest_registers():
+    script = (
+        "from test_loop import *\n"
+        "from marlpe.critics.kernels.simd import REGISTER\n"
+        "assert REGISTER == 4\n"
+        "test_many_agents_and_long_vectors_follow_the_rule_however_they_are_cut(\n"
+        "    LocalTD, transcriptions.local, {'local_steps': 3}, 7, 45, 'own', 3\n"
+        ")"
+    )
+    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    variables = os.environ | {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": path}
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
 
 
 @pytest.mark.parametrize("name", sorted(CRITICS.keys() - {"neural", "lstd"}))
