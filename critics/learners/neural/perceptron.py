@@ -30,15 +30,20 @@ class Perceptron:
         self._activations = list(module)[1::2]
         self._weights = [weight.detach() for weight in parameters[::2]]
         self._biases = [bias.detach().unsqueeze(-1) for bias in parameters[1::2]]
+        self._all = self._biases + self._weights
 
     def __call__(self, features: Tensor) -> Tensor:
         """The outputs, (N, M)."""
-        outputs, _, _ = self._forward(features)
-        return outputs
+        # After a round on a complete graph, as a ring of three is, one agent's stand for all.
+        is_shared = features.ndim == 2
+        are_alike = is_shared and all(torch.equal(each[1:], each[:-1]) for each in self._all)
+        n_agents = len(self._weights[0])
+        outputs, _, _ = self._forward(features, 1 if are_alike else n_agents)
+        return outputs.expand(n_agents, -1)
 
     def gradients(self, features: Tensor, targets: Tensor) -> list[Tensor]:
         """Those of half the mean squared error by each parameter, for targets (N, M)."""
-        outputs, inputs, backwards = self._forward(features)
+        outputs, inputs, backwards = self._forward(features, len(targets))
         gradient = ((outputs - targets) / len(features)).unsqueeze(1)
         found = []
         for layer in reversed(range(len(inputs))):
@@ -49,17 +54,17 @@ class Perceptron:
                 gradient = backwards[layer - 1](_product(self._weights[layer].mT, gradient))
         return found[::-1]
 
-    def _forward(self, features: Tensor) -> tuple[Tensor, list[Tensor], list[Backward]]:
-        """The outputs, what each linear layer was given, and the way back through activations."""
-        hidden = features.movedim(0, -1).expand(len(self._weights[0]), -1, -1)
+    def _forward(self, features: Tensor, n: int) -> tuple[Tensor, list[Tensor], list[Backward]]:
+        """The first n agents' outputs, each layer's input, and each activation's `Backward`."""
+        hidden = features.movedim(0, -1).expand(n, -1, -1)
         inputs, backwards = [], []
         for layer, (weight, bias) in enumerate(zip(self._weights, self._biases, strict=True)):
             if layer:
                 hidden, backward = _activate(self._activations[layer - 1], hidden)
                 backwards.append(backward)
             inputs.append(hidden)
-            hidden = torch.baddbmm(bias, weight, hidden)
-        return hidden.reshape(len(hidden), len(features)), inputs, backwards
+            hidden = torch.baddbmm(bias[:n], weight[:n], hidden)
+        return hidden.reshape(n, len(features)), inputs, backwards
 
 
 def _activate(activation: nn.Module, hidden: Tensor) -> tuple[Tensor, Backward]:

@@ -21,10 +21,14 @@ def perceptron(activation=nn.ReLU):
 
 
 @pytest.mark.parametrize(
-    ("view", "activation"),
-    [("shared", nn.ReLU), ("own", nn.GELU), ("shared", partial(nn.ELU, 0.5, inplace=True))],
+    ("view", "activation", "graph"),
+    [
+        ("shared", nn.ReLU, "path"),
+        ("own", nn.GELU, "complete"),
+        ("shared", partial(nn.ELU, 0.5, inplace=True), "complete"),
+    ],
 )
-def test_it_learns_what_vmap_learns(view, activation):
+def test_it_learns_what_vmap_learns(view, activation, graph):
     plain = perceptron(activation)
     nested = nn.Sequential(plain)
     assert is_plain(plain)
@@ -35,7 +39,7 @@ def test_it_learns_what_vmap_learns(view, activation):
     settings = {"view": view, "rollout": 16, "optimizer": partial(torch.optim.SGD, lr=0.1)}
     values = []
     for module in (plain, nested):
-        critic = NeuralTD(Network.path(3), 2, module=module, **settings)
+        critic = NeuralTD(Network.named(graph, 3), 2, module=module, **settings)
         critic.update(features, rewards, next_features)
         with torch.inference_mode():
             values.append(critic.value(features))
