@@ -1,6 +1,6 @@
 """Plain multilayer perceptrons of all agents at once, with backpropagation written out.
 
-The matrix products then take five sixths of a step. `vmap` adds each bias in a pass of its own and
+The matrix products then take four fifths of a step. `vmap` adds each bias in a pass of its own and
 takes apart its arguments in every call, and autograd copies and keeps more than is needed.
 """
 
@@ -30,13 +30,13 @@ class Perceptron:
         self._activations = list(module)[1::2]
         self._weights = [weight.detach() for weight in parameters[::2]]
         self._biases = [bias.detach().unsqueeze(-1) for bias in parameters[1::2]]
-        self._all = self._biases + self._weights
+        self._parameters = self._biases + self._weights
 
     def __call__(self, features: Tensor) -> Tensor:
         """The outputs, (N, M)."""
-        # After a round on a complete graph, as a ring of three is, one agent's stand for all.
+        # After a round on a complete graph, such as a ring of three, all hold the same parameters.
         is_shared = features.ndim == 2
-        are_alike = is_shared and all(torch.equal(each[1:], each[:-1]) for each in self._all)
+        are_alike = is_shared and all(torch.equal(p[1:], p[:-1]) for p in self._parameters)
         n_agents = len(self._weights[0])
         outputs, _, _ = self._forward(features, 1 if are_alike else n_agents)
         return outputs.expand(n_agents, -1)
