@@ -1,7 +1,9 @@
 """What a compiled rule has read from outside itself, and whether that has changed since."""
 
+import builtins
 import inspect
-from types import CodeType, ModuleType
+from dataclasses import is_dataclass
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +20,11 @@ class NotCompilable(Exception):
 
 
 class Lookup(NamedTuple):
-    """An attribute of the `holder`, which is `None` for the critic; or a function's variable."""
+    """An attribute of the `holder`, or else one of that function's global or outer variables.
+
+    The holder is `None` for the critic, and may be another lookup. The variable `super` stands
+    for `super()`.
+    """
 
     holder: Any
     name: str
@@ -27,10 +33,19 @@ class Lookup(NamedTuple):
     def __call__(self, critic: Any) -> Any:
         holder, name, is_variable = self
         if not is_variable:
-            return getattr(critic if holder is None else holder, name)
+            return getattr(self.owner(critic), name)
+        if name == "super":
+            # A bare `super` is not allowed in a named tuple's method.
+            return builtins.super(Lookup(holder, "__class__", is_variable)(critic), critic)
         if name in holder.__code__.co_freevars:
             return holder.__closure__[holder.__code__.co_freevars.index(name)].cell_contents
         return (holder.__globals__ if name in holder.__globals__ else holder.__builtins__)[name]
+
+    def owner(self, critic: Any) -> Any:
+        """The object whose attribute it is."""
+        if isinstance(self.holder, Lookup):
+            return self.holder(critic)
+        return critic if self.holder is None else self.holder
 
 
 class Lookups:
@@ -46,11 +61,9 @@ class Lookups:
 
     def read(self, lookup: Lookup, critic: Any) -> Any:
         """The value, which is noted."""
-        if lookup.holder is None:
-            attribute = inspect.getattr_static(critic, lookup.name)
-            if hasattr(attribute, "__get__") and not callable(attribute):
-                raise NotCompilable(f"it reads the property {lookup.name}")
         value = lookup(critic)
+        if not (lookup.is_variable or _is_stored(lookup, critic)):
+            raise NotCompilable(f"it reads the property {lookup.name}")
         if lookup not in self._found and _is_setting(lookup, value):
             self.settings.append(lookup)
         if len(self.settings) > MOST_SETTINGS:
@@ -71,28 +84,48 @@ class Lookups:
         return True
 
 
+def is_namespace(value: Any) -> bool:
+    """Whether a rule may read this object's attributes, though it can do nothing else with it."""
+    if isinstance(value, ModuleType | SimpleNamespace | super):
+        return True
+    is_network = hasattr(type(value), "n_agents")
+    return (is_network or is_dataclass(value)) and not callable(value)
+
+
+def _is_stored(lookup: Lookup, critic: Any) -> bool:
+    """Whether an attribute is data. One that is computed could change within a call."""
+    owner = lookup.owner(critic)
+    if inspect.isfunction(owner) or inspect.ismodule(owner):
+        return True
+    if lookup == Lookup(Lookup(None, "network"), "n_agents"):
+        return True
+    if isinstance(owner, super):
+        return inspect.ismethod(lookup(critic))
+    stored = inspect.getattr_static(owner, lookup.name)
+    return callable(stored) or not hasattr(stored, "__get__")
+
+
 def _is_setting(lookup: Lookup, value: Any) -> bool:
+    while isinstance(lookup.holder, Lookup):
+        lookup = lookup.holder
     return lookup.holder is None and type(value) in _NUMBERS
 
 
 def _essence(lookup: Lookup, value: Any) -> Any:
     """All that compiled code relies on in a value."""
     kind = type(value)
-    if kind is int and abs(value) >= LARGEST_INTEGER:
+    if kind in (int, np.int64) and abs(value) >= LARGEST_INTEGER:
         raise NotCompilable(f"{lookup.name} is too large an integer")
     if _is_setting(lookup, value):
         return kind
     if kind is tuple and not any(map(callable, value)):
         return tuple(_essence(Lookup(value, lookup.name), each) for each in value)
-    if kind is np.ndarray:
+    if kind is np.ndarray and value.flags.c_contiguous:  # the order of a sum follows the layout
         return value.dtype, value.shape, value.tobytes()
     if inspect.ismethod(value):
         return value.__func__
-    if (
-        kind in _NUMBERS
-        or value is None
-        or isinstance(value, str | ModuleType | CodeType)
-        or callable(value)
-    ):
+    if is_namespace(value):
+        return kind
+    if kind in _NUMBERS or isinstance(value, str | CodeType | None) or callable(value):
         return kind, value
     raise NotCompilable(f"it reads {lookup.name}, which is a {kind.__name__}")

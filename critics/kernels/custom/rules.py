@@ -31,13 +31,14 @@ class _History:
         self.callbacks: dict[str, list[Any]] = defaultdict(list)  # one for each set of lookups
         self.failures: Counter[str] = Counter()
         self.seconds = 0.0  # in Python
+        self.is_steady = True  # no rule has been outdated within a call
 
 
 _histories: WeakKeyDictionary[type, dict[Any, _History]] = WeakKeyDictionary()
 
 
 class RuleRaised(Exception):
-    """A compiled rule has raised. Take the call back, and make it again in Python."""
+    """A rule has raised where all are compiled. Take the call back, and make it again in Python."""
 
 
 class CompiledRules:
@@ -48,19 +49,24 @@ class CompiledRules:
 
     Attributes:
         constants: what tells the sweep of them.
-        has_learn, has_all: which are compiled in this block of time steps.
+        has_all: whether all three are compiled in this block of time steps.
     """
 
     def __init__(self, critic: Any, shape: tuple[int, int], names: tuple[str, ...]) -> None:
         self.constants = np.zeros(sweep.N_CONSTANTS)
         self.constants[sweep.N_ENTRIES] = shape[1]
-        self.has_learn = self.has_all = False
+        self.has_all = False
         self._shape = shape
         self._names = names
         by_form = _histories.setdefault(type(critic), defaultdict(_History))
         self._history = by_form[len(critic.scheme.keeps), critic.scheme.n_sent]
         self._seconds_a_step = _FASTEST_STEP
         self._steps_ahead = 0
+
+    @property
+    def has_learn(self) -> bool:
+        """Whether `learn` is compiled. If it raises, the sweep hands it back to Python."""
+        return bool(self.constants[sweep.LEARN_AT])
 
     def expect(self, n_steps: int) -> None:
         """Say how many time steps a call brings."""
@@ -76,7 +82,6 @@ class CompiledRules:
                 break
             callback.write(critic, self.constants[RULES[name] :])
             n_taken += 1
-        self.has_learn = n_taken > 0
         self.has_all = n_taken == len(RULES)
         self._opened_at = perf_counter()
 
@@ -85,7 +90,8 @@ class CompiledRules:
         if callback := self._find(critic, "learn"):
             callback.write(critic, self.constants[sweep.LEARN_AT :])
         else:
-            self.constants[sweep.LEARN_AT] = self.has_learn = False
+            self.constants[sweep.LEARN_AT] = 0
+            self._history.is_steady = False
 
     def close_block(self, n_steps: int) -> None:
         self._steps_ahead -= n_steps
@@ -117,7 +123,8 @@ class CompiledRules:
         # Time behind only hints at time ahead. It counts for less each time that a rule has had to
         # be compiled anew, or a global that keeps changing would keep the compiler busy.
         behind = history.seconds / 2 ** (1 + len(history.callbacks[name]))
-        seconds = behind + self._steps_ahead * self._seconds_a_step
+        ahead = self._steps_ahead * self._seconds_a_step if history.is_steady else 0
+        seconds = behind + ahead
         code = getattr(getattr(critic, name), "__code__", None)
         seconds /= max(1, len(code.co_code) / _SHORT_RULE) if code else 1
         for patience in PATIENCE[history.failures[name] :]:

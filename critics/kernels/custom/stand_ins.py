@@ -18,6 +18,7 @@ from marlpe.critics.kernels.simd import call
 
 LARGEST_INTEGER = 2.0**53  # up to which Python's integers act as Numba's do, in quotients too
 _BYTES = 8  # of a float
+_MOST_TURNS = 10**6  # of a function's `while` loops, in one call
 _BUFFER = 8192  # some versions of NumPy sum a longer row in pieces
 _add_loop, _dot_loop, _power_loop = map(inner_loop, (np.add, np.vecdot, np.power))
 
@@ -27,6 +28,41 @@ def integer_product(a: int, b: int) -> int:
     if abs(float(a) * b) >= LARGEST_INTEGER:
         raise OverflowError
     return a * b
+
+
+@inlined
+def count_turn(turns: int) -> int:
+    if turns >= _MOST_TURNS:
+        raise TimeoutError
+    return turns + 1
+
+
+def checked(function: Callable[..., Any], largest: float) -> Callable[..., Any]:
+    """A function of a number, for which Python raises or gives an integer of any size."""
+
+    @inlined
+    def stand_in(x: Any) -> Any:
+        result = function(x)
+        if not (abs(x) < largest and math.isfinite(result)):
+            raise OverflowError
+        return result
+
+    return stand_in
+
+
+@by_types
+def safe_operand(target: Any, operand: Any) -> Any:
+    """The right side of `+=` and the like. Numba minds neither its shape nor an overlap."""
+
+    def of_arrays(target: Any, operand: Any) -> Any:
+        for axis in range(1, operand.ndim + 1):
+            if operand.shape[-axis] not in (1, target.shape[-axis]):
+                raise ValueError
+        return operand.copy()
+
+    if isinstance(target, types.Array) and isinstance(operand, types.Array):
+        return of_arrays if operand.ndim <= target.ndim else None
+    return lambda target, operand: operand
 
 
 @by_types
@@ -52,7 +88,7 @@ def power(base: Any, exponent: Any) -> Any:
         return base * base if exponent == 2 else numpy_power(base, exponent)
 
     if isinstance(base, types.Integer) and isinstance(exponent, types.Integer):
-        return of_integers
+        return of_numbers if getattr(exponent, "literal_value", 0) < 0 else of_integers
     if _is_number(base):
         return of_numbers if _is_number(exponent) else None
     if _constant(exponent) == 2:
@@ -167,7 +203,7 @@ row_minima = _along_rows(lambda row: row.min())
 @by_types
 def row_norms(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     """`np.linalg.norm`, which takes an inner product unless it is given an axis."""
-    if _constant(ord) is not None:
+    if _constant(ord) not in (None, 2):
         return None
     if _constant(axis) is None and _constant(keepdims) is False:
         return lambda x, ord=None, axis=None, keepdims=False: np.sqrt(dot(x, x))

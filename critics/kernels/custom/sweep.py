@@ -60,7 +60,8 @@ def custom_sweep() -> Any:
     """As `compiled_sweep`.
 
     If it pauses at row t, the time step t - 1 has got as far as the compiled rules could take it.
-    A rule that raises sets `HAS_RAISED`, and ends the sweep as a blow-up would.
+    If all are compiled, one that raises sets `HAS_RAISED`, and ends the sweep as a blow-up would.
+    Otherwise a `learn` that raises is left to Python from that time step on.
     """
 
     def sweep(
@@ -83,9 +84,13 @@ def custom_sweep() -> Any:
         def apply(place: int, results: Floats, t: int) -> None:
             step = stretch.step_sizes[t], timing.time + t, period
             d = int(constants[N_ENTRIES])
-            if not call_rule(constants[place:], Stacks(kept, heard, g, results, room), d, step):
+            if call_rule(constants[place:], Stacks(kept, heard, g, results, room), d, step):
+                return
+            if constants[SEND_AT]:
                 constants[HAS_RAISED] = 1
                 stretch.squares[t] = np.nan
+            else:  # rounds in Python may have had side effects, so the call cannot be made again
+                constants[LEARN_AT] = 0
 
         start = 0
         if timing.paused_at != NO_PAUSE:
@@ -99,9 +104,10 @@ def custom_sweep() -> Any:
             if constants[HAS_RAISED] or not is_bounded(stretch, t, limit):
                 break
             find_directions(terms, t, buffers.delta, g[0], *all_agents, width, zeros(WIDTH))
+            if constants[LEARN_AT]:
+                apply(LEARN_AT, kept, t)
             if not constants[LEARN_AT]:
                 return t + 1
-            apply(LEARN_AT, kept, t)
             if t != next_round or constants[HAS_RAISED]:
                 continue
             if not constants[SEND_AT]:

@@ -8,9 +8,10 @@ is noticed. The second checks the types. Either raises `NotCompilable` for what 
 
 import dis
 import inspect
+import math
 import operator
 from collections.abc import Callable
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,17 +19,20 @@ from numba import types
 from numba.core import analysis, ir, ir_utils
 from numba.core.compiler import DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.dispatcher import Dispatcher
 from numba.core.typed_passes import NopythonTypeInference
 from numba.core.untyped_passes import InlineClosureLikes
 
 from marlpe._core.numerics.pipelines import RuleCompiler
 from marlpe.critics.kernels.custom import vocabulary
 from marlpe.critics.kernels.custom.inlining import inlined
-from marlpe.critics.kernels.custom.lookups import Lookup, Lookups, NotCompilable
-from marlpe.critics.kernels.custom.stand_ins import integer_product
+from marlpe.critics.kernels.custom.lookups import Lookup, Lookups, NotCompilable, is_namespace
+from marlpe.critics.kernels.custom.stand_ins import count_turn, integer_product, safe_operand
 
 _DTYPES = types.float64, types.int64, types.boolean
+_OPERATIONS = "unary", "binop", "inplace_binop"
 _PRODUCTS = operator.mul, operator.imul
+_UNLIKE_ON_FLAGS = operator.add, operator.iadd, operator.sub, operator.invert, operator.neg
 _SYNTAX = bool, slice, tuple, AssertionError  # which Numba itself puts in, as if they were globals
 
 
@@ -50,8 +54,11 @@ class Translation:
 
     def of(self, value: Any) -> Any:
         """What compiled code has in the place of a value. A method takes the settings first."""
-        if isinstance(value, ModuleType):
-            return None  # only its attributes are of use
+        if is_namespace(value):
+            return ...  # on which `_CheckTypes` allows no operation
+        if isinstance(value, Dispatcher) and self._functions is vocabulary.FOR_ARRAYS:
+            _require_pure(value.py_func)
+            return value  # Python calls the same compiled code
         if inspect.ismethod(value) and value.__self__ is self.critic:
             return self._twin(value.__func__, is_method=True)
         if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
@@ -88,6 +95,17 @@ def _require_plain(code: CodeType) -> None:
         _require_plain(inner)
 
 
+def _require_pure(function: Any) -> None:
+    """Refuse a user's own Numba function if it could print, draw, or call anything unknown."""
+    code = function.__code__
+    outer = inspect.getclosurevars(function)
+    values = {**outer.globals, **outer.nonlocals}.values()
+    is_known = (each is np or each is math or isinstance(each, int | float) for each in values)
+    has_inner = any(map(inspect.iscode, code.co_consts))
+    if {"random", "print"} & set(code.co_names) or has_inner or not all(is_known):
+        raise NotCompilable(f"it calls {function.__name__}, which may have a side effect")
+
+
 class _Source(NamedTuple):
     translation: Translation
     function: FunctionType
@@ -119,6 +137,7 @@ class _ReplaceNames(FunctionPass):
         rewriter = _Rewriter(state.source, code)
         for block in code.blocks.values():
             block.body = rewriter.rewritten(block)
+        rewriter.limit_while_loops()
         code._definitions = ir_utils.build_definitions(code.blocks)
         state.typingctx.refresh()  # to know of the functions that this one calls
         return True
@@ -145,33 +164,52 @@ class _Rewriter:
         self._translation, self._function, self._is_method = source
         self._critic = source.translation.critic
         self._code = code
+        self._returned = [
+            each.value
+            for block in code.blocks.values()
+            for each in block.find_exprs("cast")  # which comes before every `return`
+        ]
 
     def rewritten(self, block: Any) -> list[Any]:
         self._scope, self._body = block.scope, []
         for statement in block.body:
             self._place = statement.loc
             if isinstance(statement, ir.Assign):
-                statement = ir.Assign(self._value(statement.value), statement.target, self._place)
+                value = self._value(statement.value, statement.target)
+                statement = ir.Assign(value, statement.target, self._place)
             elif isinstance(statement, ir.SetAttr):
                 raise NotCompilable(f"it sets the attribute {statement.attr}")
             self._body.append(statement)
         return self._body
 
-    def _value(self, node: Any) -> Any:
+    def limit_while_loops(self) -> None:
+        """One may never end on the trial's random arrays, and Ctrl-C would not stop it."""
+        blocks = self._code.blocks
+        turns = self._scope.redefine("$turns", self._place)
+        blocks[min(blocks)].prepend(ir.Assign(ir.Const(0, self._place), turns, self._place))
+        for header in analysis.compute_cfg_from_blocks(blocks).loops():
+            if not any(blocks[header].find_exprs("iternext")):
+                self._body = []
+                self._body.append(ir.Assign(self._call(count_turn, turns), turns, self._place))
+                blocks[header].body[-1:-1] = self._body
+
+    def _value(self, node: Any, target: Any) -> Any:
         if lookup := self._lookup(node):
-            return self._looked_up(lookup, node)
+            return self._looked_up(lookup)
         match getattr(node, "op", None):
             case "getattr" if node.attr not in vocabulary.ATTRIBUTES:
-                if not (hasattr(np.ndarray, node.attr) and hasattr(np, node.attr)):
+                if node.attr not in vocabulary.METHODS:
                     raise NotCompilable(f"it reads the attribute {node.attr}")
                 return self._global(self._translation.of(getattr(np, node.attr)))
             case "call" if receiver := self._receiver(node.func):
-                return ir.Expr.call(node.func, [receiver, *node.args], node.kws, self._place)
+                node.args = [receiver, *node.args]
             case "binop" | "inplace_binop" if node.fn in vocabulary.REFUSED_OPERATORS:
                 raise NotCompilable(f"it uses the operator {node.fn.__name__}")
             case "binop" if node.fn in vocabulary.CALLED_OPERATORS:
                 return self._call(self._translation.of(node.fn), node.lhs, node.rhs)
-            case "build_list":
+            case "inplace_binop":
+                node.rhs = self._variable(self._call(safe_operand, node.lhs, node.rhs))
+            case "build_list" if target in self._returned:  # as an index, a tuple would differ
                 return ir.Expr.build_tuple(node.items, self._place)
             case "make_function":
                 return ir.Const(None, self._place)  # where it is called, it has been inlined
@@ -182,23 +220,30 @@ class _Rewriter:
         if isinstance(node, ir.Global | ir.FreeVar):
             is_syntax = any(node.value is each for each in _SYNTAX)
             return None if is_syntax else Lookup(self._function, node.name, is_variable=True)
+        if getattr(node, "op", None) == "call" and self._is_method and not node.args:
+            called = self._lookup(self._definition(node.func))
+            return called if called == Lookup(self._function, "super", is_variable=True) else None
         if getattr(node, "op", None) != "getattr":
             return None
         holder = self._definition(node.value)
         if self._is_method and isinstance(holder, ir.Arg) and holder.index == 0:
             return Lookup(None, node.attr)
-        if (lookup := self._lookup(holder)) and inspect.ismodule(found := lookup(self._critic)):
-            return Lookup(found, node.attr)
+        if (lookup := self._lookup(holder)) and is_namespace(lookup(self._critic)):
+            return Lookup(lookup, node.attr)
         return None
 
-    def _looked_up(self, lookup: Lookup, node: Any) -> Any:
+    def _looked_up(self, lookup: Lookup) -> Any:
         lookups = self._translation.lookups
         value = lookups.read(lookup, self._critic)
         if lookup not in lookups.settings:
             return self._global(self._translation.of(value))
         place = lookups.settings.index(lookup)
-        number = ir.Expr.static_getitem(node.value, place, None, self._place)
+        number = ir.Expr.static_getitem(self._settings(), place, None, self._place)
         return self._call(type(np.asarray(value).item()), self._variable(number))
+
+    def _settings(self) -> Any:
+        """The variable that is `self` in Python."""
+        return self._scope.get_exact(self._code.arg_names[0])
 
     def _receiver(self, called: Any) -> Any:
         """The variable whose method is called, if that method has been replaced by a function."""
@@ -206,7 +251,7 @@ class _Rewriter:
         if getattr(node, "op", None) != "getattr":
             return None
         if lookup := self._lookup(node):
-            return node.value if inspect.ismethod(lookup(self._critic)) else None
+            return self._settings() if inspect.ismethod(lookup(self._critic)) else None
         return None if node.attr in vocabulary.ATTRIBUTES else node.value
 
     def _definition(self, variable: Any) -> Any:
@@ -226,7 +271,7 @@ class _Rewriter:
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class _CheckTypes(FunctionPass):
-    """Numba widens small floats otherwise than NumPy, and its integers overflow."""
+    """Refuses what Numba does otherwise than NumPy on these types, and checks integer products."""
 
     _name = "marlpe_check_types"
 
@@ -238,9 +283,32 @@ class _CheckTypes(FunctionPass):
             if isinstance(kind, types.Array) and kind.dtype not in _DTYPES:
                 raise NotCompilable(f"it has an array of {kind.dtype}")
         for node, signature in state.calltypes.items():
-            is_product = (
-                getattr(node, "op", None) in ("binop", "inplace_binop") and node.fn in _PRODUCTS
-            )
+            if not (isinstance(node, ir.Expr) and signature):
+                continue
+            _require_like_numpy(node, signature, state.typemap)
+            is_product = node.op in _OPERATIONS and node.fn in _PRODUCTS
             if is_product and isinstance(signature.return_type, types.Integer):
                 node.fn = node.immutable_fn = integer_product
         return True
+
+
+def _require_like_numpy(node: Any, signature: Any, types_of: dict[str, Any]) -> None:
+    operands = [types_of[each.name] for each in node.list_vars()]
+    if node.op.endswith("getitem"):
+        index = signature.args[1]
+        picks = isinstance(index, types.BaseTuple) and any(map(_is_sequence, index))
+        if picks and getattr(signature.return_type, "ndim", 0) > 1:  # NumPy sums those otherwise
+            raise NotCompilable("it picks columns by an array")
+    elif types.ellipsis in operands:
+        raise NotCompilable("it uses an object, and not just its attributes")
+    are_flags = all(isinstance(kind, types.Boolean) for kind in operands)
+    if are_flags and node.op in _OPERATIONS and node.fn in _UNLIKE_ON_FLAGS:
+        raise NotCompilable("it computes with flags, which Python and NumPy do differently")
+    if node.op == "call":
+        called = getattr(types_of[node.func.name], "typing_key", None)
+        if isinstance(called, np.ufunc) and len(signature.args) > called.nin:
+            raise NotCompilable("it gives a ufunc an output, which may overlap an input")
+
+
+def _is_sequence(kind: Any) -> bool:
+    return isinstance(kind, types.Array | types.List | types.BaseTuple)

@@ -10,27 +10,28 @@ from marlpe.critics.kernels.custom import stand_ins
 from marlpe.critics.kernels.custom.inlining import inlined
 
 _IN_NUMPY = """
-    abs add all any argmax argmin array asarray ceil copy copysign count_nonzero divide empty
+    abs add all any argmax argmin array asarray ceil copy count_nonzero divide empty
     empty_like expand_dims fabs float64 floor full full_like isfinite isnan logical_and logical_not
     logical_or maximum minimum multiply nan_to_num negative ones ones_like repeat reshape rint sign
     sort sqrt square subtract trunc where zeros zeros_like
 """
-_IN_MATH = "atan ceil cos exp expm1 floor isfinite log log10 log1p log2 sin sqrt tanh"
-_BUILT_IN = bool, enumerate, float, int, len, max, min, range, zip
+_IN_MATH = "atan cos exp expm1 log log10 log1p log2 sin sqrt tanh"
+_BUILT_IN = bool, enumerate, len, max, min, range, zip, math.isfinite
+_TO_INTEGERS = int, round, math.ceil, math.floor
+_METHODS = "all any argmax argmin clip copy dot max mean min repeat round sum"
 _BY_LOOP = "arctan cbrt cos exp exp2 expm1 log log10 log1p log2 sin tanh"
 
-_AS_THEY_ARE = [
-    *_BUILT_IN,
-    *(getattr(np, name) for name in _IN_NUMPY.split()),
-    *(getattr(math, name) for name in _IN_MATH.split()),
-]
+_AS_THEY_ARE = [*_BUILT_IN, *(getattr(np, name) for name in _IN_NUMPY.split())]
+_OF_NUMBERS = [getattr(math, name) for name in _IN_MATH.split()]
 
 FOR_ENTRIES: dict[Any, Any] = {function: function for function in _AS_THEY_ARE} | {
+    **{each: stand_ins.checked(each, math.inf) for each in _OF_NUMBERS},
+    **{each: stand_ins.checked(each, stand_ins.LARGEST_INTEGER) for each in _TO_INTEGERS},
+    float: np.float64,  # which Numba also takes in `astype`
     operator.pow: stand_ins.power,
     abs: np.abs,
     pow: stand_ins.power,
     math.pow: inlined(lambda base, exponent: stand_ins.power(float(base), float(exponent))),
-    round: inlined(lambda number: round(number)),  # not to some decimals, where Numba differs
     np.round: inlined(lambda a: np.rint(a)),
     np.arange: inlined(lambda stop: np.arange(len(range(stop)))),  # of integers only
     np.clip: stand_ins.clip,
@@ -50,8 +51,11 @@ FOR_ARRAYS = FOR_ENTRIES | {
 }
 """The same for a rule that is compiled for whole arrays."""
 
-ATTRIBUTES = {"size", "time", "period", "shape", "ndim", "reshape", "ravel", "astype", "fill"}
-"""Those of `step` and of arrays that are left to Numba. Other methods become functions of `np`."""
+ATTRIBUTES = {"size", "time", "period", "shape", "ndim", "reshape", "astype", "fill"}
+"""Those of `step` and of arrays that are left to Numba."""
+
+METHODS = set(_METHODS.split())
+"""Those of arrays that do the same as the function of `np`, which takes their place."""
 
 CALLED_OPERATORS = {operator.pow, operator.matmul}
 REFUSED_OPERATORS = {operator.ipow, operator.imatmul, operator.lshift, operator.ilshift}

@@ -5,6 +5,7 @@ import math
 from contextlib import nullcontext
 
 import networkx as nx
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
@@ -138,6 +139,68 @@ def test_rules_on_arrays_give_the_same(eager):
     assert both_ways(Pushing, DIRECTED.unreliable(message_loss=0.3))._rules.has_all
 
 
+@numba.njit
+def _squashed(x):
+    return x / (1 + math.exp(x[0, 0]))
+
+
+def test_a_rule_may_read_the_network_and_call_its_parent_and_numba(eager):
+    class Parent(CustomTD):
+        def is_sent(self, kept, step):
+            return True
+
+        def learn(self, kept, g, step, share=1.0):
+            return (kept[0] + share * step.size * g,)
+
+    class Child(Parent):
+        def learn(self, kept, g, step):
+            more = step, (1 + step.time) ** -1 / self.network.n_agents
+            return super().learn(kept, _squashed(g), *more)
+
+    assert both_ways(Child)._rules.has_learn
+    given, _ = random_samples(np.random.default_rng(0), 9, 2, 1)
+    assert both_ways(Child, Network.ring(2), given)._rules.has_learn
+
+
+def test_a_branch_that_the_trial_misses_gives_the_same(eager):
+    def learn(self, kept, g, step):
+        scale = 1 + kept[0][0, 0]
+        while scale < 1:  # which never ends on some of the trial's arrays
+            scale *= 2
+        if step.time == 20:
+            g -= g[:, :1]
+        if step.time == 21:
+            scale = int(1e20 * scale) % 7
+        return (kept[0] + step.size * scale * g,)
+
+    rounds = []
+
+    def is_sent(self, kept, step):
+        rounds.append(step.time)
+        return True
+
+    kind = type("Mine", (CustomTD,), {"learn": learn, "is_sent": is_sent})
+    assert both_ways(kind, given=[array[:21] for array in GIVEN])._rules.has_learn
+    rounds.clear()
+    both_ways(kind)
+    assert rounds == 2 * list(range(40))  # none again, where Python took over
+
+
+def test_a_rule_that_is_outdated_within_a_call_is_not_compiled_again_and_again(monkeypatch):
+    rate = np.ones(())
+
+    def is_sent(self, kept, step):
+        rate[...] = 1 / (2 + step.time)
+        return True
+
+    members = {"learn": lambda self, kept, g, step: (kept[0] + rate.ndim * g,), "is_sent": is_sent}
+    critic = type("Mine", (CustomTD,), members | {"_most_steps": 10})(NETWORK, D)
+    monkeypatch.setattr(rules, "PATIENCE", (1e-4, 1e-4))
+    monkeypatch.setattr(rules, "perf_counter", iter(np.arange(0, 1e-2, 6e-5)).__next__)
+    critic.update(*GIVEN)
+    assert len(critic._rules._history.callbacks["learn"]) == 1
+
+
 def test_what_a_rule_reads_may_change_between_calls(on_entries, monkeypatch):
     factor = 1.0
     kind = scheme(lambda self, kept, g, step: (kept[0] + factor * RATE * step.size * g,))
@@ -204,7 +267,33 @@ def _impure_rules():
     def calls_a_default(self, kept, g, step, squash=np.tanh):
         return (kept[0] + step.size * squash(g),)
 
+    def sorts(self, kept, g, step):
+        g.sort()
+        return (g,)
+
+    def lists_agents(self, kept, g, step):
+        g[[0, 1]] = 0
+        return (g,)
+
+    def picks_columns(self, kept, g, step):
+        return (g[:, np.arange(D)],)
+
+    def adds_flags(self, kept, g, step):
+        return (g * ((g[0, 0] > 0) + (g[0, 1] > 0)),)
+
+    def overwrites(self, kept, g, step):
+        return (np.subtract(g, g[:, :1], g),)
+
+    def compares_modules(self, kept, g, step):
+        return (g if math is np else -g,)
+
     return [
+        (sorts, "it reads the attribute sort"),
+        (lists_agents, "Numba cannot"),
+        (picks_columns, "it picks columns"),
+        (adds_flags, "it computes with flags"),
+        (overwrites, "it gives a ufunc an output"),
+        (compares_modules, "it uses an object"),
         (draws, "it calls rand"),
         (logs, "it reads calls, which is a list"),
         (counts, "it uses nonlocal"),
@@ -237,15 +326,25 @@ def _erring(self, kept, g, step):
             w = w[:2]
         w[0, 0] += (step.time * 2**52 * 2**52 if self.seed == 4 else 0) % 7
         w[0, 0] += step.time ** (1 + 9 * (self.seed == 5)) % 7
+        w[0, 0] += 1 / math.exp(1000.0 * (self.seed == 6))
+        w += np.zeros(1 + 2 * (self.seed == 7))
     return (w,)
 
 
-ERRING = scheme(_erring)
+ERRING = type("Erring", (CustomTD,), {"learn": _erring})
 
 
 @pytest.mark.parametrize(
     ("seed", "error"),
-    [(1, ZeroDivisionError), (2, IndexError), (3, ValueError), (4, None), (5, None)],
+    [
+        (1, ZeroDivisionError),
+        (2, IndexError),
+        (3, ValueError),
+        (4, None),
+        (5, None),
+        (6, OverflowError),
+        (7, ValueError),
+    ],
 )
 def test_where_a_compiled_rule_cannot_go_on_python_decides(eager, seed, error):
     given, _ = random_samples(np.random.default_rng(0), LATE + 1, 5, 2)
