@@ -34,6 +34,7 @@ _OPERATIONS = "unary", "binop", "inplace_binop"
 _PRODUCTS = operator.mul, operator.imul
 _UNLIKE_ON_FLAGS = operator.add, operator.iadd, operator.sub, operator.invert, operator.neg
 _SYNTAX = bool, slice, tuple, AssertionError  # which Numba itself puts in, as if they were globals
+_placeholder = inlined(lambda: ...)  # for a namespace; `_CheckTypes` allows no operation on it
 
 
 class Translation:
@@ -54,8 +55,6 @@ class Translation:
 
     def of(self, value: Any) -> Any:
         """What compiled code has in the place of a value. A method takes the settings first."""
-        if is_namespace(value):
-            return ...  # on which `_CheckTypes` allows no operation
         if isinstance(value, Dispatcher) and self._functions is vocabulary.FOR_ARRAYS:
             _require_pure(value.py_func)
             return value  # Python calls the same compiled code
@@ -235,6 +234,8 @@ class _Rewriter:
     def _looked_up(self, lookup: Lookup) -> Any:
         lookups = self._translation.lookups
         value = lookups.read(lookup, self._critic)
+        if is_namespace(value):  # no constant, or Numba would settle an `is` before the check
+            return self._call(_placeholder)
         if lookup not in lookups.settings:
             return self._global(self._translation.of(value))
         place = lookups.settings.index(lookup)
