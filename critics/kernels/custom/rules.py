@@ -5,7 +5,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter
+from time import thread_time
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -83,7 +83,8 @@ class CompiledRules:
             callback.write(critic, self.constants[RULES[name] :])
             n_taken += 1
         self.has_all = n_taken == len(RULES)
-        self._opened_at = perf_counter()
+        if not self.has_all:
+            self._opened_at = thread_time()  # not the clock: a busy machine slows compiling too
 
     def check_learn(self, critic: Any) -> None:
         """Within a block, after code in Python: is `learn` still right for the critic?"""
@@ -99,7 +100,7 @@ class CompiledRules:
             self.constants[sweep.HAS_RAISED] = False
             raise RuleRaised
         if n_steps and not self.has_all:
-            seconds = perf_counter() - self._opened_at
+            seconds = thread_time() - self._opened_at
             self._history.seconds += seconds
             self._seconds_a_step = seconds / n_steps
 

@@ -196,7 +196,7 @@ def test_a_rule_that_is_outdated_within_a_call_is_not_compiled_again_and_again(m
     members = {"learn": lambda self, kept, g, step: (kept[0] + rate.ndim * g,), "is_sent": is_sent}
     critic = type("Mine", (CustomTD,), members | {"_most_steps": 10})(NETWORK, D)
     monkeypatch.setattr(rules, "PATIENCE", (1e-4, 1e-4))
-    monkeypatch.setattr(rules, "perf_counter", iter(np.arange(0, 1e-2, 6e-5)).__next__)
+    monkeypatch.setattr(rules, "thread_time", iter(np.arange(0, 1e-2, 6e-5)).__next__)
     critic.update(*GIVEN)
     assert len(critic._rules._history.callbacks["learn"]) == 1
 
@@ -373,7 +373,7 @@ def test_only_a_long_run_compiles():
 
 
 def test_short_calls_add_up_to_a_long_run(monkeypatch):
-    monkeypatch.setattr(rules, "perf_counter", iter(np.arange(0, 100, 0.3)).__next__)
+    monkeypatch.setattr(rules, "thread_time", iter(np.arange(0, 100, 0.3)).__next__)
     kind = scheme(lambda self, kept, g, step: (kept[0] + step.size * g,))
     were_compiled = []
     for _ in range(8):
