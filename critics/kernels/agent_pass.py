@@ -123,7 +123,8 @@ def _pass_over_groups(scheme: Scheme, layout: Layout, pieces: Pieces) -> Callabl
                             d = on_piece(*same, i + 3, delta_d, d)
                 j = next_index(j, length) if length < span else span  # one piece needs no loop
             if finds_errors:
-                squares += _note_errors(given, buffers, m, i, stop - i, totals((a, b, c, d)))
+                next_step = given.terms, given.rewards, given.t + 1, given.next_scale
+                squares += note_errors(*next_step, buffers, m, i, stop - i, totals((a, b, c, d)))
             i = next_index(i, GROUP)
         return total(squares)
 
@@ -181,21 +182,28 @@ def _pass_over_piece(scheme: Scheme, layout: Layout, pieces: Pieces) -> Callable
 
 
 @rule
-def _note_errors(
-    given: PassInput, buffers: Buffers, m: int, i: int, n_left: int, value_changes: Simd
+def note_errors(
+    terms: Terms,
+    rewards: Floats,
+    t: int,
+    scale: float,
+    buffers: Buffers,
+    m: int,
+    i: int,
+    n_left: int,
+    value_changes: Simd,
 ) -> Simd:
     """Write down the errors of the group from agent i on, in the term m. Return their squares."""
-    b = rewarded_copy(m, given.terms, given.rewards)
-    place = given.t + 1, b, i
+    b = rewarded_copy(m, terms, rewards)
     if b < 0:
-        rewards = zeros(GROUP)
+        four_rewards = zeros(GROUP)
     elif n_left >= GROUP:
-        rewards = load_fixed(given.rewards, place, GROUP)
+        four_rewards = load_fixed(rewards, (t, b, i), GROUP)
     else:
-        rewards = load_some(given.rewards, place, GROUP, n_left)
-    deltas = td_error(rewards, value_changes)
+        four_rewards = load_some(rewards, (t, b, i), GROUP, n_left)
+    deltas = td_error(four_rewards, value_changes)
     squares = deltas * deltas
-    store(buffers.delta, (m, i), given.next_scale * deltas)
+    store(buffers.delta, (m, i), scale * deltas)
     if m == b:  # the term is a copy's TD error
         store(buffers.error_squares, i, load(buffers.error_squares, i, GROUP) + squares)
     return squares

@@ -12,14 +12,23 @@ import numpy as np
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.compiling import call_back, callback, kernel, rule, unchecked
 from marlpe.critics.graphs.rounds import Links
+from marlpe.critics.kernels.agent_pass import note_errors
 from marlpe.critics.kernels.divergence import is_bounded
 from marlpe.critics.kernels.layout import Buffers, Stretch
-from marlpe.critics.kernels.simd import REGISTER, dot, next_index, total, zeros
+from marlpe.critics.kernels.simd import (
+    GROUP,
+    REGISTER,
+    Simd,
+    add_product,
+    next_index,
+    total,
+    totals,
+    zeros,
+)
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, store
 from marlpe.critics.kernels.sweep import NO_PAUSE, Timing, example_arguments
-from marlpe.critics.kernels.terms import Terms, find_directions, rewarded_copy
+from marlpe.critics.kernels.terms import Terms, find_directions
 from marlpe.critics.kernels.weighted_sum import Mixing, Mixings, hear, mixing_of
-from marlpe.critics.rules.direction import td_error
 
 # The sweep's constants have a part for each rule: the address of its callback, or 0 if it runs in
 # Python, and then the settings that it reads. A round is compiled only if `send` is.
@@ -127,27 +136,29 @@ def custom_sweep() -> Any:
 @rule
 def _find_errors(terms: Terms, rewards: Floats, stretch: Stretch, buffers: Buffers, t: int) -> None:
     _, n_terms, n_viewers, width = terms.change.shape
-    _, n_copies, n_agents = rewards.shape
-    scale = stretch.scales[t]
-    squares = 0.0
+    n_agents, scale = rewards.shape[2], stretch.scales[t]
+
+    def with_piece(products: Simd, m: int, i: int, j: int) -> Simd:
+        if i >= n_agents:
+            return products
+        change = load(terms.change, (t, m, i if n_viewers > 1 else 0, j), products)
+        return add_product(products, change, load(buffers.kept, (0, i, j), products))
+
+    squares = zeros(GROUP)
     for m in range(n_terms):
-        b = rewarded_copy(m, terms, rewards)
-        for i in range(n_agents):
-            viewer = i if n_viewers > 1 else 0
-            products = zeros(REGISTER)
+        for i in range(0, n_agents, GROUP):
+            a = b = c = d = zeros(REGISTER)
             j = 0
             while j < width:
-                change = load(terms.change, (t, m, viewer, j), WIDTH)
-                products += dot(change, load(buffers.kept, (0, i, j), WIDTH))
-                j = next_index(j, WIDTH)
-            delta = td_error(rewards[t, b, i] if b >= 0 else 0.0, total(products))
-            buffers.delta[m, i] = scale * delta
-            squares += delta * delta
-            if m < n_copies:
-                buffers.error_squares[i] += delta * delta
-            if m == 0 and len(stretch.errors):
-                stretch.errors[t, i] = delta
-    stretch.squares[t] = squares
+                a, b = with_piece(a, m, i, j), with_piece(b, m, i + 1, j)
+                c, d = with_piece(c, m, i + 2, j), with_piece(d, m, i + 3, j)
+                j = next_index(j, REGISTER)
+            changes = totals((a, b, c, d))
+            squares += note_errors(terms, rewards, t, scale, buffers, m, i, n_agents - i, changes)
+    stretch.squares[t] = total(squares)
+    if len(stretch.errors):
+        for i in range(n_agents):
+            stretch.errors[t, i] = buffers.delta[0, i] / scale
 
 
 @rule
