@@ -125,8 +125,10 @@ def test_rules_on_arrays_give_the_same(eager):
         def learn(self, kept, g, step):
             g /= 1 + np.linalg.norm(g, axis=1, keepdims=True) + g.mean(1)[:, None] ** 2
             for i in range(len(g)):
-                g[i] *= np.exp(-g[i] @ g[i]) / (1 + np.linalg.norm(g[i]) + g[i].max() - g[i].min())
-            kept[1][:] += step.size * np.tanh(g) * (1 + g * g) ** 0.3 * (1 + g * g) ** 0.5
+                row = g[i]
+                row *= np.exp(-row @ row) / (1 + np.linalg.norm(row) + row.max() - row.min())
+            sums = kept[1]
+            sums += step.size * np.tanh(g) * (1 + g * g) ** 0.3 * (1 + g * g) ** 0.5
             return kept[0], kept[1], kept[2][:, :1]
 
         def send(self, kept, step):
