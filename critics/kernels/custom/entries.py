@@ -172,8 +172,12 @@ def _floats(*kinds: Any) -> Any:
     )
 
 
+# Numba's own versions of these take anything for a number, and the first that is registered wins.
+# So on entries, a rule calls a function that only stands for each.
+OWN_FUNCTIONS = {each: lambda: None for each in (np.where, np.copy, np.zeros_like, np.ones_like)}
+
 for _operation, _instructions in _ON_FLOATS.items():
-    _teach(_operation, _instructions, _floats)
+    _teach(OWN_FUNCTIONS.get(_operation, _operation), _instructions, _floats)
 for _operation, _instructions in _ON_FLAGS.items():
     _teach(_operation, _instructions, lambda *kinds: FLAGS if set(kinds) == {FLAGS} else None)
 _teach(operator.mul, _multiply, lambda *kinds: _floats(*kinds) or FLAGS)

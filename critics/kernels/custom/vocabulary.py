@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from marlpe.critics.kernels.custom import stand_ins
+from marlpe.critics.kernels.custom.entries import OWN_FUNCTIONS
 from marlpe.critics.kernels.custom.inlining import inlined
 
 _IN_NUMPY = """
@@ -24,7 +25,7 @@ _BY_LOOP = "arctan cbrt cos exp exp2 expm1 log log10 log1p log2 sin tanh"
 _AS_THEY_ARE = [*_BUILT_IN, *(getattr(np, name) for name in _IN_NUMPY.split())]
 _OF_NUMBERS = [getattr(math, name) for name in _IN_MATH.split()]
 
-FOR_ENTRIES: dict[Any, Any] = {function: function for function in _AS_THEY_ARE} | {
+_FOR_BOTH: dict[Any, Any] = {function: function for function in _AS_THEY_ARE} | {
     **{each: stand_ins.checked(each, math.inf) for each in _OF_NUMBERS},
     **{each: stand_ins.checked(each, stand_ins.LARGEST_INTEGER) for each in _TO_INTEGERS},
     float: np.float64,  # which Numba also takes in `astype`
@@ -36,9 +37,11 @@ FOR_ENTRIES: dict[Any, Any] = {function: function for function in _AS_THEY_ARE} 
     np.arange: inlined(lambda stop: np.arange(len(range(stop)))),  # of integers only
     np.clip: stand_ins.clip,
 }
+
+FOR_ENTRIES = _FOR_BOTH | OWN_FUNCTIONS
 """Each function of a user's rule, with what compiled code calls for it."""
 
-FOR_ARRAYS = FOR_ENTRIES | {
+FOR_ARRAYS = _FOR_BOTH | {
     operator.matmul: stand_ins.dot,
     np.power: stand_ins.numpy_power,
     np.dot: stand_ins.dot,

@@ -51,6 +51,12 @@ def scheme(learn):
     return type("Mine", (CustomTD,), {"learn": learn, "is_sent": lambda *_: True})
 
 
+@pytest.fixture(scope="module", autouse=True)
+def numba_in_use():
+    """As in a program that has compiled something else first: Numba's own functions are known."""
+    numba.njit(lambda: 0)()
+
+
 def shrunk(x, by=0.01):
     return np.where(abs(x) > by, x - by * np.sign(x), 0)
 
