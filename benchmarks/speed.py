@@ -13,7 +13,10 @@ from pathlib import Path
 SCRIPTS = {
     "update": ["jax"],
     "forms": [],
+    "algebra": [],
+    "custom": [],
     "breadth": [],
+    "interfaces": [],
     "navigation": ["jaxmarl", "vmas"],
     "study": [],
     "ranks": [],
