@@ -1,5 +1,6 @@
 """Which of a user's rules run compiled. They are compiled once a run is long enough to repay it."""
 
+import dis
 import logging
 import warnings
 from collections import Counter, defaultdict
@@ -21,6 +22,7 @@ A long rule takes longer to compile, and needs more in proportion.
 
 RULES = {"learn": sweep.LEARN_AT, "merge": sweep.MERGE_AT, "send": sweep.SEND_AT}
 _SHORT_RULE = 400  # bytes of code: some five lines
+_SLOW_TO_COMPILE = {dis.opmap.get(name) for name in ("STORE_SUBSCR", "STORE_SLICE")}
 _FASTEST_STEP = 5e-6  # seconds, with any rules in Python
 
 
@@ -125,9 +127,9 @@ class CompiledRules:
         # be compiled anew, or a global that keeps changing would keep the compiler busy.
         behind = history.seconds / 2 ** (1 + len(history.callbacks[name]))
         ahead = self._steps_ahead * self._seconds_a_step if history.is_steady else 0
-        seconds = behind + ahead
-        code = getattr(getattr(critic, name), "__code__", None)
-        seconds /= max(1, len(code.co_code) / _SHORT_RULE) if code else 1
+        if behind + ahead < min(PATIENCE):
+            return None
+        seconds = (behind + ahead) / _cost(getattr(critic, name))
         for patience in PATIENCE[history.failures[name] :]:
             if seconds < patience:
                 break
@@ -136,6 +138,15 @@ class CompiledRules:
                 return callback
             history.failures[name] += 1
         return None
+
+
+def _cost(rule: Any) -> float:
+    """About how many times as long as a short rule this one takes to compile."""
+    code = getattr(rule, "__code__", None)
+    if code is None:
+        return 1
+    assigns_parts = not _SLOW_TO_COMPILE.isdisjoint(code.co_code[::2])
+    return max(1, len(code.co_code) / _SHORT_RULE) + assigns_parts
 
 
 def _attempt(critic: Any, name: str, shape: tuple[int, int], on_entries: bool) -> Any:

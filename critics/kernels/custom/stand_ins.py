@@ -58,11 +58,36 @@ def safe_operand(target: Any, operand: Any) -> Any:
         for axis in range(1, operand.ndim + 1):
             if operand.shape[-axis] not in (1, target.shape[-axis]):
                 raise ValueError
+        if are_plain:
+            start, other_start = np.intp(target.ctypes.data), np.intp(operand.ctypes.data)
+            if start + target.nbytes <= other_start or other_start + operand.nbytes <= start:
+                return operand
         return operand.copy()
 
     if isinstance(target, types.Array) and isinstance(operand, types.Array):
+        are_plain = target.layout == operand.layout == "C" and operand.mutable
         return of_arrays if operand.ndim <= target.ndim else None
     return lambda target, operand: operand
+
+
+def in_place(operation: Callable[..., Any], ufunc: Any) -> Callable[..., Any]:
+    """`+=` or the like, on floats in C order. Numba's loop would take one entry at a time."""
+
+    def with_number(target: Any, operand: Any) -> Any:
+        for k in range(np.uint64(target.size)):
+            target.flat[k] = ufunc(target.flat[k], operand)
+        return target
+
+    def with_array(target: Any, operand: Any) -> Any:
+        if operand.size != target.size:
+            return operation(target, operand)
+        for k in range(np.uint64(target.size)):
+            target.flat[k] = ufunc(target.flat[k], operand.flat[k])
+        return target
+
+    return by_types(
+        lambda target, operand: with_array if isinstance(operand, types.Array) else with_number
+    )
 
 
 @by_types

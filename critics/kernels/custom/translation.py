@@ -11,7 +11,7 @@ import inspect
 import math
 import operator
 from collections.abc import Callable
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from numba.core import analysis, ir, ir_utils
 from numba.core.compiler import DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.dispatcher import Dispatcher
-from numba.core.typed_passes import NopythonTypeInference
+from numba.core.typed_passes import NopythonRewrites, NopythonTypeInference
 from numba.core.untyped_passes import InlineClosureLikes
 
 from marlpe._core.numerics.pipelines import RuleCompiler
@@ -30,6 +30,7 @@ from marlpe.critics.kernels.custom.lookups import Lookup, Lookups, NotCompilable
 from marlpe.critics.kernels.custom.stand_ins import count_turn, integer_product, safe_operand
 
 _DTYPES = types.float64, types.int64, types.boolean
+_PLAIN_ARRAYS = types.float64[::1], types.float64[:, ::1]
 _OPERATIONS = "unary", "binop", "inplace_binop"
 _PRODUCTS = operator.mul, operator.imul
 _UNLIKE_ON_FLAGS = operator.add, operator.iadd, operator.sub, operator.invert, operator.neg
@@ -119,6 +120,8 @@ class _Compiler(RuleCompiler):
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(_ReplaceNames, InlineClosureLikes)
         passes.add_pass_after(_CheckTypes, NopythonTypeInference)
+        passes.add_pass_after(_FuseExpressions, NopythonRewrites)
+        passes.passes = [each for each in passes.passes if each[0] is not NopythonRewrites]
         passes.finalize()
         return [passes]
 
@@ -137,6 +140,7 @@ class _ReplaceNames(FunctionPass):
         for block in code.blocks.values():
             block.body = rewriter.rewritten(block)
         rewriter.limit_while_loops()
+        state.calls_own_code = rewriter.calls_own_code
         code._definitions = ir_utils.build_definitions(code.blocks)
         state.typingctx.refresh()  # to know of the functions that this one calls
         return True
@@ -163,6 +167,7 @@ class _Rewriter:
         self._translation, self._function, self._is_method = source
         self._critic = source.translation.critic
         self._code = code
+        self.calls_own_code = False
         self._returned = [
             each.value
             for block in code.blocks.values()
@@ -211,6 +216,7 @@ class _Rewriter:
             case "build_list" if target in self._returned:  # as an index, a tuple would differ
                 return ir.Expr.build_tuple(node.items, self._place)
             case "make_function":
+                self.calls_own_code = True
                 return ir.Const(None, self._place)  # where it is called, it has been inlined
         return node
 
@@ -237,6 +243,7 @@ class _Rewriter:
         if is_namespace(value):  # no constant, or Numba would settle an `is` before the check
             return self._call(_placeholder)
         if lookup not in lookups.settings:
+            self.calls_own_code |= isinstance(value, FunctionType | MethodType | Dispatcher)
             return self._global(self._translation.of(value))
         place = lookups.settings.index(lookup)
         number = ir.Expr.static_getitem(self._settings(), place, None, self._place)
@@ -290,7 +297,19 @@ class _CheckTypes(FunctionPass):
             is_product = node.op in _OPERATIONS and node.fn in _PRODUCTS
             if is_product and isinstance(signature.return_type, types.Integer):
                 node.fn = node.immutable_fn = integer_product
+            elif node.op == "inplace_binop" and signature.args[0] in _PLAIN_ARRAYS:
+                node.fn = vocabulary.IN_PLACE.get(node.fn, node.fn)
         return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _FuseExpressions(NopythonRewrites):
+    """One loop for a whole expression, unless a function might change an array in its midst."""
+
+    _name = "marlpe_fuse_expressions"
+
+    def run_pass(self, state: Any) -> bool:
+        return not state.calls_own_code and super().run_pass(state)
 
 
 def _require_like_numpy(node: Any, signature: Any, types_of: dict[str, Any]) -> None:

@@ -60,5 +60,11 @@ ATTRIBUTES = {"size", "time", "period", "shape", "ndim", "reshape", "astype", "f
 METHODS = set(_METHODS.split())
 """Those of arrays that do the same as the function of `np`, which takes their place."""
 
+IN_PLACE = {
+    operator.iadd: stand_ins.in_place(operator.iadd, np.add),
+    operator.isub: stand_ins.in_place(operator.isub, np.subtract),
+    operator.imul: stand_ins.in_place(operator.imul, np.multiply),
+    operator.itruediv: stand_ins.in_place(operator.itruediv, np.divide),
+}
 CALLED_OPERATORS = {operator.pow, operator.matmul}
 REFUSED_OPERATORS = {operator.ipow, operator.imatmul, operator.lshift, operator.ilshift}

@@ -368,6 +368,21 @@ def test_where_a_compiled_rule_cannot_go_on_python_decides(eager, seed, error):
         both_ways(ERRING, given=given, seed=seed, local_steps=500)
 
 
+def test_a_function_may_change_an_array_within_an_expression(eager):
+    def halved(x):
+        x /= 2
+        return x
+
+    def learn(self, kept, g, step):
+        (w,) = kept
+        w *= 0.5
+        w -= g[:, :1]
+        w += (g + 1) * halved(g) if step.time == 20 else g  # a time that the trial leaves out
+        return kept
+
+    assert both_ways(scheme(learn))._rules.has_learn
+
+
 def test_only_a_long_run_compiles():
     class Mine(CustomTD):
         pass
