@@ -1,6 +1,5 @@
 """What a compiled rule has read from outside itself, and whether that has changed since."""
 
-import builtins
 import inspect
 from dataclasses import is_dataclass
 from types import CodeType, ModuleType, SimpleNamespace
@@ -22,8 +21,7 @@ class NotCompilable(Exception):
 class Lookup(NamedTuple):
     """An attribute of the `holder`, or else one of that function's global or outer variables.
 
-    The holder is `None` for the critic, and may be another lookup. The variable `super` stands
-    for `super()`.
+    The holder is `None` for the critic, and may be another lookup.
     """
 
     holder: Any
@@ -34,9 +32,6 @@ class Lookup(NamedTuple):
         holder, name, is_variable = self
         if not is_variable:
             return getattr(self.owner(critic), name)
-        if name == "super":
-            # A bare `super` is not allowed in a named tuple's method.
-            return builtins.super(Lookup(holder, "__class__", is_variable)(critic), critic)
         if name in holder.__code__.co_freevars:
             return holder.__closure__[holder.__code__.co_freevars.index(name)].cell_contents
         return (holder.__globals__ if name in holder.__globals__ else holder.__builtins__)[name]
@@ -86,7 +81,7 @@ class Lookups:
 
 def is_namespace(value: Any) -> bool:
     """Whether a rule may read this object's attributes, though it can do nothing else with it."""
-    if isinstance(value, ModuleType | SimpleNamespace | super):
+    if isinstance(value, ModuleType | SimpleNamespace):
         return True
     is_network = hasattr(type(value), "n_agents")
     return (is_network or is_dataclass(value)) and not callable(value)
@@ -99,8 +94,6 @@ def _is_stored(lookup: Lookup, critic: Any) -> bool:
         return True
     if lookup == Lookup(Lookup(None, "network"), "n_agents"):
         return True
-    if isinstance(owner, super):
-        return inspect.ismethod(lookup(critic))
     stored = inspect.getattr_static(owner, lookup.name)
     return callable(stored) or not hasattr(stored, "__get__")
 

@@ -3,19 +3,18 @@
 Numba alone would freeze the globals that a function reads, draw random numbers of its own, and
 round some results otherwise. So two passes join its compiler. The first replaces each name that a
 function looks up with its word in the vocabulary, and notes what it found, so that a later change
-is noticed. The second checks the types. Either raises `NotCompilable` for what it does not know.
+is noticed. The second, in `typed_passes.py`, checks the types. Either raises `NotCompilable` for
+what it does not know.
 """
 
 import dis
 import inspect
 import math
-import operator
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 from numba.core import analysis, ir, ir_utils
 from numba.core.compiler import DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
@@ -27,15 +26,11 @@ from marlpe._core.numerics.pipelines import RuleCompiler
 from marlpe.critics.kernels.custom import vocabulary
 from marlpe.critics.kernels.custom.inlining import inlined
 from marlpe.critics.kernels.custom.lookups import Lookup, Lookups, NotCompilable, is_namespace
-from marlpe.critics.kernels.custom.stand_ins import count_turn, integer_product, safe_operand
+from marlpe.critics.kernels.custom.stand_ins import count_turn, safe_operand
+from marlpe.critics.kernels.custom.typed_passes import CheckTypes, FuseExpressions
 
-_DTYPES = types.float64, types.int64, types.boolean
-_PLAIN_ARRAYS = types.float64[::1], types.float64[:, ::1]
-_OPERATIONS = "unary", "binop", "inplace_binop"
-_PRODUCTS = operator.mul, operator.imul
-_UNLIKE_ON_FLAGS = operator.add, operator.iadd, operator.sub, operator.invert, operator.neg
 _SYNTAX = bool, slice, tuple, AssertionError  # which Numba itself puts in, as if they were globals
-_placeholder = inlined(lambda: ...)  # for a namespace; `_CheckTypes` allows no operation on it
+_placeholder = inlined(lambda: ...)  # for a namespace; `CheckTypes` allows no operation on it
 
 
 class Translation:
@@ -119,8 +114,8 @@ class _Compiler(RuleCompiler):
         self.state.source = self.source
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(_ReplaceNames, InlineClosureLikes)
-        passes.add_pass_after(_CheckTypes, NopythonTypeInference)
-        passes.add_pass_after(_FuseExpressions, NopythonRewrites)
+        passes.add_pass_after(CheckTypes, NopythonTypeInference)
+        passes.add_pass_after(FuseExpressions, NopythonRewrites)
         passes.passes = [each for each in passes.passes if each[0] is not NopythonRewrites]
         passes.finalize()
         return [passes]
@@ -225,9 +220,6 @@ class _Rewriter:
         if isinstance(node, ir.Global | ir.FreeVar):
             is_syntax = any(node.value is each for each in _SYNTAX)
             return None if is_syntax else Lookup(self._function, node.name, is_variable=True)
-        if getattr(node, "op", None) == "call" and self._is_method and not node.args:
-            called = self._lookup(self._definition(node.func))
-            return called if called == Lookup(self._function, "super", is_variable=True) else None
         if getattr(node, "op", None) != "getattr":
             return None
         holder = self._definition(node.value)
@@ -275,60 +267,3 @@ class _Rewriter:
         variable = self._scope.redefine("$translated", self._place)
         self._body.append(ir.Assign(node, variable, self._place))
         return variable
-
-
-@register_pass(mutates_CFG=False, analysis_only=False)
-class _CheckTypes(FunctionPass):
-    """Refuses what Numba does otherwise than NumPy on these types, and checks integer products."""
-
-    _name = "marlpe_check_types"
-
-    def __init__(self) -> None:
-        super().__init__()
-
-    def run_pass(self, state: Any) -> bool:
-        for kind in state.typemap.values():
-            if isinstance(kind, types.Array) and kind.dtype not in _DTYPES:
-                raise NotCompilable(f"it has an array of {kind.dtype}")
-        for node, signature in state.calltypes.items():
-            if not (isinstance(node, ir.Expr) and signature):
-                continue
-            _require_like_numpy(node, signature, state.typemap)
-            is_product = node.op in _OPERATIONS and node.fn in _PRODUCTS
-            if is_product and isinstance(signature.return_type, types.Integer):
-                node.fn = node.immutable_fn = integer_product
-            elif node.op == "inplace_binop" and signature.args[0] in _PLAIN_ARRAYS:
-                node.fn = vocabulary.IN_PLACE.get(node.fn, node.fn)
-        return True
-
-
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _FuseExpressions(NopythonRewrites):
-    """One loop for a whole expression, unless a function might change an array in its midst."""
-
-    _name = "marlpe_fuse_expressions"
-
-    def run_pass(self, state: Any) -> bool:
-        return not state.calls_own_code and super().run_pass(state)
-
-
-def _require_like_numpy(node: Any, signature: Any, types_of: dict[str, Any]) -> None:
-    operands = [types_of[each.name] for each in node.list_vars()]
-    if node.op.endswith("getitem"):
-        index = signature.args[1]
-        picks = isinstance(index, types.BaseTuple) and any(map(_is_sequence, index))
-        if picks and getattr(signature.return_type, "ndim", 0) > 1:  # NumPy sums those otherwise
-            raise NotCompilable("it picks columns by an array")
-    elif types.ellipsis in operands:
-        raise NotCompilable("it uses an object, and not just its attributes")
-    are_flags = all(isinstance(kind, types.Boolean) for kind in operands)
-    if are_flags and node.op in _OPERATIONS and node.fn in _UNLIKE_ON_FLAGS:
-        raise NotCompilable("it computes with flags, which Python and NumPy do differently")
-    if node.op == "call":
-        called = getattr(types_of[node.func.name], "typing_key", None)
-        if isinstance(called, np.ufunc) and len(signature.args) > called.nin:
-            raise NotCompilable("it gives a ufunc an output, which may overlap an input")
-
-
-def _is_sequence(kind: Any) -> bool:
-    return isinstance(kind, types.Array | types.List | types.BaseTuple)

@@ -152,18 +152,18 @@ def _squashed(x):
     return x / (1 + math.exp(x[0, 0]))
 
 
-def test_a_rule_may_read_the_network_and_call_its_parent_and_numba(eager):
+def test_a_rule_may_read_the_network_and_call_a_method_and_numba(eager):
     class Parent(CustomTD):
         def is_sent(self, kept, step):
             return True
 
-        def learn(self, kept, g, step, share=1.0):
+        def moved(self, kept, g, step, share=1.0):
             return (kept[0] + share * step.size * g,)
 
     class Child(Parent):
         def learn(self, kept, g, step):
             more = step, (1 + step.time) ** -1 / self.network.n_agents
-            return super().learn(kept, _squashed(g), *more)
+            return self.moved(kept, _squashed(g), *more)
 
     assert both_ways(Child)._rules.has_learn
     given, _ = random_samples(np.random.default_rng(0), 9, 2, 1)
