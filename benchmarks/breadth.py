@@ -9,11 +9,11 @@ import numpy as np
 from timing import heading, row, samples, seconds
 
 from marlpe import FeatureStream
-from marlpe.critics import ConsensusLSTD, ConsensusTD, CustomTD, Network
+from marlpe.critics import ConsensusLSTD, ConsensusTD, Network
 from marlpe.critics.catalogue import CRITICS
 from marlpe.wrappers import features
 
-LINEAR = {name: kind for name, kind in CRITICS.items() if name != "neural"} | {"custom": CustomTD}
+LINEAR = {name: kind for name, kind in CRITICS.items() if name != "neural"}
 
 
 def rate(run, count):
@@ -40,7 +40,7 @@ def learners():
             if name == "tdc" and "average_reward" in settings:
                 cells.append("")
                 continue
-            count = (300 if name == "custom" else 100_000) // (1 + network.n_agents) + 300
+            count = 100_000 // (1 + network.n_agents) + 300
             known = {field.name for field in fields(kind)}
             critic = kind(network, d, **{key: settings[key] for key in known & set(settings)})
             arrays = samples(count, network.n_agents, d, critic.view)
