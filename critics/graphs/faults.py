@@ -44,7 +44,7 @@ class _Tables(NamedTuple):
 
 
 class Faults:
-    """Those of one network. A link meets the same in whichever graph it is."""
+    """One network's faults. What befalls a link in a round does not depend on the round's graph."""
 
     def __init__(self, conditions: Conditions, links: Links, entries: Entries) -> None:
         n_agents = len(links.starts) - 1
@@ -52,6 +52,7 @@ class Faults:
         edges = (np.cumsum(~links.is_own) - 1)[entries.links]
         pairs = links.pairs()[edges] if conditions.link_failure else edges[:0]
         self._n_agents = n_agents
+        self._n_edges = n_edges
         self._n_pairs = int(pairs.max(initial=-1)) + 1
         self._entries = entries
         self._seed = conditions.fault_seed
@@ -65,25 +66,27 @@ class Faults:
             edges=edges.astype(np.uint32),
             crashes=_crash_rounds(conditions, entries, n_agents),
         )
-        self._kinds = (  # whether each is needed, its stream and its width
-            (conditions.link_failure, uniforms.LINK_FAILURE, self._n_pairs),
-            (conditions.asleep, uniforms.SLEEP, n_agents),
-            (conditions.message_loss, uniforms.MESSAGE_LOSS, n_edges),
-            (conditions.delay, uniforms.DELAY, n_edges),
-        )
 
     def strike(self, first: int, firsts: Integers, stops: Integers) -> Messages:
         """The messages of rounds from `first` on, whose graphs have the entries in these ranges."""
-        sums, count = self._risks.sums, len(firsts)
-        rows = (
-            uniforms.row_starts(sums, self._seed, stream, first, count, width) if risk else _NO_ROWS
-            for risk, stream, width in self._kinds
+        risks = self._risks
+
+        def rows(risk: float, stream: int, width: int) -> Words:
+            if not risk:
+                return _NO_ROWS
+            return uniforms.row_starts(risks.sums, self._seed, stream, first, len(firsts), width)
+
+        tables = _Tables(
+            failures=rows(risks.link_failure, uniforms.LINK_FAILURE, self._n_pairs),
+            sleep=rows(risks.asleep, uniforms.SLEEP, self._n_agents),
+            losses=rows(risks.message_loss, uniforms.MESSAGE_LOSS, self._n_edges),
+            delays=rows(risks.delay, uniforms.DELAY, self._n_edges),
+            is_up=np.empty(self._n_pairs, bool),
+            is_awake=np.empty(self._n_agents, bool),
         )
-        room = np.empty(self._n_pairs, bool), np.empty(self._n_agents, bool)
-        tables = _Tables._make([*rows, *room])
         most = (stops - firsts).sum()
         messages = Messages(firsts, stops, np.empty(most, np.uint32), np.zeros(most, np.int16))
-        _strike(self._risks, tables, self._entries, first, messages)
+        _strike(risks, tables, self._entries, first, messages)
         return messages
 
 
@@ -104,7 +107,7 @@ def _draw_whole_row(risks: _Risks, row: Row, risk: float, is_spared: Flags) -> N
 
 @rule
 def _drop_failed(risks: _Risks, row: Row, is_up: Flags, sent: Places) -> int:
-    """Move those that are still sent to the front, and return their number. So do the next two."""
+    """Move the messages whose links are up to the front of `sent`, and return their number."""
     has_few_pairs = len(is_up) < len(sent)
     if has_few_pairs:
         _draw_whole_row(risks, row, risks.link_failure, is_up)
@@ -120,6 +123,7 @@ def _drop_failed(risks: _Risks, row: Row, is_up: Flags, sent: Places) -> int:
 
 @rule
 def _drop_asleep(risks: _Risks, entries: Entries, row: Row, is_awake: Flags, sent: Places) -> int:
+    """As `_drop_failed`, for the messages between two agents that are awake."""
     _draw_whole_row(risks, row, risks.asleep, is_awake)
     n_left = 0
     for entry in sent:
@@ -130,6 +134,7 @@ def _drop_asleep(risks: _Risks, entries: Entries, row: Row, is_awake: Flags, sen
 
 @rule
 def _drop_crashed(risks: _Risks, now: int, sent: Places) -> int:
+    """As `_drop_failed`, for the messages between two agents that have not crashed."""
     n_left = 0
     for entry in sent:
         sent[np.uint64(n_left)] = entry

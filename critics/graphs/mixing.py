@@ -43,18 +43,18 @@ def _weights_from_degrees(senders: Integers, receivers: Integers, n: int) -> spa
     keys = np.sort((receivers * n + senders)[receivers != senders])
     receivers, senders = np.divmod(keys, n)
     n_heard, n_told = np.bincount(receivers, minlength=n), np.bincount(senders, minlength=n)
-    keepers = senders  # who keep what their links leave of 1
-    if np.array_equal(keys, np.sort(senders * n + receivers)):
+    work_both_ways = np.array_equal(keys, np.sort(senders * n + receivers))
+    if work_both_ways:
         weights = 1 / (1 + np.maximum(n_heard[receivers], n_heard[senders]))
-        keepers = receivers
     elif np.array_equal(n_heard, n_told):  # one weight for all links balances rows and columns
         weights = np.full(len(keys), 1 / (1 + n_told.max()))
     else:
         weights = 1 / (1 + n_told[senders])
-    own, kept = np.arange(n), 1 - np.bincount(keepers, weights, minlength=n)
-    return _matrix_of(
-        np.append(weights, kept), np.append(receivers, own), np.append(senders, own), n
-    )
+    # Each agent gives itself what its row leaves of 1, or with one-way links its column.
+    own_weights = 1 - np.bincount(receivers if work_both_ways else senders, weights, minlength=n)
+    rows = np.append(receivers, np.arange(n))
+    columns = np.append(senders, np.arange(n))
+    return _matrix_of(np.append(weights, own_weights), rows, columns, n)
 
 
 def _matrix_of(weights: Floats, rows: Integers, columns: Integers, n: int) -> sparse.csr_array:

@@ -53,7 +53,7 @@ class _Ahead(Generic[Batch]):
     def __init__(self, draw: Callable[[int, int], Batch], few: int) -> None:
         self._draw: Callable[[int, int], Batch] = draw
         self._few = max(1, few)
-        self._latest: tuple[int, Batch] | None = None  # after the number of its first round
+        self._latest: tuple[int, Batch] | None = None  # the number of a first round, and its batch
 
     def __call__(self, first: int, count: int) -> Batch:
         if count > self._few:
@@ -110,14 +110,19 @@ class Rounds:
             starts = np.arange(0, len(places) + 1, 2)
             weights = np.full(len(places), -1 if self._weighting == "laplacian" else 0.5, float)
         else:
-            apart, n = self.links, self._n_agents
-            edges = np.flatnonzero(~apart.is_own)
-            keys = apart.receivers[edges] % n * n + apart.senders[edges]
-            places = np.searchsorted(links.receivers * n + links.senders, keys)
+            by_graph, n = self.links, self._n_agents
+            edges = np.flatnonzero(~by_graph.is_own)
+            receivers, senders = by_graph.receivers[edges] % n, by_graph.senders[edges]
+            places = np.searchsorted(links.receivers * n + links.senders, receivers * n + senders)
             starts = np.append(0, self._all_weights.n_messages.cumsum())
             weights = self._all_weights.weights[0, edges]
-        ends = places, links.senders[places], links.receivers[places]
-        return Entries._make([starts, *(each.astype(np.uint32) for each in ends), weights])
+        return Entries(
+            starts=starts,
+            links=places.astype(np.uint32),
+            senders=links.senders[places],
+            receivers=links.receivers[places].astype(np.uint32),
+            weights=weights,
+        )
 
     @cached_property
     def most_messages(self) -> int:
@@ -127,14 +132,16 @@ class Rounds:
     @cached_property
     def most_for_messages(self) -> int:
         """How many rounds to ask `messages` for at a time."""
-        return max(1, _MOST_NUMBERS // max(1, self.most_messages * self._has_faults))
+        if not self._has_faults:  # a round then takes only the bounds of its graph's entries
+            return _MOST_NUMBERS
+        return max(1, _MOST_NUMBERS // max(1, self.most_messages))
 
     def messages(self, first: int, count: int) -> Messages:
         """Those of `count` rounds from the round `first`. Do not change them."""
         return (self._messages_ahead if self._has_faults else self._messages)(first, count)
 
     def messages_from(self, first: int, count: int, at_first: int = 64) -> Iterator[Messages]:
-        """The same in growing batches, for a caller that may stop early."""
+        """`messages` in batches that double from `at_first`, for a caller that may stop early."""
         end, step = first + count, at_first
         while first < end:
             step = min(step, self.most_for_messages, end - first)
@@ -159,13 +166,15 @@ class Rounds:
         """
         if self._n_blocks == 1:
             return self._links
-        apart = Links.of(self._blocks, self._blocks.shape[0])
-        return apart._replace(senders=apart.senders % self._n_agents)
+        by_graph = Links.of(self._blocks, self._blocks.shape[0])
+        return by_graph._replace(senders=by_graph.senders % self._n_agents)
 
     @cached_property
     def most_for_draw(self) -> int:
         """How many rounds to `draw` at a time, unless they are alike."""
-        return max(1, _MOST_NUMBERS // (1 if self._has_fixed_weights else self._most_links))
+        if self._has_fixed_weights:  # a round then takes only the number of its graph
+            return _MOST_NUMBERS
+        return max(1, _MOST_NUMBERS // self._most_links)
 
     def draw(self, first: int, count: int) -> Drawn:
         """The weights of `count` rounds from the round `first`."""
@@ -227,9 +236,12 @@ class Rounds:
         keeping_agents = entries.senders if self._weighting == "push" else entries.receivers
         first_links = self._graph_starts[:-1]
         own = np.flatnonzero(links.is_own).reshape(-1, n) - first_links[:, None]
-        within = (places - first_links[graphs], own[graphs, keeping_agents], own)
-        own_weight = 0.0 if self._weighting == "laplacian" else 1.0
-        return _Places._make([*(each.astype(np.uint32) for each in within), own_weight])
+        return _Places(
+            links=(places - first_links[graphs]).astype(np.uint32),
+            keepers=own[graphs, keeping_agents].astype(np.uint32),
+            own=own.astype(np.uint32),
+            own_weight=0.0 if self._weighting == "laplacian" else 1.0,
+        )
 
     # What is drawn.
 

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.compiling import call_back, kernel, rule, unchecked
 from marlpe.critics.boxes import Box, boxed
-from marlpe.critics.graphs.rounds import ONE_GRAPH, Links
+from marlpe.critics.graphs.links import Links
+from marlpe.critics.graphs.rounds import ONE_GRAPH
 from marlpe.critics.kernels.divergence import count_bounded, error_limit
 from marlpe.critics.kernels.layout import Buffers, Layout, LoopSettings, Stretch
 from marlpe.critics.kernels.simd_arrays import aligned_zeros, padded

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.compiling import kernel, rule, unchecked
+from marlpe.critics.graphs.links import Links
 from marlpe.critics.graphs.plans import advance
-from marlpe.critics.graphs.rounds import Links
 from marlpe.critics.kernels.simd import Simd, add_scaled, next_index, zeros
 from marlpe.critics.kernels.simd_arrays import WIDTH, load, load_each, padded, store
 

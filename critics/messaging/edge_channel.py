@@ -68,9 +68,11 @@ class EdgeChannel(Channel):
         """Where a round has few of the links, a short call saves only those that it uses."""
         n_edges = len(self._near.edges)
         self._n_savable = n_edges // 8
-        has_few = self._rounds.most_messages < self._n_savable
-        if not (has_few and n_edges * self.form.width > _MANY_NUMBERS):
-            return super().begin_call(save)
+        uses_few_links = self._rounds.most_messages < self._n_savable
+        holds_much = n_edges * self.form.width > _MANY_NUMBERS
+        if not (uses_few_links and holds_much):
+            super().begin_call(save)
+            return
         if IN_FLIGHT in self.held:
             save(self.held[IN_FLIGHT], ...)
         self._save = save
@@ -118,13 +120,16 @@ class EdgeChannel(Channel):
             self.held[IN_FLIGHT][...] = 0
 
     def _save_used_links(self, save: SavePart, messages: Messages, n_messages: int) -> None:
+        """Save what these messages will change, or all links once the call has used many."""
         self._n_savable -= n_messages
         if self._n_savable < 0:
-            return self._save_all_links()
+            self._save_all_links()
+            return
         stages = self.stages.content
         rounds = map(slice, messages.firsts, messages.stops)
-        edges = stages.edge_of[np.concatenate([messages.entries[each] for each in rounds])]
-        edges = edges[edges < len(self._near.edges)]
+        entries = np.concatenate([messages.entries[each] for each in rounds])
+        edges = stages.edge_of[entries]
+        edges = edges[edges < len(self._near.edges)]  # the rest are between other processes
         if ESTIMATES in self.held:  # on links that change, each edge has its own
             save(self.held[ESTIMATES], np.s_[:, edges])
         if PENDING in self.held:
@@ -187,9 +192,9 @@ class EdgeChannel(Channel):
             answers = near.answers()
             given = np.where(answers >= 0, given[answers], np.minimum(receivers, near.n_rows - 1))
 
-        indices = senders, receivers, told, carried, given
-        shared = firsts if len(firsts) < len(histories) else firsts[:0]
-        return Edges._make([table, *map(_unsigned, indices)]), _unsigned(shared)
+        indices = map(_unsigned, (senders, receivers, told, carried, given))
+        are_shared = len(firsts) < len(histories)
+        return Edges(table, *indices), _unsigned(firsts if are_shared else firsts[:0])
 
     def _lying(self) -> Lying:
         attack = self._conditions.attack

@@ -48,14 +48,13 @@ def offer(request: Request, most_rounds: int) -> Offer | None:
     plan = topology.plan(request.tol, most_steps)
     if plan is None:
         return None
+    traffic: Traffic | None
     if rounds.are_alike:
         n_messages = len(plan) * topology.n_edges
         traffic = Traffic(len(plan), n_messages, n_messages * request.width)
-    elif resending := _with_resending(request, len(plan), most_rounds):
-        traffic = resending
     else:
-        return None
-    return Offer(traffic, partial(_outcome, request, plan))
+        traffic = _with_resending(request, len(plan), most_rounds)
+    return None if traffic is None else Offer(traffic, partial(_outcome, request, plan))
 
 
 def _with_resending(request: Request, n_steps: int, most_rounds: int) -> Traffic | None:
@@ -90,8 +89,9 @@ def _take_steps(
         for m in range(np.uint64(messages.firsts[r]), np.uint64(messages.stops[r])):
             entry = messages.entries[m]
             link, receiver = entries.links[entry], entries.receivers[entry]
+            # Flags are used as factors here, since branches would often be mispredicted.
             n_told = (steps[entries.senders[entry]] + 1) * (messages.fates[m] != LOST)
-            for step in (n_known[link], n_known[link] + 1):
+            for step in (n_known[link], n_known[link] + 1):  # a message has the last two values
                 n_heard[receiver, np.uint64(step & 1)] += step < n_told
             n_known[link] = max(n_known[link], n_told)
         fewest = n_steps

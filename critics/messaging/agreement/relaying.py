@@ -75,7 +75,9 @@ def relay(request: Request, tree: Tree, most_rounds: int) -> Traffic:
         patience = round_trip if request.minimize == "messages" else 1
 
     rounds = topology.rounds()
-    sizes = np.array([masks.KEY_WORDS, *2 * [_size_of_sum(request)], request.width])  # by kind
+    sizes = np.full(4, _size_of_sum(request))  # of each kind of hop, in numbers
+    sizes[_KEY] = masks.KEY_WORDS
+    sizes[_MEAN] = request.width
     spent = Tally()
     for messages in rounds.messages_from(request.first_round, most_rounds, 2 * tree.n_rounds + 2):
         now = spent.counts[0]

@@ -180,11 +180,12 @@ def test_pending_shares_shrink_with_the_rest_after_a_tiny_start():
 
 @pytest.mark.parametrize("n_steps", [1, 3, 150])
 @pytest.mark.parametrize("faults", [{}, {"message_loss": 0.4, "delay": 2}], ids=str)
-def test_a_call_that_fails_restores_the_few_links_that_it_has_used(n_steps, faults):
-    network = Network.complete(40).gossip().unreliable(**faults).compressed(bits=4)
-    critic = PushSumTD(network, 16, allow_bias=True)
+@pytest.mark.parametrize("kind", [ConsensusTD, PushSumTD])
+def test_a_call_that_fails_restores_the_few_links_that_it_has_used(n_steps, faults, kind):
+    network = Network.complete(48).gossip().unreliable(**faults).compressed(bits=4)
+    critic = kind(network, 16, allow_bias=True)
     rng = np.random.default_rng(0)
-    features, rewards = rng.normal(size=(300, 16)), rng.normal(size=(300, 40))
+    features, rewards = rng.normal(size=(300, 16)), rng.normal(size=(300, 48))
     critic.update(features, rewards, features)
     before = critic.state_dict()
     rewards[n_steps] = np.nan
