@@ -12,7 +12,8 @@ from marlpe.critics.base.td import TDCritic
 from marlpe.critics.base.td_errors import Found
 from marlpe.critics.base.transaction import Save
 from marlpe.critics.graphs.guarantees import Guarantee
-from marlpe.critics.graphs.rounds import Links, uniform_rows
+from marlpe.critics.graphs.links import Links
+from marlpe.critics.graphs.uniforms import uniform_rows
 from marlpe.critics.kernels.custom.rules import RULES, CompiledRules, RuleRaised
 from marlpe.critics.kernels.custom.sweep import custom_sweep, hear_round, n_spare
 from marlpe.critics.kernels.loop import NO_ERRORS, TDLoop

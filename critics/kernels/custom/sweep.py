@@ -11,7 +11,7 @@ import numpy as np
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.compiling import call_back, callback, kernel, rule, unchecked
-from marlpe.critics.graphs.rounds import Links
+from marlpe.critics.graphs.links import Links
 from marlpe.critics.kernels.agent_pass import note_errors
 from marlpe.critics.kernels.divergence import is_bounded
 from marlpe.critics.kernels.layout import Buffers, Stretch
