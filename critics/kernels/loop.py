@@ -190,15 +190,14 @@ class TDLoop:
 
 @rule
 def _take_steps(
-    workspace: Box[_Workspace],
-    boxed_samples: Box[Samples],
+    space: _Workspace,
+    samples: Samples,
     step_sizes: Floats,
     weights: Floats,
     graphs: Integers,
     errors: Floats,
     resumes: bool,
 ) -> int:
-    space, samples = workspace.content, boxed_samples.content
     settings, state, rows = space.settings, space.state, space.stretch_rows
     n_steps, n_copies, _, d = samples.features.shape
     mixings = Mixings(space.starts, space.senders, weights, graphs)
@@ -256,7 +255,7 @@ def _loop(
     errors: Floats,
     resumes: bool,
 ) -> int:
-    return _take_steps(space, samples, step_sizes, weights, graphs, errors, resumes)
+    return _take_steps(space.content, samples.content, step_sizes, weights, graphs, errors, resumes)
 
 
 @unchecked
@@ -272,14 +271,16 @@ def _loop_with_stages(
     resumes: bool,
 ) -> int:
     """Hold the round of each pause. Only one in which the stages must shrink is returned."""
-    bookmark, outbox = space.content.bookmark, space.content.buffers.outbox
+    # Unpacked once, and not in every round.
+    workspace, block, its_stages = space.content, samples.content, stages.content
+    bookmark, outbox = workspace.bookmark, workspace.buffers.outbox
     if not resumes:
         bookmark[_N_HELD] = 0
     while True:
         if resumes:
-            hold_round(stages.content, chances, bookmark[_N_HELD], outbox)
+            hold_round(its_stages, chances, bookmark[_N_HELD], outbox)
             bookmark[_N_HELD] += 1
-        outcome = _take_steps(space, samples, step_sizes, weights, ONE_GRAPH, errors, resumes)
-        if outcome != _PAUSED or space.content.shrunk_by[0] != 1:
+        outcome = _take_steps(workspace, block, step_sizes, weights, ONE_GRAPH, errors, resumes)
+        if outcome != _PAUSED or workspace.shrunk_by[0] != 1:
             return outcome
         resumes = True

@@ -162,6 +162,7 @@ class EdgeChannel(Channel):
             _unsigned(edge_of_link[entries.links]),
             pace * entries.weights,
             Heard(np.zeros(most, np.uint32), np.zeros(most), np.zeros(most, np.int16)),
+            np.zeros(1, np.int64),
             self._lying(),
             compression,
             Trimming(conditions.trim, clips, np.zeros(most)),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marlpe._core.arrays import Floats
+from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.compiling import kernel, rule, unchecked
 from marlpe.critics.boxes import Box
 from marlpe.critics.graphs.links import LOST, Messages
@@ -26,6 +26,7 @@ class Stages(NamedTuple):
     edge_of: Indices  # for each of the rounds' `Entries`, its edge, or E if that is elsewhere
     weights: Floats  # for each of those entries, at the pace at which agents may move
     room: Heard  # for the messages of any round
+    n_heard: Integers  # (1,): how many it holds
     lying: Lying
     compression: Compression
     trimming: Trimming
@@ -53,7 +54,10 @@ def hold_round(stages: Stages, chances: Chances, r: int, outbox: Floats) -> None
     edges, inboxes = stages.edges, stages.inboxes
     _collect(outbox, edges.table)
     room = stages.room
-    n_heard = _take_messages(stages, chances.messages, r)
+    is_as_before = r >= len(chances.messages.firsts) and not stages.trimming.trim
+    if not is_as_before:
+        stages.n_heard[0] = _take_messages(stages, chances.messages, r)
+    n_heard = stages.n_heard[0]
     heard = Heard(room.edges[:n_heard], room.weights[:n_heard], room.fates[:n_heard])
     if stages.compresses_ratios:
         divide_by_mass(stages.pushing, edges.table, edges.table.shape[1] - outbox.shape[2])
