@@ -186,13 +186,16 @@ def schedules():
 
 
 def compiling_seconds(code, variables):
-    """What a run with an empty cache takes beyond the next run."""
+    """What a run with an empty cache takes beyond the next run. Each is the least of five."""
     script = f"import marlpe, numpy, time\n{code}\nprint(time.process_time())"
-    with tempfile.TemporaryDirectory() as folder:
-        variables = os.environ | variables | {"NUMBA_CACHE_DIR": folder, "OMP_NUM_THREADS": "1"}
-        options = {"env": variables, "stderr": subprocess.DEVNULL, "cwd": folder}
-        command = [sys.executable, "-c", script]
-        first, second = (float(subprocess.check_output(command, **options)) for _ in range(2))
+    command = [sys.executable, "-c", script]
+    times = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as folder:
+            own = os.environ | variables | {"NUMBA_CACHE_DIR": folder, "OMP_NUM_THREADS": "1"}
+            options = {"env": own, "stderr": subprocess.DEVNULL, "cwd": folder}
+            times.append([float(subprocess.check_output(command, **options)) for _ in range(2)])
+    first, second = np.min(times, axis=0)
     return first - second
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numba.core import event
 
 from marlpe.critics.kernels.custom import sweep
 
@@ -37,6 +38,14 @@ class _History:
 
 
 _histories: WeakKeyDictionary[type, dict[Any, _History]] = WeakKeyDictionary()
+
+_numba_timer = event.TimingListener()
+event.register("numba:compiler_lock", _numba_timer)
+
+
+def _time_in_numba() -> float:
+    """In compiling or loading kernels. A block with any of that says nothing of a rule's speed."""
+    return _numba_timer.duration if _numba_timer.done else 0.0
 
 
 class RuleRaised(Exception):
@@ -87,6 +96,7 @@ class CompiledRules:
         self.has_all = n_taken == len(RULES)
         if not self.has_all:
             self._opened_at = thread_time()  # not the clock: a busy machine slows compiling too
+            self._numba_before = _time_in_numba()
 
     def check_learn(self, critic: Any) -> None:
         """Within a block, after code in Python: is `learn` still right for the critic?"""
@@ -101,7 +111,7 @@ class CompiledRules:
         if self.constants[sweep.HAS_RAISED]:
             self.constants[sweep.HAS_RAISED] = False
             raise RuleRaised
-        if n_steps and not self.has_all:
+        if n_steps and not self.has_all and _time_in_numba() == self._numba_before:
             seconds = thread_time() - self._opened_at
             self._history.seconds += seconds
             self._seconds_a_step = seconds / n_steps

@@ -395,7 +395,22 @@ def test_only_a_long_run_compiles():
     assert critic.value(np.ones(D)) == pytest.approx(100)
 
 
+def test_time_in_numba_is_not_laid_to_the_rules(monkeypatch):
+    monkeypatch.setattr(rules, "thread_time", iter(range(0, 100, 10)).__next__)
+
+    def step_size(k):
+        return numba.njit(lambda: 0.01)() if k == 0 else 0.01
+
+    critic = scheme(CustomTD.learn)(NETWORK, D, step_size=step_size)
+    were_compiled = []
+    for _ in range(3):
+        critic.update(*GIVEN)
+        were_compiled.append(critic._rules.has_learn)
+    assert were_compiled == [False, False, True]
+
+
 def test_short_calls_add_up_to_a_long_run(monkeypatch):
+    scheme(CustomTD.learn)(NETWORK, D).update(*GIVEN)  # loads the loop
     monkeypatch.setattr(rules, "thread_time", iter(np.arange(0, 100, 0.3)).__next__)
     kind = scheme(lambda self, kept, g, step: (kept[0] + step.size * g,))
     were_compiled = []
