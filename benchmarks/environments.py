@@ -1,6 +1,6 @@
 """`evaluate` with its defaults on the field's environments, each in a process of its own.
 
-Needs the `dev` extra. Prints the table of docs/measurements.md. Memory is the peak, on Linux.
+Needs the `dev` extra. docs/measurements.md has a part of its table. Memory is the peak, on Linux.
 """
 
 import argparse

@@ -5,7 +5,7 @@ numbers, for the environment and the policy alike. The two returns from that ste
 luck, so the share that the past explains is one minus half their mean squared difference, over the
 variance. A critic that sees less than the whole past, such as the cards to come, explains less.
 
-Needs the `dev` extra. Prints the table of docs/measurements.md.
+Needs the `dev` extra. docs/measurements.md quotes its table.
 """
 
 import argparse
