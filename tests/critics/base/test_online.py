@@ -7,12 +7,20 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 from transcriptions import random_samples
 
-from marlpe.critics import ConsensusTD, LocalTD, Network, PushSumTD, TrackingTD, Transitions
+from marlpe.critics import (
+    ConsensusTD,
+    CustomTD,
+    LocalTD,
+    Network,
+    PushSumTD,
+    TrackingTD,
+    Transitions,
+)
 from marlpe.critics.base.online import errors_while_learning
 
 
 @pytest.mark.parametrize(
-    "kind", [ConsensusTD, partial(LocalTD, local_steps=2), TrackingTD, PushSumTD]
+    "kind", [ConsensusTD, partial(LocalTD, local_steps=2), TrackingTD, PushSumTD, CustomTD]
 )
 def test_errors_equal_those_of_a_loop_over_value_and_update(kind):
     # So many links that their rounds are drawn in several blocks.

@@ -134,3 +134,14 @@ def test_an_attack_of_your_own_is_passed_to_load_again(tmp_path):
 def test_an_attack_must_return_a_message(lie):
     with pytest.raises(ValueError, match="attack"):
         talked(Network.complete(6).attacked([0], lambda message: lie))
+
+
+def test_each_round_of_a_block_trims_afresh():
+    network = Network.complete(6).attacked([0], attack="flip").robust(1)
+    features = np.random.default_rng(0).normal(size=(21, 2))
+    given = features[:-1], np.random.default_rng(1).normal(size=(20, 6)), features[1:]
+    at_once, by_step = (ConsensusTD(network, 2, step_size=0.1) for _ in range(2))
+    at_once.update(*given)
+    for step in zip(*given, strict=True):
+        by_step.update(*step)
+    np.testing.assert_array_equal(at_once.weights, by_step.weights)

@@ -377,6 +377,8 @@ def test_a_function_may_change_an_array_within_an_expression(eager):
         (w,) = kept
         w *= 0.5
         w -= g[:, :1]
+        later = w[1:]
+        later += w[:-1] if step.time == 21 else g[1:]
         w += (g + 1) * halved(g) if step.time == 20 else g  # a time that the trial leaves out
         return kept
 
@@ -393,6 +395,21 @@ def test_only_a_long_run_compiles():
     critic.update(np.ones((250_000, D)), np.ones((250_000, 5)), np.ones((250_000, D)))
     assert critic._rules.has_all
     assert critic.value(np.ones(D)) == pytest.approx(100)
+
+
+def test_a_rule_that_is_slow_to_compile_waits_longer(monkeypatch):
+    def assigns(self, kept, g, step):
+        g[0] = 0
+        return (g,)
+
+    attempts = []
+    monkeypatch.setattr(rules, "_attempt", lambda critic, *_: attempts.append(type(critic)))
+    kinds = scheme(CustomTD.learn), scheme(assigns)
+    for kind in kinds:
+        critic = kind(NETWORK, D)
+        critic._rules.expect(300_000)  # a second and a half, at the least
+        critic._rules.open_block(critic)
+    assert attempts == [kinds[0]]
 
 
 def test_time_in_numba_is_not_laid_to_the_rules(monkeypatch):
