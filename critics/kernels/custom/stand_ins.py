@@ -17,6 +17,7 @@ from marlpe.critics.kernels.custom.numpy_loops import inner_loop
 from marlpe.critics.kernels.simd import call
 
 LARGEST_INTEGER = 2.0**53  # up to which Python's integers act as Numba's do, in quotients too
+_MOST_DECIMALS = 16
 _BYTES = 8  # of a float
 _MOST_TURNS = 10**6  # of a function's `while` loops, in one call
 _BUFFER = 8192  # some versions of NumPy sum a longer row in pieces
@@ -174,6 +175,14 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
     if _constant(a_max) is None:
         return lambda a, a_min=None, a_max=None: np.maximum(a, a_min)
     return lambda a, a_min=None, a_max=None: np.minimum(np.maximum(a, a_min), a_max)
+
+
+@inlined
+def rounded(a: Any, decimals: int = 0) -> Any:
+    if not 0 <= decimals < _MOST_DECIMALS:
+        raise ValueError
+    scale = float(10**decimals)
+    return np.rint(a * scale) / scale
 
 
 @by_types

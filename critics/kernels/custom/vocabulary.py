@@ -20,7 +20,7 @@ _IN_MATH = "atan cos exp expm1 log log10 log1p log2 sin sqrt tanh"
 _BUILT_IN = bool, enumerate, len, max, min, range, zip, math.isfinite
 _TO_INTEGERS = int, round, math.ceil, math.floor
 _METHODS = "all any argmax argmin clip copy dot max mean min repeat round sum"
-_BY_LOOP = "arctan cbrt cos exp exp2 expm1 log log10 log1p log2 sin tanh"
+_BY_LOOP = "arcsinh arctan arctanh cbrt cos cosh exp exp2 expm1 log log10 log1p log2 sin sinh tanh"
 
 _AS_THEY_ARE = [*_BUILT_IN, *(getattr(np, name) for name in _IN_NUMPY.split())]
 _OF_NUMBERS = [getattr(math, name) for name in _IN_MATH.split()]
@@ -33,7 +33,7 @@ _FOR_BOTH: dict[Any, Any] = {function: function for function in _AS_THEY_ARE} | 
     abs: np.abs,
     pow: stand_ins.power,
     math.pow: inlined(lambda base, exponent: stand_ins.power(float(base), float(exponent))),
-    np.round: inlined(lambda a: np.rint(a)),
+    np.round: stand_ins.rounded,
     np.arange: inlined(lambda stop: np.arange(len(range(stop)))),  # of integers only
     np.clip: stand_ins.clip,
 }

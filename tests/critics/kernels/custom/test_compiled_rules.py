@@ -86,7 +86,9 @@ class Adaptive(CustomTD):
 
     def send(self, kept, step):
         fine = 1000 * kept[0].copy()
-        return (np.floor(fine) + np.ceil(fine) + np.round(fine)) / 3000, np.ones_like(fine)
+        return (
+            np.floor(fine) + np.ceil(fine) + np.round(fine) + fine.round(2)
+        ) / 4000, np.ones_like(fine)
 
     def merge(self, kept, heard, g, step):
         return heard[0] / heard[1] - step.size * -g, np.zeros_like(g), *kept[2:]
