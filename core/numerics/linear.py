@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from marlpe._core.arrays import LARGEST, Floats, Integers
-from marlpe._core.numerics.blas import product
+from marlpe._core.numerics.blas import product, threads_for
 from marlpe._core.numerics.inverses import Inverse, invert
 from marlpe._core.numerics.qr import QR
 
@@ -38,7 +38,8 @@ def least_norm_solve(matrix: Floats, targets: Floats, origin: Floats | None = No
         matrix = matrix[np.ix_(is_used, is_used)]
     solution = np.zeros(targets.shape)
     if is_used.any():
-        solution[is_used] = _solve(matrix, targets[is_used], tie)
+        with threads_for(len(matrix)):
+            solution[is_used] = _solve(matrix, targets[is_used], tie)
     return solution if origin is None else solution[:-1]
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
 from marlpe._core.arrays import Floats
+from marlpe._core.numerics.blas import threads_for
 
 PENALTIES = (3e-5, 1e-3, 3e-2)  # for each sample, on a feature whose range is 1
 _OFFSET_SHARE = 1e-4  # of a feature's square, which counts as range, so that a constant has some
@@ -65,7 +66,7 @@ class _ByFeature:
         self._factors = _factors(sum(part.squares for part in parts), sizes)
 
     def solve(self, products: Floats) -> list[Floats]:
-        return [cho_solve(factor, products, check_finite=False) for factor in self._factors]
+        return [_solve(factor, products) for factor in self._factors]
 
 
 class _BySample:
@@ -87,7 +88,7 @@ class _BySample:
         by_sample = self._scaled @ centred
         solutions = []
         for penalty, factor in zip(PENALTIES, self._factors, strict=True):
-            explained = self._scaled.T @ cho_solve(factor, by_sample, check_finite=False)
+            explained = self._scaled.T @ _solve(factor, by_sample)
             slopes = (centred - explained) / penalty / self._scales
             constant = totals / len(self._scaled) - self._mean @ slopes
             solutions.append(np.vstack([slopes, constant]))
@@ -100,6 +101,12 @@ def _factors(squares: Any, sizes: Floats) -> list[Any]:
     for penalty in PENALTIES:
         matrix = squares.copy()
         matrix[np.diag_indices_from(matrix)] += penalty * sizes
-        # It is symmetric, and as its transpose LAPACK needs no copy.
-        factors.append(cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False))
+        with threads_for(len(matrix)):
+            # It is symmetric, and as its transpose LAPACK needs no copy.
+            factors.append(cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False))
     return factors
+
+
+def _solve(factor: Any, targets: Floats) -> Floats:
+    with threads_for(len(targets)):
+        return cho_solve(factor, targets, check_finite=False)

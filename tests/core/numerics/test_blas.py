@@ -1,0 +1,67 @@
+"""SciPy's BLAS has one thread for short work, and gets its threads back."""
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from marlpe._core.numerics import inverses
+from marlpe._core.numerics.blas import threads_for
+from marlpe._core.numerics.linear import least_norm_solve
+from marlpe.estimators import ridges
+
+
+def threads():
+    """Those of NumPy's BLAS and of SciPy's, in the folders that their Linux wheels use."""
+    by_folder = {each["filepath"].split("/")[-2]: each["num_threads"] for each in threadpool_info()}
+    return by_folder.get("numpy.libs"), by_folder.get("scipy.libs")
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    with threadpool_limits(2, user_api="blas"):
+        if threads() != (2, 2):
+            pytest.skip("needs the two BLAS of the wheels")
+        yield
+
+
+def test_only_short_work_is_limited_and_only_in_scipy():
+    with threads_for(300):
+        assert threads() == (2, 1)
+    with threads_for(4000):
+        assert threads() == (2, 2)
+
+
+def test_the_limit_ends_with_the_last_of_overlapping_blocks():
+    first, second = threads_for(3), threads_for(5)
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert threads() == (2, 1)
+    second.__exit__(ValueError, ValueError(), None)
+    assert threads() == (2, 2)
+
+
+def _regress():
+    features = np.eye(3, dtype=np.float32)
+    ridges.Ridges([ridges.Sums(features, np.ones((3, 1)))]).solve(np.ones((3, 1)))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "work"),
+    [
+        (inverses.lapack, "dgetrf", lambda: least_norm_solve(np.eye(3), np.ones((3, 1)))),
+        (ridges, "cho_factor", _regress),
+        (ridges, "cho_solve", _regress),
+    ],
+)
+def test_the_solvers_keep_to_it(monkeypatch, module, name, work):
+    seen, function = set(), getattr(module, name)
+
+    def watched(*arguments, **options):
+        seen.add(threads())
+        return function(*arguments, **options)
+
+    monkeypatch.setattr(module, name, watched)
+    work()
+    assert seen == {(2, 1)}
+    assert threads() == (2, 2)
