@@ -9,7 +9,7 @@ from scipy.linalg import lapack, solve_triangular, svd
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.blas import length, product
-from marlpe._core.numerics.qr import QR, pivoted_qr
+from marlpe._core.numerics.qr import QR, orthonormal, pivoted_qr
 
 # Singular values below this share of the largest count as 0. Dependent features in float32 leave
 # some near 1e-14.
@@ -17,10 +17,12 @@ _RANK_TOLERANCE = 1e-11
 _NEGLIGIBLE = 1e-3  # of the tolerance. Leaving out so little hardly moves the values that count
 _FEW = 40  # columns, for which an SVD is as quick as anything
 _MANY = 200  # columns, for which arithmetic takes longer than the calls
+_DEPENDENT_SHARE = 0.1  # of the columns. For more, null spaces by LU cost about as much as QR
 _CLEAR = 1e3  # times the tolerance. Larger values hardly bear on those near it
 _ROUNDING = 10 * np.finfo(float).eps
 
 Map = Callable[[Floats], Floats]
+Solver = Callable[..., Floats]  # a map that can be told to use the transpose
 
 
 class Inverse(NamedTuple):
@@ -33,27 +35,60 @@ class Inverse(NamedTuple):
 
 
 def invert(matrix: Floats) -> Inverse:
-    """By LU if the rank is full, and else by QR, or by an SVD for a few columns."""
+    """By LU if the rank is full or nearly so, and else by QR, or by an SVD for a few columns."""
     d = len(matrix)
     cutoff = _cutoff(matrix, n_steps=2)
     if d <= _FEW:
         return _by_lu(matrix, cutoff) or _by_svd(matrix)
-    # A corner takes little time, and if it is singular then LU would most likely be wasted.
+    # A corner takes little time, and if LU fails there then it would most likely be wasted.
     if d > _MANY and not _by_lu(matrix[: d // 2, : d // 2], cutoff):
         return _by_qr(matrix, cutoff)
     return _by_lu(matrix, cutoff) or _by_qr(matrix, cutoff)
 
 
 def _by_lu(matrix: Floats, cutoff: float) -> Inverse | None:
+    """`None` unless a few tiny pivots account for all singular values below the cutoff."""
+    d = len(matrix)
     factors, pivots, _ = lapack.dgetrf(matrix)
+    dependent = np.flatnonzero(abs(factors.diagonal()) <= cutoff)
+    if len(dependent) > (0 if d <= _FEW else _DEPENDENT_SHARE * d):
+        return None
+    factors[dependent, dependent] = _NEGLIGIBLE * cutoff  # some may be 0
 
     def solve(targets: Floats, transposed: bool = False) -> Floats:
         return lapack.dgetrs(factors, pivots, targets, trans=transposed)[0]
 
+    null_space, least = matrix[:, :0], cutoff
+    if len(dependent):
+        solve, null_space = _deflated(solve, matrix, dependent)
+        left_out = length(product(matrix, null_space))
+        if not left_out <= cutoff:
+            return None
+        least = max(cutoff, _CLEAR * left_out)
     solve_transposed = partial(solve, transposed=True)
-    if not cutoff * _norm(solve, solve_transposed, len(matrix)) < 1:
+    if not least * _norm(solve, solve_transposed, d) < 1:
         return None
-    return Inverse(solve, lambda v: length(solve_transposed(v)), matrix[:, :0])
+    return Inverse(solve, lambda v: length(solve_transposed(v)), null_space)
+
+
+def _deflated(solve: Solver, matrix: Floats, dependent: Integers) -> tuple[Solver, Floats]:
+    """From an LU's solver, one that finds the shortest best fit. Also the null space.
+
+    LU divides by the tiny pivots of the dependent columns, so its solutions lie all but wholly in
+    the null space, and those of the transpose in the space of targets that nothing fits.
+    """
+    units = np.zeros((len(matrix), len(dependent)))
+    units[dependent, np.arange(len(dependent))] = 1
+    left = orthonormal(solve(units, transposed=True))
+    right = orthonormal(solve(left))
+
+    def solve_rest(targets: Floats, transposed: bool = False) -> Floats:
+        unfit, free = (right, left) if transposed else (left, right)
+        solution = solve(targets - product(unfit, product(unfit.T, targets)), transposed)
+        return solution - product(free, product(free.T, solution))
+
+    error = solve_rest(product(matrix, right))  # which comes of raising the pivots
+    return solve_rest, right - error
 
 
 def _by_qr(matrix: Floats, cutoff: float) -> Inverse:
@@ -103,7 +138,7 @@ def _truncated(rows: Floats) -> tuple[Floats, Integers, Map]:
     return left, order, cut
 
 
-def _substitution(triangle: Floats) -> Callable[..., Floats]:
+def _substitution(triangle: Floats) -> Solver:
     """The function that solves with an upper triangle, which may have no rows."""
     if not len(triangle):
         return lambda targets, trans="N": targets

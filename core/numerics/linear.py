@@ -1,12 +1,12 @@
 """The one linear solve behind LSTD and the exact fixed point."""
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
+from scipy.linalg import solve_triangular
 
 from marlpe._core.arrays import LARGEST, Floats, Integers
 from marlpe._core.numerics.blas import product, threads_for
 from marlpe._core.numerics.inverses import Inverse, invert
-from marlpe._core.numerics.qr import QR
+from marlpe._core.numerics.qr import QR, orthonormal
 
 # Smaller features count as this size where weights are compared. Otherwise rounding in the weight
 # of one that is all but zero, such as a far-off bump, would swamp the weights of the others.
@@ -97,7 +97,7 @@ def _tied(solution: Floats, tie: Floats, inverse: Inverse) -> tuple[Floats, Floa
     """The solution moved to where `tie @ x = 0`, and the null space that is left there."""
     free = inverse.null_space
     if free.size:
-        free, _ = qr(free, mode="economic")
+        free = orthonormal(free)
     reach = product(free.T, tie)
     if np.linalg.norm(reach) > _ROUNDING * inverse.gain(tie):
         # The features can form a constant of their own, so the move changes no value.

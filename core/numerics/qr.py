@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, qr
 
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.blas import length, product
@@ -33,6 +33,11 @@ class QR:
         rotated = self.rotate(vectors)
         rotated[self._n_columns :] = 0
         return lapack.dgemqrt(self._reflections, self._factors, rotated)[0]
+
+
+def orthonormal(columns: Floats) -> Floats:
+    """As many columns of length 1, at right angles, that form the same vectors."""
+    return qr(columns, mode="economic", check_finite=False)[0]
 
 
 class PivotedQR(NamedTuple):

@@ -39,6 +39,43 @@ def test_the_shortest_weights_are_found_without_an_svd(name, monkeypatch):
     assert_allclose(least_norm_solve(matrix, targets), expected, atol=1e-7 * abs(expected).max())
 
 
+@pytest.mark.parametrize(
+    "name", ["first and last alike", "tilings", "a state that is only reached"]
+)
+def test_a_few_dependent_features_need_no_qr(name, monkeypatch):
+    matrix, _ = equations(FEATURES[name])
+    matrix[:, -1] = matrix[:, :2].sum(1)  # so that the two null spaces differ
+    targets = NORMAL[:2].T  # which no weights fit
+    monkeypatch.delattr(inverses, "pivoted_qr")
+    inverse, expected = invert(matrix), np.linalg.pinv(matrix, rcond=1e-12)
+    assert_allclose(inverse.times(targets), expected @ targets, atol=1e-9)
+    assert inverse.gain(NORMAL[0]) == pytest.approx(np.linalg.norm(NORMAL[0] @ expected))
+    assert inverse.null_space.shape[1] == D - np.linalg.matrix_rank(matrix)
+    assert abs(matrix @ inverse.null_space).max() < 1e-15 * np.linalg.norm(matrix, 2)
+
+
+def _turned(singular):
+    left, right = np.linalg.qr(NORMAL[:6, :3].reshape(2, 3, 3))[0]
+    return left * singular @ right
+
+
+@pytest.mark.parametrize(
+    "corner",
+    [
+        np.eye(3, k=1),
+        scipy.linalg.hadamard(64) / 8 * np.append(5e-11, np.ones(63)),
+        _turned([1, 2e-11, 2e-12]),
+    ],
+    ids=["more zero pivots than singular values", "a long small column", "no gap"],
+)
+def test_tiny_pivots_are_not_taken_for_the_rank(corner):
+    matrix = scipy.linalg.block_diag(corner, np.eye(D - len(corner)))
+    inverse, expected = invert(matrix), np.linalg.pinv(matrix, rcond=1e-11)
+    found = inverse.times(np.eye(D))
+    found -= inverse.null_space @ np.linalg.pinv(inverse.null_space) @ found
+    assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
+
+
 def test_dependent_features_of_very_unlike_sizes_keep_their_values():
     features = FEATURES["each twice"]
     scaled = features * np.geomspace(1e-20, 1e20, D // 2).repeat(2)
@@ -65,8 +102,9 @@ def test_singular_values_that_fade_away_are_cut_where_an_svd_cuts_them(least):
         np.repeat([1, 2e-11, 4e-12, 0], [20, 1, 1, 228]),
         np.repeat([1, 1e-12], [200, 50]),
         np.repeat([1, 3e-12], [249, 1]),
+        np.repeat([1, 3e-12, 0], [247, 1, 2]),
     ],
-    ids=["slowly", "quickly", "two beside the cutoff", "noise", "one below it"],
+    ids=["slowly", "quickly", "two beside the cutoff", "noise", "one below it", "and zeros"],
 )
 def test_a_large_matrix_is_cut_where_an_svd_cuts_it(singular):
     rng = np.random.default_rng(0)
