@@ -1,6 +1,6 @@
 """LSTD and many copies against bare NumPy, changing networks against fixed ones, and compiling.
 
-BLAS has one thread, except in the row that says otherwise.
+BLAS has its default threads, as in a user's program. `OPENBLAS_NUM_THREADS=1` gives it one.
 """
 
 import argparse
@@ -17,7 +17,6 @@ from time import perf_counter
 import networkx as nx
 import numpy as np
 from scipy.signal import lfilter
-from threadpoolctl import threadpool_limits
 from timing import heading, row, samples, seconds
 
 from marlpe.critics import ConsensusLSTD, ConsensusTD, Network
@@ -96,8 +95,6 @@ def least_squares():
     row("4,000, 8,000", *costs_of_fitting(4000, 8000, n_kinds=3), *[""] * (len(names) - 3))
     row("1,200, 3,600, traces", *costs_of_fitting(1200, 3600, lam=0.8))
     row("300, 2,000, own view", *costs_of_fitting(300, 2000, view="own"))
-    with threadpool_limits(2):
-        row("1,200, 3,600, two threads", *costs_of_fitting(1200, 3600))
 
 
 def numpy_td(mix, stream):
@@ -211,8 +208,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--other", metavar="FOLDER", help="one that holds another marlpe")
     other = parser.parse_args().other
-    with threadpool_limits(1):
-        least_squares()
-        copies()
-        schedules()
+    least_squares()
+    copies()
+    schedules()
     compiling(other and str(Path(other).resolve()))

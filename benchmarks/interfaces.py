@@ -1,14 +1,14 @@
 """Each interface beside the plain script that a user would write in its place.
 
-The sides take turns on one core, and the least processor time of each counts. Every side makes its
-environments within that time. The table gives our cost, so a ratio above 1 is a loss.
+The sides take turns with the default threads, and the least time of each counts. Every side makes
+its environments within that time. The table gives our cost, so a ratio above 1 is a loss.
 """
 
 import argparse
 import tempfile
 from functools import partial
 from pathlib import Path
-from time import process_time
+from time import perf_counter
 
 import gymnasium
 import mpe2  # noqa: F401 - registers its ids
@@ -18,7 +18,6 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from threadpoolctl import threadpool_limits
 from timing import heading, row
 
 import marlpe
@@ -228,9 +227,9 @@ def least_times(runs, turns):
     for turn in times:
         for k, run in enumerate(runs):
             if run:
-                before = process_time()
+                before = perf_counter()
                 run()
-                turn[k] = process_time() - before
+                turn[k] = perf_counter() - before
     return times.min(0)
 
 
@@ -238,10 +237,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=3)
     turns = parser.parse_args().turns
-    torch.set_num_threads(1)
     torch.manual_seed(0)
     heading("As a cost", "work", "the plain script, s", "without a critic", "with the default one")
-    with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder:
         for label, runs in [*evaluations(), *others(Path(folder))]:
             plain, *ours = least_times(runs, turns)
             ratios = ("" if np.isnan(each) else f"{each / plain:.2f}" for each in ours)
