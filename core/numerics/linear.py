@@ -4,9 +4,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from marlpe._core.arrays import LARGEST, Floats, Integers
-from marlpe._core.numerics.blas import product, threads_for
+from marlpe._core.numerics.blas import product
 from marlpe._core.numerics.inverses import Inverse, invert
 from marlpe._core.numerics.qr import QR, orthonormal
+from marlpe._core.numerics.threads import scipy_threads
 
 # Smaller features count as this size where weights are compared. Otherwise rounding in the weight
 # of one that is all but zero, such as a far-off bump, would swamp the weights of the others.
@@ -38,7 +39,7 @@ def least_norm_solve(matrix: Floats, targets: Floats, origin: Floats | None = No
         matrix = matrix[np.ix_(is_used, is_used)]
     solution = np.zeros(targets.shape)
     if is_used.any():
-        with threads_for(len(matrix)):
+        with scipy_threads(len(matrix)):
             solution[is_used] = _solve(matrix, targets[is_used], tie)
     return solution if origin is None else solution[:-1]
 

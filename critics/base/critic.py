@@ -10,6 +10,7 @@ import numpy as np
 
 from marlpe._core import checks
 from marlpe._core.arrays import Flags, Floats, Reals, as_finite, as_floats, as_reals
+from marlpe._core.numerics.threads import ALL_THREADS, Threads, numpy_threads
 from marlpe.critics.base.advantages import active_next, gae
 from marlpe.critics.base.saving import Saved, settings_of
 from marlpe.critics.base.td_errors import Found, LastUpdate, absences, squared_errors
@@ -96,7 +97,8 @@ class Critic(Saved):
             )
             if not self._placement.has_all_agents:
                 self._require_same_in_all_processes(samples)
-            found = self._learn(samples, save)
+            with self._threads(samples.features.size):
+                found = self._learn(samples, save)
         self._last_update.note(samples, found)
 
     def agree(self, tol: float = TOLERANCE, minimize: str = "rounds") -> None:
@@ -108,7 +110,7 @@ class Critic(Saved):
         Args:
             minimize: "rounds" or "messages". The protocol that needs the fewest is taken.
         """
-        with self._call(f"agree({tol}, {minimize})") as save:
+        with self._call(f"agree({tol}, {minimize})") as save, self._threads(0):
             tol = checks.number("tol", tol, 1e-15, 0.9)
             checks.choice("minimize", minimize, COSTS)
             self._last_update.settle(self._score)
@@ -118,7 +120,9 @@ class Critic(Saved):
 
     def value(self, features: Any) -> Floats:
         """Each agent's value, (..., N), for features (..., d), or (..., N, d) in the own view."""
-        return self._value(self._adapter.states(features))
+        states = self._adapter.states(features)
+        with self._threads(states.size):
+            return self._value(states)
 
     def advantages(
         self,
@@ -170,7 +174,8 @@ class Critic(Saved):
                 self.agree()
             while True:
                 was_faulty = self._topology.faulty(self._channel.next_round)
-                results = self._advantages_and_returns(samples, active, share, lam)
+                with self._threads(samples.features.size):
+                    results = self._advantages_and_returns(samples, active, share, lam)
                 has_crash = (self._topology.faulty(self._channel.next_round) != was_faulty).any()
                 if not (has_crash and self._renew_values(save)):
                     return as_given(adapter, results, given, features)
@@ -186,7 +191,8 @@ class Critic(Saved):
         An error is of the agent's own reward, by the values that it held before it learned from
         that sample. An agent that had no sample has NaN. It is not saved.
         """
-        return self._last_update.root_mean_squares(self._score)
+        with self._threads(0):
+            return self._last_update.root_mean_squares(self._score)
 
     @property
     def traffic(self) -> Traffic:
@@ -238,6 +244,15 @@ class Critic(Saved):
     def _has_absences(self) -> bool:
         """Whether `td_error` leaves out the samples from which an agent is absent."""
         return self.view == "own"
+
+    def _threads(self, n_numbers: int) -> Threads:
+        """The `with` block around work on features of this size, which is at most LSTD's."""
+        if not self._is_beside_torch():
+            return ALL_THREADS
+        return numpy_threads(n_numbers * int(self.n_features))
+
+    def _is_beside_torch(self) -> bool:
+        return self._adapter.has_seen_tensors
 
     def _changed_by_agreeing(self) -> list[Floats]:
         return list(self._arrays().values())

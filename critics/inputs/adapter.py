@@ -25,6 +25,7 @@ class Adapter:
     Attributes:
         state_shape: that of one state's features: (d,), or (N, d) in the own view.
         trace_shape: (B, V, d), as in `Samples`.
+        has_seen_tensors: whether any features have come as a tensor.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Adapter:
         copies = () if n_copies is None else (n_copies,)
         self.agents = agents
         self.dicts = DictReader(agents, holder)
+        self.has_seen_tensors = False
         self._holder = holder
         self._is_own_view = view == "own"
         self._n_copies = n_copies
@@ -178,7 +180,10 @@ class Adapter:
         return f"the critic has {self.state_shape[-1]} features in the {view} view"
 
     def _features(self, name: str, value: Any, convert: Convert) -> Reals:
-        if type(value) is np.ndarray or hasattr(value, "detach"):
+        if type(value) is np.ndarray:
+            return convert(name, value)
+        if hasattr(value, "detach"):
+            self.has_seen_tensors = True
             return convert(name, value)
         if self._is_own_view:
             return self.dicts.stacked(name, value, 0.0, axis=-2)

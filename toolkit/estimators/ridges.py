@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
 from marlpe._core.arrays import Floats
-from marlpe._core.numerics.blas import threads_for
+from marlpe._core.numerics.threads import scipy_threads
 
 PENALTIES = (3e-5, 1e-3, 3e-2)  # for each sample, on a feature whose range is 1
 _OFFSET_SHARE = 1e-4  # of a feature's square, which counts as range, so that a constant has some
@@ -101,12 +101,12 @@ def _factors(squares: Any, sizes: Floats) -> list[Any]:
     for penalty in PENALTIES:
         matrix = squares.copy()
         matrix[np.diag_indices_from(matrix)] += penalty * sizes
-        with threads_for(len(matrix)):
+        with scipy_threads(len(matrix)):
             # It is symmetric, and as its transpose LAPACK needs no copy.
             factors.append(cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False))
     return factors
 
 
 def _solve(factor: Any, targets: Floats) -> Floats:
-    with threads_for(len(targets)):
+    with scipy_threads(len(targets)):
         return cho_solve(factor, targets, check_finite=False)

@@ -8,7 +8,7 @@ from scipy.linalg import expm
 
 from marlpe._core import checks
 from marlpe._core.arrays import Floats, as_finite
-from marlpe._core.numerics.blas import threads_for
+from marlpe._core.numerics.threads import scipy_threads
 from marlpe.critics import Network
 from marlpe.critics.network import require_fixed
 from marlpe.theory.certificates import Certificate, lyapunov_matrix
@@ -97,7 +97,7 @@ class PrimalDualODE:
         by_mode = self._modes.T @ start
         states = np.empty((2, *times.shape, *weights.shape))
         for index, time in np.ndenumerate(times):
-            with threads_for(by_mode.shape[1]):
+            with scipy_threads(by_mode.shape[1]):
                 flows = expm(time * self._blocks)
             errors = self._modes @ np.einsum("mij,mj->mi", flows, by_mode)
             states[:, *index] = self.equilibrium + np.hsplit(errors, 2)

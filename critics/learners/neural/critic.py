@@ -279,6 +279,9 @@ class NeuralTD(Critic):
         self._ensemble.load(self._state)
         return both_values(samples, self._rollout_values)
 
+    def _is_beside_torch(self) -> bool:
+        return True
+
     def _arrays(self) -> dict[str, Any]:
         return self._state
 

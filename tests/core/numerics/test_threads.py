@@ -1,12 +1,13 @@
-"""SciPy's BLAS has one thread for short work, and gets its threads back."""
+"""Where pools would meet, a BLAS has one thread for short work, and then gets its threads back."""
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from marlpe._core.numerics import inverses
-from marlpe._core.numerics.blas import threads_for
 from marlpe._core.numerics.linear import least_norm_solve
+from marlpe._core.numerics.threads import numpy_threads, scipy_threads
+from marlpe.critics import ConsensusLSTD, Network
 from marlpe.estimators import ridges
 
 
@@ -24,15 +25,15 @@ def two_threads():
         yield
 
 
-def test_only_short_work_is_limited_and_only_in_scipy():
-    with threads_for(300):
+def test_only_short_work_is_limited_and_only_in_one_library():
+    with scipy_threads(300):
         assert threads() == (2, 1)
-    with threads_for(4000):
+    with scipy_threads(4000), numpy_threads(10**11):
         assert threads() == (2, 2)
 
 
 def test_the_limit_ends_with_the_last_of_overlapping_blocks():
-    first, second = threads_for(3), threads_for(5)
+    first, second = scipy_threads(3), scipy_threads(5)
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)
@@ -64,4 +65,30 @@ def test_the_solvers_keep_to_it(monkeypatch, module, name, work):
     monkeypatch.setattr(module, name, watched)
     work()
     assert seen == {(2, 1)}
+    assert threads() == (2, 2)
+
+
+@pytest.mark.parametrize(("library", "expected"), [("numpy", 2), ("torch", 1)])
+def test_numpy_gives_way_in_a_critic_that_gets_tensors(monkeypatch, library, expected):
+    seen = {}
+
+    def watch(name):
+        method = getattr(ConsensusLSTD, name)
+
+        def watched(*arguments):
+            seen.setdefault(name, set()).add(threads()[0])
+            return method(*arguments)
+
+        monkeypatch.setattr(ConsensusLSTD, name, watched)
+
+    names = "_learn", "_agree", "_value", "_score"
+    for name in names:
+        watch(name)
+    x = pytest.importorskip(library).ones((4, 3))
+    critic = ConsensusLSTD(Network.ring(3), 3, gamma=0.5)
+    critic.update(x, x, x)
+    assert critic.td_error == pytest.approx(1)
+    critic.advantages(x, x, x, share=True)
+    assert critic.value(x) == pytest.approx(2)
+    assert seen == {name: {expected} for name in names}
     assert threads() == (2, 2)
