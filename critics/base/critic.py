@@ -51,6 +51,7 @@ class Critic(Saved):
     allow_bias: bool = False
     _needs: ClassVar[Guarantee] = Guarantee.MEAN
     _learns_from_float32: ClassVar[bool] = False  # or `_learn` gets all features as float64
+    _runs_torch: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, Network):
@@ -97,7 +98,10 @@ class Critic(Saved):
             )
             if not self._placement.has_all_agents:
                 self._require_same_in_all_processes(samples)
-            with self._threads(samples.features.size):
+            if self._adapter.is_beside_torch:
+                with self._threads(samples.features.size):
+                    found = self._learn(samples, save)
+            else:  # an idle `with` would add a tenth to a single step
                 found = self._learn(samples, save)
         self._last_update.note(samples, found)
 
@@ -246,13 +250,10 @@ class Critic(Saved):
         return self.view == "own"
 
     def _threads(self, n_numbers: int) -> Threads:
-        """The `with` block around work on features of this size, which is at most LSTD's."""
-        if not self._is_beside_torch():
+        """The `with` block around work on so many numbers, with up to d products for each."""
+        if not self._adapter.is_beside_torch:
             return ALL_THREADS
         return numpy_threads(n_numbers * int(self.n_features))
-
-    def _is_beside_torch(self) -> bool:
-        return self._adapter.has_seen_tensors
 
     def _changed_by_agreeing(self) -> list[Floats]:
         return list(self._arrays().values())
@@ -328,7 +329,9 @@ class Critic(Saved):
     def _adapter(self) -> Adapter:
         n_copies = None if self.n_copies is None else int(self.n_copies)
         agents, holder = self.network.local_agents, self._placement.name
-        return Adapter(agents, int(self.n_features), self.view, n_copies, holder)
+        adapter = Adapter(agents, int(self.n_features), self.view, n_copies, holder)
+        adapter.is_beside_torch = self._runs_torch
+        return adapter
 
     @cached_property
     def _last_update(self) -> LastUpdate:

@@ -25,7 +25,7 @@ class Adapter:
     Attributes:
         state_shape: that of one state's features: (d,), or (N, d) in the own view.
         trace_shape: (B, V, d), as in `Samples`.
-        has_seen_tensors: whether any features have come as a tensor.
+        is_beside_torch: whether the program is known to run torch, as when features are tensors.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Adapter:
         copies = () if n_copies is None else (n_copies,)
         self.agents = agents
         self.dicts = DictReader(agents, holder)
-        self.has_seen_tensors = False
+        self.is_beside_torch = False
         self._holder = holder
         self._is_own_view = view == "own"
         self._n_copies = n_copies
@@ -183,7 +183,7 @@ class Adapter:
         if type(value) is np.ndarray:
             return convert(name, value)
         if hasattr(value, "detach"):
-            self.has_seen_tensors = True
+            self.is_beside_torch = True
             return convert(name, value)
         if self._is_own_view:
             return self.dicts.stacked(name, value, 0.0, axis=-2)

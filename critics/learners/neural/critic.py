@@ -75,6 +75,7 @@ class NeuralTD(Critic):
     max_grad_norm: float | None = None
     seed: int = 0
     _learns_from_float32 = True
+    _runs_torch = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -278,9 +279,6 @@ class NeuralTD(Critic):
         _require_moderate(features=samples.features, next_features=samples.next_features)
         self._ensemble.load(self._state)
         return both_values(samples, self._rollout_values)
-
-    def _is_beside_torch(self) -> bool:
-        return True
 
     def _arrays(self) -> dict[str, Any]:
         return self._state

@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from marlpe._core.numerics import inverses
 from marlpe._core.numerics.linear import least_norm_solve
 from marlpe._core.numerics.threads import numpy_threads, scipy_threads
-from marlpe.critics import ConsensusLSTD, Network
+from marlpe.critics import ConsensusLSTD, Network, NeuralTD
 from marlpe.estimators import ridges
 
 
@@ -92,3 +92,11 @@ def test_numpy_gives_way_in_a_critic_that_gets_tensors(monkeypatch, library, exp
     assert critic.value(x) == pytest.approx(2)
     assert seen == {name: {expected} for name in names}
     assert threads() == (2, 2)
+
+
+def test_it_does_so_in_a_neural_critic_whatever_that_gets(monkeypatch):
+    pytest.importorskip("torch")
+    seen = []
+    monkeypatch.setattr(NeuralTD, "_agree", lambda *_: seen.append(threads()))
+    NeuralTD(Network.ring(3), 3).agree()
+    assert seen == [(1, 2)]
