@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marlpe.critics.kernels.custom.stand_ins import LARGEST_INTEGER
+from marlpe.critics.kernels.custom.stand_ins.arithmetic import LARGEST_INTEGER
 from marlpe.critics.kernels.custom.sweep import MOST_SETTINGS
 
 _NUMBERS = bool, int, float, np.bool_, np.int64, np.float64

@@ -73,6 +73,9 @@ class CompiledRules:
         self._history = by_form[len(critic.scheme.keeps), critic.scheme.n_sent]
         self._seconds_a_step = _FASTEST_STEP
         self._steps_ahead = 0
+        self._opened_with_learn = False
+        self._n_handed_back = 0
+        self._blocks_of_rest = 0
 
     @property
     def has_learn(self) -> bool:
@@ -86,13 +89,16 @@ class CompiledRules:
     def open_block(self, critic: Any) -> None:
         """Take the compiled rules that are right for the critic now. Compile any that are due."""
         self.constants[: sweep.N_ENTRIES] = 0
+        names = () if self._blocks_of_rest or _acts_on_float_errors() else self._names
+        self._blocks_of_rest = max(self._blocks_of_rest - 1, 0)
         n_taken = 0
-        for name in self._names:
+        for name in names:
             callback = self._find(critic, name) or self._compile(critic, name)
             if callback is None:
                 break
             callback.write(critic, self.constants[RULES[name] :])
             n_taken += 1
+        self._opened_with_learn = n_taken > 0
         self.has_all = n_taken == len(RULES)
         if not self.has_all:
             self._opened_at = thread_time()  # not the clock: a busy machine slows compiling too
@@ -108,6 +114,10 @@ class CompiledRules:
 
     def close_block(self, n_steps: int) -> None:
         self._steps_ahead -= n_steps
+        if self.constants[sweep.HAS_RAISED] or (self._opened_with_learn and not self.has_learn):
+            # Try ever more seldom: each raise wastes time, and Numba leaks the rule's arrays.
+            self._blocks_of_rest = 2**self._n_handed_back
+            self._n_handed_back += 1
         if self.constants[sweep.HAS_RAISED]:
             self.constants[sweep.HAS_RAISED] = False
             raise RuleRaised
@@ -148,6 +158,11 @@ class CompiledRules:
                 return callback
             history.failures[name] += 1
         return None
+
+
+def _acts_on_float_errors() -> bool:
+    """Whether `np.seterr` has asked for more than warnings, which compiled code cannot give."""
+    return not {"ignore", "warn"}.issuperset(np.geterr().values())
 
 
 def _cost(rule: Any) -> float:

@@ -26,7 +26,13 @@ from marlpe._core.numerics.pipelines import RuleCompiler
 from marlpe.critics.kernels.custom import vocabulary
 from marlpe.critics.kernels.custom.inlining import inlined
 from marlpe.critics.kernels.custom.lookups import Lookup, Lookups, NotCompilable, is_namespace
-from marlpe.critics.kernels.custom.stand_ins import count_turn, safe_operand
+from marlpe.critics.kernels.custom.stand_ins.arithmetic import count_turn
+from marlpe.critics.kernels.custom.stand_ins.assignments import (
+    flat_target,
+    require_fitting,
+    safe_operand,
+)
+from marlpe.critics.kernels.custom.stand_ins.rows import transposed
 from marlpe.critics.kernels.custom.typed_passes import CheckTypes, FuseExpressions
 
 _SYNTAX = bool, slice, tuple, AssertionError  # which Numba itself puts in, as if they were globals
@@ -176,6 +182,8 @@ class _Rewriter:
             if isinstance(statement, ir.Assign):
                 value = self._value(statement.value, statement.target)
                 statement = ir.Assign(value, statement.target, self._place)
+            elif isinstance(statement, ir.SetItem):
+                statement = self._assignment(statement.target, statement.index, statement.value)
             elif isinstance(statement, ir.SetAttr):
                 raise NotCompilable(f"it sets the attribute {statement.attr}")
             self._body.append(statement)
@@ -196,6 +204,10 @@ class _Rewriter:
         if lookup := self._lookup(node):
             return self._looked_up(lookup)
         match getattr(node, "op", None):
+            case "getitem":
+                self._check_index(node.value, node.index)
+            case "getattr" if node.attr == "T":
+                return self._call(transposed, node.value)
             case "getattr" if node.attr not in vocabulary.ATTRIBUTES:
                 if node.attr not in vocabulary.METHODS:
                     raise NotCompilable(f"it reads the attribute {node.attr}")
@@ -214,6 +226,16 @@ class _Rewriter:
                 self.calls_own_code = True
                 return ir.Const(None, self._place)  # where it is called, it has been inlined
         return node
+
+    def _check_index(self, array: Any, index: Any) -> None:
+        if not isinstance(self._definition(index), ir.Const):  # each check takes time to compile
+            self._variable(self._call(require_fitting, array, index))
+
+    def _assignment(self, array: Any, index: Any, value: Any) -> Any:
+        self._check_index(array, index)
+        both = self._variable(self._call(flat_target, array, index, value))
+        array, index = (self._variable(self._item(both, place)) for place in range(2))
+        return ir.SetItem(array, index, value, self._place)
 
     def _lookup(self, node: Any) -> Lookup | None:
         """Where Python finds this value, unless the function computes it or is given it."""
@@ -237,8 +259,7 @@ class _Rewriter:
         if lookup not in lookups.settings:
             self.calls_own_code |= isinstance(value, FunctionType | MethodType | Dispatcher)
             return self._global(self._translation.of(value))
-        place = lookups.settings.index(lookup)
-        number = ir.Expr.static_getitem(self._settings(), place, None, self._place)
+        number = self._item(self._settings(), lookups.settings.index(lookup))
         return self._call(type(np.asarray(value).item()), self._variable(number))
 
     def _settings(self) -> Any:
@@ -252,13 +273,16 @@ class _Rewriter:
             return None
         if lookup := self._lookup(node):
             return self._settings() if inspect.ismethod(lookup(self._critic)) else None
-        return None if node.attr in vocabulary.ATTRIBUTES else node.value
+        return node.value if node.attr in vocabulary.METHODS else None
 
     def _definition(self, variable: Any) -> Any:
         return ir_utils.guard(ir_utils.get_definition, self._code, variable)
 
     def _call(self, function: Any, *arguments: Any) -> Any:
         return ir.Expr.call(self._variable(self._global(function)), arguments, (), self._place)
+
+    def _item(self, variable: Any, place: int) -> Any:
+        return ir.Expr.static_getitem(variable, place, None, self._place)
 
     def _global(self, value: Any) -> Any:
         return ir.Global(getattr(value, "__name__", "value"), value, self._place)

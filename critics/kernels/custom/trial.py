@@ -25,6 +25,7 @@ def require_same_bits(critic: Any, name: str, callback: Callback, shape: tuple[i
     part = np.zeros(1 + MOST_SETTINGS)
     callback.write(critic, part)
 
+    has_run = False
     for time in _TIMES:
         step = Step(0.1, time, int(critic.local_steps))
         vectors = np.zeros((n_kept + n_sent + 1, n_agents, padded(d)))
@@ -33,6 +34,7 @@ def require_same_bits(critic: Any, name: str, callback: Callback, shape: tuple[i
         results = np.zeros((n_sent if name == "send" else n_kept, *vectors.shape[1:]))
         if not _call(part, Stacks._make([*stacks, results, np.empty_like(vectors)]), d, step[:3]):
             continue
+        has_run = True
 
         kept, heard, (g,) = (tuple(stack[..., :d].copy()) for stack in stacks)
         arguments = {"learn": (kept, g), "send": (kept,), "merge": (kept, heard, g)}[name]
@@ -41,6 +43,8 @@ def require_same_bits(critic: Any, name: str, callback: Callback, shape: tuple[i
         for compiled, in_python in zip(results[..., :d], expected, strict=True):
             if not np.array_equal(compiled, np.broadcast_to(in_python, shape), equal_nan=True):
                 raise NotCompilable("compiled, it gives other numbers")
+    if not has_run:
+        raise NotCompilable("compiled, it always hands back to Python")
 
 
 @kernel

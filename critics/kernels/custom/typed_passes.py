@@ -11,7 +11,8 @@ from numba.core.typed_passes import NopythonRewrites
 
 from marlpe.critics.kernels.custom import vocabulary
 from marlpe.critics.kernels.custom.lookups import NotCompilable
-from marlpe.critics.kernels.custom.stand_ins import integer_product
+from marlpe.critics.kernels.custom.stand_ins.arithmetic import integer_product
+from marlpe.critics.kernels.custom.stand_ins.rows import dot
 
 _DTYPES = types.float64, types.int64, types.boolean
 _PLAIN_ARRAYS = types.float64[::1], types.float64[:, ::1]
@@ -67,10 +68,17 @@ def _require_like_numpy(node: Any, signature: Any, types_of: dict[str, Any]) -> 
     are_flags = all(isinstance(kind, types.Boolean) for kind in operands)
     if are_flags and node.op in _OPERATIONS and node.fn in _UNLIKE_ON_FLAGS:
         raise NotCompilable("it computes with flags, which Python and NumPy do differently")
-    if node.op == "call":
-        called = getattr(types_of[node.func.name], "typing_key", None)
-        if isinstance(called, np.ufunc) and len(signature.args) > called.nin:
-            raise NotCompilable("it gives a ufunc an output, which may overlap an input")
+    called = getattr(types_of[node.func.name], "typing_key", None) if node.op == "call" else None
+    if isinstance(called, np.ufunc) and len(signature.args) > called.nin:
+        raise NotCompilable("it gives a ufunc an output, which may overlap an input")
+    if called is not dot and any(map(_is_transposed, operands)):
+        raise NotCompilable("it uses a transpose outside of a matrix product")
+
+
+def _is_transposed(kind: Any) -> bool:
+    if isinstance(kind, types.BaseTuple):
+        return any(map(_is_transposed, kind))
+    return isinstance(kind, types.Array) and kind.layout == "F"
 
 
 def _is_sequence(kind: Any) -> bool:

@@ -9,52 +9,15 @@ import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
+from schemes import GIVEN, NETWORK, D, both_ways, scheme
 from transcriptions import random_samples
 
 from marlpe.critics import CustomTD, Network
 from marlpe.critics.kernels.custom import rules, vocabulary
 
-NETWORK = Network(nx.lollipop_graph(3, 2))
 DIRECTED = Network(nx.DiGraph([(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (2, 0)]))
-D = 19  # past NumPy's blocks of 8 in a sum, and no multiple of a register
-GIVEN, _ = random_samples(np.random.default_rng(0), 40, 5, D)
 LATE = 2000  # after every time step of the trial
 RATE, TABLE = 0.5, np.linspace(0.5, 1, D)
-
-
-@pytest.fixture
-def eager(monkeypatch):
-    monkeypatch.setattr(rules, "PATIENCE", (0, 0))
-
-
-@pytest.fixture
-def on_entries(monkeypatch):
-    monkeypatch.setattr(rules, "PATIENCE", (0, math.inf))
-
-
-def both_ways(kind, network=NETWORK, given=GIVEN, **settings):
-    """The compiled critic, once it has been seen to equal one in Python."""
-    settings = {"step_size": 0.01} | settings
-    compiled, in_python = (kind(network, given[0].shape[-1], **settings) for _ in range(2))
-    compiled.update(*given)
-    with in_python._rules.set_aside():
-        in_python.update(*given)
-    assert not in_python._rules.has_learn
-    assert_equal(compiled.state_dict(), in_python.state_dict())
-    assert_equal(compiled.td_error, in_python.td_error)
-    assert compiled.weights.any()
-    return compiled
-
-
-def scheme(learn):
-    """One whose rounds stay in Python, so that only `learn` is compiled."""
-    return type("Mine", (CustomTD,), {"learn": learn, "is_sent": lambda *_: True})
-
-
-@pytest.fixture(scope="module", autouse=True)
-def numba_in_use():
-    """As in a program that has compiled something else first: Numba's own functions are known."""
-    numba.njit(lambda: 0)()
 
 
 def shrunk(x, by=0.01):
@@ -297,7 +260,19 @@ def _impure_rules():
     def compares_modules(self, kept, g, step):
         return (g if math is np else -g,)
 
+    def transposes(self, kept, g, step):
+        return (g * g.T[0, 0],)
+
+    def takes_a_matrix_norm(self, kept, g, step):
+        return (g / (1 + np.linalg.norm(g, 1) if step.time > LATE else 1),)
+
+    def takes_a_cubic_norm(self, kept, g, step):
+        return (g / (1 + np.linalg.norm(g[0], 3)),)
+
     return [
+        (transposes, "it uses a transpose"),
+        (takes_a_matrix_norm, "Numba cannot"),
+        (takes_a_cubic_norm, "compiled, it always hands back"),
         (sorts, "it reads the attribute sort"),
         (lists_agents, "Numba cannot"),
         (picks_columns, "it picks columns"),

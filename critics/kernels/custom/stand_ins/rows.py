@@ -1,0 +1,163 @@
+"""Sums, products and orders along an agent's row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from marlpe.critics.kernels.custom.inlining import by_types, inlined
+from marlpe.critics.kernels.custom.numpy_loops import inner_loop
+from marlpe.critics.kernels.custom.stand_ins.kinds import BYTES, constant, is_floats
+
+_BUFFER = 8192  # some versions of NumPy sum a longer row in pieces
+_add_loop, _dot_loop, _matmul_loop = map(inner_loop, (np.add, np.vecdot, np.matmul))
+
+
+@by_types
+def dot(a: Any, b: Any) -> Any:
+    """`a @ b`, for vectors or matrices."""
+    if not (is_floats(a, 1, 2) and is_floats(b, 1, 2)):
+        return None
+    return {
+        (1, 1): lambda a, b: _inner_product(a, b),
+        (1, 2): lambda a, b: _matrix_product(np.expand_dims(_dense(a), 0), _dense(b))[0],
+        (2, 1): lambda a, b: _matrix_product(_dense(a), np.expand_dims(_dense(b), 1)).ravel(),
+        (2, 2): lambda a, b: _matrix_product(_dense(a), _dense(b)),
+    }[a.ndim, b.ndim]
+
+
+@by_types
+def transposed(a: Any) -> Any:
+    """`a.T`, which `CheckTypes` allows only in `dot`: elsewhere it would change NumPy's layouts."""
+    return (lambda a: a.T) if is_floats(a, 2) and a.layout == "C" else None
+
+
+@by_types
+def _dense(a: Any) -> Any:
+    """Refuses an array with gaps, which `np.dot` and `@` treat in different ways."""
+    return (lambda a: a) if a.layout != "A" else None
+
+
+@inlined
+def _inner_product(a: Any, b: Any) -> float:
+    if len(a) != len(b) or a.strides[0] != BYTES or b.strides[0] != BYTES:
+        raise ValueError
+    return _dot_loop((a, b, 0.0), (1, len(a)), (0, 0, 0, BYTES, BYTES))
+
+
+@inlined
+def _matrix_product(a: Any, b: Any) -> Any:
+    result = np.empty((len(a), b.shape[1]))
+    if a.shape[1] != len(b) or not result.size:
+        raise ValueError
+    strides = 0, 0, 0, *a.strides, *b.strides, *result.strides
+    _matmul_loop((a, b, result), (1, len(a), *b.shape), strides)
+    return result
+
+
+def _along_rows(reduce_row: Callable[..., Any]) -> Callable[..., Any]:
+    """A function like `np.sum(a, axis, keepdims=...)`: of all entries, or along each row."""
+    reduce_row = inlined(reduce_row)
+
+    @inlined
+    def each_row(a: Any) -> Any:
+        results = np.empty(len(a))
+        for i in range(len(a)):
+            results[i] = reduce_row(a[i])
+        return results
+
+    @by_types
+    def stand_in(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
+        axis, keepdims = constant(axis), constant(keepdims)
+        if is_floats(a, 1) and axis in (None, 0, -1) and keepdims is False:
+            return lambda a, axis=None, keepdims=False: reduce_row(a)
+        if not (is_floats(a, 2) and a.layout == "C"):
+            return None
+        if axis is None and keepdims is False:
+            return lambda a, axis=None, keepdims=False: reduce_row(a.ravel())
+        if axis not in (1, -1):
+            return None
+        if keepdims is True:
+            return lambda a, axis=None, keepdims=False: each_row(a).reshape(len(a), 1)
+        return (lambda a, axis=None, keepdims=False: each_row(a)) if keepdims is False else None
+
+    return stand_in
+
+
+def _row_sum(row: Any) -> float:
+    if len(row) > _BUFFER:
+        raise ValueError
+    return _add_loop((row, 0.0), (len(row),), (0, row.strides[0], 0))
+
+
+def _row_variance(row: Any) -> float:
+    deviations = row - row_means(row)
+    return row_means(deviations * deviations)
+
+
+def _row_median(row: Any) -> float:
+    in_order = np.sort(row)
+    if np.isnan(in_order[-1]):
+        return np.nan
+    return row_means(in_order[(len(row) - 1) // 2 : len(row) // 2 + 1])
+
+
+row_sums = _along_rows(_row_sum)
+row_means = _along_rows(lambda row: _row_sum(row) / len(row))
+row_maxima = _along_rows(lambda row: row.max())
+row_minima = _along_rows(lambda row: row.min())
+row_variances = _along_rows(_row_variance)
+row_deviations = _along_rows(lambda row: np.sqrt(row_variances(row)))
+row_medians = _along_rows(_row_median)
+
+
+@by_types
+def row_norms(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    """`np.linalg.norm`, which takes an inner product unless it is given an axis or an order."""
+
+    def along_axis(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+        return np.sqrt(row_sums(x * x, axis, keepdims))
+
+    def other(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+        if ord == 1:
+            return row_sums(np.abs(x), axis, keepdims)
+        if ord != np.inf:
+            raise ValueError
+        return row_maxima(np.abs(x), axis, keepdims)
+
+    def of_all(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+        entries = _dense(x).ravel()
+        return np.sqrt(_inner_product(entries, entries))
+
+    has_axis = constant(axis) is not None
+    is_of_matrix = x.ndim > 1 and not has_axis and constant(ord) is not None
+    if not is_floats(x, 1, 2) or is_of_matrix:
+        return None
+    if constant(ord) not in (None, 2):
+        return other
+    if has_axis:
+        return along_axis
+    return of_all if constant(keepdims) is False else None
+
+
+@by_types
+def argsort(a: Any, axis: Any = -1) -> Any:
+    """It raises for a tie, whose order in NumPy depends on the processor."""
+
+    def of_row(a: Any, axis: Any = -1) -> Any:
+        order = np.argsort(a)
+        for k in range(1, len(a)):
+            if not a[order[k - 1]] < a[order[k]]:
+                raise ValueError
+        return order
+
+    def of_rows(a: Any, axis: Any = -1) -> Any:
+        orders = np.empty(a.shape, np.int64)
+        for i in range(len(a)):
+            for k, place in enumerate(argsort(a[i])):
+                orders[i, k] = place
+        return orders
+
+    if is_floats(a, 1, 2) and constant(axis) in (-1, a.ndim - 1):
+        return of_row if a.ndim == 1 else of_rows
+    return None
