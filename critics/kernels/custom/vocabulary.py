@@ -8,14 +8,14 @@ import numpy as np
 
 from marlpe.critics.kernels.custom.entries import OWN_FUNCTIONS
 from marlpe.critics.kernels.custom.inlining import inlined
-from marlpe.critics.kernels.custom.stand_ins import arithmetic, assignments, rows
+from marlpe.critics.kernels.custom.stand_ins import arithmetic, assignments, rows, sorting
 
 _IN_NUMPY = """
     abs add all any argmax argmin array asarray ceil column_stack concatenate copy copysign
     count_nonzero cumsum divide empty empty_like equal expand_dims fabs flip float64 floor full
     full_like greater greater_equal hstack isfinite isinf isnan less less_equal logical_and
     logical_not logical_or logical_xor maximum minimum multiply nan_to_num negative not_equal ones
-    ones_like outer repeat reshape rint roll sign sort sqrt square stack subtract trunc vstack where
+    ones_like outer repeat reshape rint roll sign sqrt square stack subtract trunc vstack where
     zeros zeros_like
 """
 _IN_MATH = "acos asin atan cos cosh exp expm1 fabs log log10 log1p log2 sin sinh sqrt tan tanh"
@@ -61,7 +61,8 @@ FOR_ARRAYS = {
     np.var: rows.row_variances,
     np.std: rows.row_deviations,
     np.median: rows.row_medians,
-    np.argsort: rows.argsort,
+    np.sort: sorting.sort,
+    np.argsort: sorting.argsort,
     np.linalg.norm: rows.row_norms,
 }
 """The same for a rule that is compiled for whole arrays."""

@@ -1,4 +1,4 @@
-"""Sums, products and orders along an agent's row."""
+"""Sums and products along an agent's row."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from marlpe.critics.kernels.custom.inlining import by_types, inlined
 from marlpe.critics.kernels.custom.numpy_loops import inner_loop
 from marlpe.critics.kernels.custom.stand_ins.kinds import BYTES, constant, is_floats
+from marlpe.critics.kernels.custom.stand_ins.sorting import sort
 
 _BUFFER = 8192  # some versions of NumPy sum a longer row in pieces
 _add_loop, _dot_loop, _matmul_loop = map(inner_loop, (np.add, np.vecdot, np.matmul))
@@ -90,25 +91,36 @@ def _row_sum(row: Any) -> float:
     return _add_loop((row, 0.0), (len(row),), (0, row.strides[0], 0))
 
 
+def _row_extreme(ufunc: Any) -> Callable[..., float]:
+    loop = inner_loop(ufunc)
+
+    def extreme(row: Any) -> float:
+        if not len(row):
+            raise ValueError
+        return loop((row, row[0]), (len(row),), (0, row.strides[0], 0))
+
+    return extreme
+
+
 def _row_variance(row: Any) -> float:
     deviations = row - row_means(row)
     return row_means(deviations * deviations)
 
 
-def _row_median(row: Any) -> float:
-    in_order = np.sort(row)
-    if np.isnan(in_order[-1]):
-        return np.nan
-    return row_means(in_order[(len(row) - 1) // 2 : len(row) // 2 + 1])
-
-
 row_sums = _along_rows(_row_sum)
 row_means = _along_rows(lambda row: _row_sum(row) / len(row))
-row_maxima = _along_rows(lambda row: row.max())
-row_minima = _along_rows(lambda row: row.min())
+row_maxima = _along_rows(_row_extreme(np.maximum))
+row_minima = _along_rows(_row_extreme(np.minimum))
 row_variances = _along_rows(_row_variance)
 row_deviations = _along_rows(lambda row: np.sqrt(row_variances(row)))
-row_medians = _along_rows(_row_median)
+_row_middles = _along_rows(lambda row: row_means(row[(len(row) - 1) // 2 : len(row) // 2 + 1]))
+
+
+@by_types
+def row_medians(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
+    if is_floats(a, 2) and constant(axis) is None:
+        return None
+    return lambda a, axis=None, keepdims=False: _row_middles(sort(a), axis, keepdims)
 
 
 @by_types
@@ -138,26 +150,3 @@ def row_norms(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) 
     if has_axis:
         return along_axis
     return of_all if constant(keepdims) is False else None
-
-
-@by_types
-def argsort(a: Any, axis: Any = -1) -> Any:
-    """It raises for a tie, whose order in NumPy depends on the processor."""
-
-    def of_row(a: Any, axis: Any = -1) -> Any:
-        order = np.argsort(a)
-        for k in range(1, len(a)):
-            if not a[order[k - 1]] < a[order[k]]:
-                raise ValueError
-        return order
-
-    def of_rows(a: Any, axis: Any = -1) -> Any:
-        orders = np.empty(a.shape, np.int64)
-        for i in range(len(a)):
-            for k, place in enumerate(argsort(a[i])):
-                orders[i, k] = place
-        return orders
-
-    if is_floats(a, 1, 2) and constant(axis) in (-1, a.ndim - 1):
-        return of_row if a.ndim == 1 else of_rows
-    return None

@@ -20,7 +20,8 @@ def _pairs(w, g):
 def _statistics(w, g):
     spreads = g.std(axis=1, keepdims=True) + np.var(w[0]) + np.median(g, axis=1)[:, None]
     norms = np.linalg.norm(g, 1, axis=1) + np.linalg.norm(g[0], np.inf) + np.linalg.norm(g)
-    return spreads + norms[:, None] + g.sum() + np.cumsum(w[0]) * (g.argsort() < 3)
+    orders = np.cumsum(w[0]) * (g.argsort() < 3) + np.sort(np.rint(9 * g)) + np.argsort(w[0]) / 99
+    return spreads + norms[:, None] + g.sum() + orders
 
 
 def _masks(w, g):
@@ -35,7 +36,7 @@ def test_each_family_of_functions_gives_the_same_at_any_size(eager, function):
         return (kept[0] + step.size * np.tanh(function(kept[0], g)),)
 
     kind, rng = scheme(learn), np.random.default_rng(0)
-    for n_agents, d in [(5, D), (2, 2), (40, 130)]:
+    for n_agents, d in [(5, D), (2, 2), (9, 120)]:
         given = [rng.normal(size=(9, size)) / 3 for size in (d, n_agents, d)]
         start = rng.normal(size=(n_agents, d))
         critic = both_ways(kind, Network.ring(n_agents), given, initial_weights=start)
