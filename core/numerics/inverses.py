@@ -15,6 +15,7 @@ from marlpe._core.numerics.qr import QR, orthonormal, pivoted_qr
 # some near 1e-14.
 _RANK_TOLERANCE = 1e-11
 _NEGLIGIBLE = 1e-3  # of the tolerance. Leaving out so little hardly moves the values that count
+_SLIGHT = 0.1  # of the tolerance: the most by which a solver may miss its targets
 _FEW = 40  # columns, for which an SVD is as quick as anything
 _MANY = 200  # columns, for which arithmetic takes longer than the calls
 _DEPENDENT_SHARE = 0.1  # of the columns. For more, null spaces by LU cost about as much as QR
@@ -50,19 +51,22 @@ def _by_lu(matrix: Floats, cutoff: float) -> Inverse | None:
     """`None` unless a few tiny pivots account for all singular values below the cutoff."""
     d = len(matrix)
     factors, pivots, _ = lapack.dgetrf(matrix)
-    dependent = np.flatnonzero(abs(factors.diagonal()) <= cutoff)
+    sizes = abs(factors.diagonal())
+    dependent = np.flatnonzero(sizes <= cutoff)
     if len(dependent) > (0 if d <= _FEW else _DEPENDENT_SHARE * d):
         return None
-    factors[dependent, dependent] = _NEGLIGIBLE * cutoff  # some may be 0
+    # Pivots of 0 are raised. To lower any would make their corner all but singular.
+    zeros = np.flatnonzero(sizes < _NEGLIGIBLE * cutoff)
+    factors[zeros, zeros] = _NEGLIGIBLE * cutoff
 
     def solve(targets: Floats, transposed: bool = False) -> Floats:
         return lapack.dgetrs(factors, pivots, targets, trans=transposed)[0]
 
-    null_space, least = matrix[:, :0], cutoff
+    null_space, least = matrix[:, :0], cutoff  # all other singular values must exceed the least
     if len(dependent):
-        solve, null_space = _deflated(solve, matrix, dependent)
-        left_out = length(product(matrix, null_space))
-        if not left_out <= cutoff:
+        solve, null_space, unfit = _deflated(solve, matrix, dependent)
+        left_out = max(length(product(matrix, null_space)), length(product(matrix.T, unfit)))
+        if not (left_out <= cutoff and _misfit(solve, matrix) <= _SLIGHT * cutoff):
             return None
         least = max(cutoff, _CLEAR * left_out)
     solve_transposed = partial(solve, transposed=True)
@@ -71,11 +75,12 @@ def _by_lu(matrix: Floats, cutoff: float) -> Inverse | None:
     return Inverse(solve, lambda v: length(solve_transposed(v)), null_space)
 
 
-def _deflated(solve: Solver, matrix: Floats, dependent: Integers) -> tuple[Solver, Floats]:
-    """From an LU's solver, one that finds the shortest best fit. Also the null space.
+def _deflated(solve: Solver, matrix: Floats, dependent: Integers) -> tuple[Solver, Floats, Floats]:
+    """From an LU's solver, one for the shortest best fit. Also the null space, and the transpose's.
 
     LU divides by the tiny pivots of the dependent columns, so its solutions lie all but wholly in
-    the null space, and those of the transpose in the space of targets that nothing fits.
+    the null space, and those of the transpose in the space of targets that nothing fits. A unit
+    vector at each such column meets its pivot first, and so brings out one direction of that space.
     """
     units = np.zeros((len(matrix), len(dependent)))
     units[dependent, np.arange(len(dependent))] = 1
@@ -88,7 +93,13 @@ def _deflated(solve: Solver, matrix: Floats, dependent: Integers) -> tuple[Solve
         return solution - product(free, product(free.T, solution))
 
     error = solve_rest(product(matrix, right))  # which comes of raising the pivots
-    return solve_rest, right - error
+    return solve_rest, right - error, left
+
+
+def _misfit(solve: Map, matrix: Floats) -> float:
+    """By how much a solver misses targets that some weights of length 1 fit exactly."""
+    targets = product(matrix, _any_direction(len(matrix)))
+    return length(product(matrix, solve(targets)) - targets)
 
 
 def _by_qr(matrix: Floats, cutoff: float) -> Inverse:
@@ -196,8 +207,14 @@ def _cutoff(matrix: Floats, n_steps: int) -> float:
 
 def _norm(times: Map, transposed_times: Map, d: int, n_steps: int = 2) -> float:
     """About the largest singular value of a map, by power iteration. NaN if the map overflows."""
-    vector = np.cos(np.arange(d) ** 2)  # as good as random
+    vector = _any_direction(d)
     with np.errstate(all="ignore"):
         for multiply in n_steps * (times, transposed_times):
             vector = multiply(vector / length(vector))
         return length(vector)
+
+
+def _any_direction(d: int) -> Floats:
+    """A vector of length 1 that is as good as random."""
+    vector = np.cos(np.arange(d) ** 2)
+    return vector / length(vector)

@@ -54,6 +54,21 @@ def test_a_few_dependent_features_need_no_qr(name, monkeypatch):
     assert abs(matrix @ inverse.null_space).max() < 1e-15 * np.linalg.norm(matrix, 2)
 
 
+@pytest.mark.parametrize("seed", [0, 3, 9])
+@pytest.mark.parametrize(
+    "layer",
+    [lambda x, w: x.astype("f") @ w.astype("f"), lambda x, w: np.round(x @ w, 5)],
+    ids=["in float32", "to five decimals"],
+)
+def test_features_that_depend_on_others_but_for_rounding_keep_their_values(layer, seed):
+    rng = np.random.default_rng(seed)
+    features = layer(rng.normal(size=(1024, 240)), rng.normal(size=(240, 256))).astype(float)
+    matrix, targets = equations(features)
+    expected = features @ scipy.linalg.lstsq(matrix, targets, 1e-11, lapack_driver="gelss")[0]
+    found = features @ least_norm_solve(matrix, targets)
+    assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
+
+
 def _turned(singular):
     left, right = np.linalg.qr(NORMAL[:6, :3].reshape(2, 3, 3))[0]
     return left * singular @ right
@@ -65,8 +80,18 @@ def _turned(singular):
         np.eye(3, k=1),
         scipy.linalg.hadamard(64) / 8 * np.append(5e-11, np.ones(63)),
         _turned([1, 2e-11, 2e-12]),
+        np.array([[-0.7, 0, 0, -0.7], [0, 2e-11, -0.3, 0], [0, 0, 2e-10, -0.3], [0, 0, 0, -3e-12]]),
+        np.array(
+            [[0, 0, 0.9, 9e-15], [0, -7e-11, -3e-15, 0.1], [0, 0, 3e-14, 0], [0, 0, 0, 9e-11]]
+        ),
     ],
-    ids=["more zero pivots than singular values", "a long small column", "no gap"],
+    ids=[
+        "more zero pivots than singular values",
+        "a long small column",
+        "no gap",
+        "a chain of small pivots",
+        "two such chains",
+    ],
 )
 def test_tiny_pivots_are_not_taken_for_the_rank(corner):
     matrix = scipy.linalg.block_diag(corner, np.eye(D - len(corner)))
