@@ -7,8 +7,9 @@ times as long. So work that is shorter than that spinning does without threads.
 
 import os
 import threading
-from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -19,48 +20,36 @@ from threadpoolctl import ThreadpoolController
 Threads = AbstractContextManager[None]
 ALL_THREADS: Threads = nullcontext()
 
-_LONG = 8e9  # multiplications in a matrix product
+_LONG = 2000**3  # multiplications: those of a product of two matrices with 2,000 rows
 
 
 def scipy_threads(n_rows: int) -> Threads:
     """The `with` block around SciPy's work on a square matrix, between NumPy's."""
-    return _ONE_IN_SCIPY if n_rows**3 < _LONG else ALL_THREADS
+    return _threads(scipy, n_rows**3)
 
 
 def numpy_threads(n_multiplications: int) -> Threads:
     """The `with` block around NumPy's work, between torch's."""
-    return _ONE_IN_NUMPY if n_multiplications < _LONG else ALL_THREADS
+    return _threads(np, n_multiplications)
 
 
-class _OneThread(Threads):
-    """The limit is the whole process's, so the last of Python's threads to leave lifts it."""
-
-    def __init__(self, package: ModuleType) -> None:
-        self._folder = os.path.realpath(package.__path__[0])
-        self._lock = threading.Lock()
-        self._n_inside = 0
-        self._before: dict[Any, int] = {}
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._n_inside:
-                self._before = {library: library.num_threads for library in self._libraries}
-                for library in self._libraries:
-                    library.set_num_threads(1)
-            self._n_inside += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._n_inside -= 1
-            if not self._n_inside:
-                for library, n_threads in self._before.items():
-                    library.set_num_threads(n_threads)
-
-    @cached_property
-    def _libraries(self) -> list[Any]:
-        """The wheel's own, in `scipy.libs`, `scipy/.dylibs` or the like. Not a shared one."""
-        loaded = ThreadpoolController().select(user_api="blas").lib_controllers
-        return [library for library in loaded if library.filepath.startswith(self._folder)]
+def _threads(package: ModuleType, n_multiplications: int) -> Threads:
+    # A limit is the whole process's. Python's threads would restore each other's limits.
+    is_main = threading.current_thread() is threading.main_thread()
+    return _one_thread(_own_blas(package)) if is_main and n_multiplications < _LONG else ALL_THREADS
 
 
-_ONE_IN_NUMPY, _ONE_IN_SCIPY = _OneThread(np), _OneThread(scipy)
+@contextmanager
+def _one_thread(blas: Any) -> Iterator[None]:
+    # The first only notes the numbers, and restores them if Ctrl-C comes as the second begins.
+    with blas.limit(limits=None), blas.limit(limits=1):
+        yield
+
+
+@cache
+def _own_blas(package: ModuleType) -> Any:
+    """The wheel's own, in `scipy.libs` or the like. A shared one has no other pool to yield to."""
+    folder = os.path.realpath(package.__path__[0])
+    loaded = ThreadpoolController().select(user_api="blas")
+    paths = [library["filepath"] for library in loaded.info()]
+    return loaded.select(filepath=[path for path in paths if path.startswith(folder)])

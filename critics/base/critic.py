@@ -114,7 +114,7 @@ class Critic(Saved):
         Args:
             minimize: "rounds" or "messages". The protocol that needs the fewest is taken.
         """
-        with self._call(f"agree({tol}, {minimize})") as save, self._threads(0):
+        with self._call(f"agree({tol}, {minimize})") as save, self._threads():
             tol = checks.number("tol", tol, 1e-15, 0.9)
             checks.choice("minimize", minimize, COSTS)
             self._last_update.settle(self._score)
@@ -195,7 +195,7 @@ class Critic(Saved):
         An error is of the agent's own reward, by the values that it held before it learned from
         that sample. An agent that had no sample has NaN. It is not saved.
         """
-        with self._threads(0):
+        with self._threads():
             return self._last_update.root_mean_squares(self._score)
 
     @property
@@ -249,8 +249,11 @@ class Critic(Saved):
         """Whether `td_error` leaves out the samples from which an agent is absent."""
         return self.view == "own"
 
-    def _threads(self, n_numbers: int) -> Threads:
-        """The `with` block around work on so many numbers, with up to d products for each."""
+    def _threads(self, n_numbers: int = 0) -> Threads:
+        """The `with` block around work on so many numbers, with up to d products for each.
+
+        Without a count, the work is taken to be short.
+        """
         if not self._adapter.is_beside_torch:
             return ALL_THREADS
         return numpy_threads(n_numbers * int(self.n_features))

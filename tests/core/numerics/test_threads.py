@@ -1,5 +1,8 @@
 """Where pools would meet, a BLAS has one thread for short work, and then gets its threads back."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -19,10 +22,19 @@ def threads():
 
 @pytest.fixture(autouse=True)
 def two_threads():
-    with threadpool_limits(2, user_api="blas"):
-        if threads() != (2, 2):
-            pytest.skip("needs the two BLAS of the wheels")
+    """They are set in another thread, since threadpoolctl heeds only the one that holds a limit."""
+    if None in threads():
+        pytest.skip("needs the two BLAS of the wheels")
+    with ExitStack() as stack:
+        limit = _in_another_thread(lambda: threadpool_limits(2, user_api="blas"))
+        stack.callback(_in_another_thread, limit.restore_original_limits)
+        assert threads() == (2, 2)
         yield
+
+
+def _in_another_thread(work):
+    with ThreadPoolExecutor(1) as other:
+        return other.submit(work).result()
 
 
 def test_only_short_work_is_limited_and_only_in_one_library():
@@ -32,14 +44,32 @@ def test_only_short_work_is_limited_and_only_in_one_library():
         assert threads() == (2, 2)
 
 
-def test_the_limit_ends_with_the_last_of_overlapping_blocks():
-    first, second = scipy_threads(3), scipy_threads(5)
-    first.__enter__()
-    second.__enter__()
-    first.__exit__(None, None, None)
-    assert threads() == (2, 1)
-    second.__exit__(ValueError, ValueError(), None)
+def test_the_limit_ends_with_its_block_whatever_happens():
+    with suppress(KeyboardInterrupt), scipy_threads(3):
+        with scipy_threads(5):
+            pass
+        assert threads() == (2, 1)
+        raise KeyboardInterrupt
     assert threads() == (2, 2)
+
+
+def test_a_block_in_another_thread_may_overlap_with_one_in_the_main_thread():
+    block = ExitStack()
+    with ThreadPoolExecutor(1) as other:
+        with scipy_threads(3):
+            other.submit(lambda: block.enter_context(scipy_threads(3))).result()
+        other.submit(block.close).result()
+    assert threads() == (2, 2)
+
+
+def test_a_user_can_still_set_limits_in_another_thread():
+    def limited():
+        with threadpool_limits(1, user_api="blas"):
+            return threads()
+
+    with scipy_threads(3), numpy_threads(3):
+        pass
+    assert _in_another_thread(limited) == (1, 1)
 
 
 def _regress():
