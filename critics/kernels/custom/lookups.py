@@ -1,6 +1,7 @@
 """What a compiled rule has read from outside itself, and whether that has changed since."""
 
 import inspect
+from copy import deepcopy
 from dataclasses import is_dataclass
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -53,6 +54,7 @@ class Lookups:
     def __init__(self) -> None:
         self.settings: list[Lookup] = []
         self._found: dict[Lookup, tuple[Any, Any]] = {}  # the value if it is fixed; its essence
+        self._copies: dict[int, Any] = {}
 
     def read(self, lookup: Lookup, critic: Any) -> Any:
         """The value, which is noted."""
@@ -66,6 +68,10 @@ class Lookups:
         is_fixed = not (isinstance(value, tuple | np.ndarray) or inspect.ismethod(value))
         self._found[lookup] = value if is_fixed else _CHANGING, _essence(lookup, value)
         return value
+
+    def own_copy(self, value: Any) -> Any:
+        """One that nobody changes or frees: compiled code reads a large array where it lies."""
+        return deepcopy(value, self._copies) if isinstance(value, tuple | np.ndarray) else value
 
     def still_hold(self, critic: Any) -> bool:
         """Whether the compiled rule is right for this critic, now."""

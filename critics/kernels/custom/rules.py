@@ -26,6 +26,8 @@ _SHORT_RULE = 400  # bytes of code: some five lines
 _SLOW_TO_COMPILE = {dis.opmap.get(name) for name in ("STORE_SUBSCR", "STORE_SLICE")}
 _FASTEST_STEP = 5e-6  # seconds, with any rules in Python
 
+_log = logging.getLogger("marlpe")
+
 
 class _History:
     """What this process knows of one class. Its critics share their compiled rules."""
@@ -67,6 +69,7 @@ class CompiledRules:
         self.constants = np.zeros(sweep.N_CONSTANTS)
         self.constants[sweep.N_ENTRIES] = shape[1]
         self.has_all = False
+        self._class_name = type(critic).__name__
         self._shape = shape
         self._names = names
         by_form = _histories.setdefault(type(critic), defaultdict(_History))
@@ -74,8 +77,8 @@ class CompiledRules:
         self._seconds_a_step = _FASTEST_STEP
         self._steps_ahead = 0
         self._opened_with_learn = False
-        self._n_handed_back = 0
-        self._blocks_of_rest = 0
+        self._n_handed_back = 0  # never reset, which bounds the memory that raising leaks
+        self._blocks_of_rest = 0  # in Python, before the compiled rules are tried again
 
     @property
     def has_learn(self) -> bool:
@@ -118,6 +121,7 @@ class CompiledRules:
             # Try ever more seldom: each raise wastes time, and Numba leaks the rule's arrays.
             self._blocks_of_rest = 2**self._n_handed_back
             self._n_handed_back += 1
+            _log.info("%s: a compiled rule could not go on, so Python takes over", self._class_name)
         if self.constants[sweep.HAS_RAISED]:
             self.constants[sweep.HAS_RAISED] = False
             raise RuleRaised
@@ -185,12 +189,12 @@ def _attempt(critic: Any, name: str, shape: tuple[int, int], on_entries: bool) -
             callback = compile_rule(critic, name, on_entries)
             require_same_bits(critic, name, callback, shape)
     except Exception as error:  # on arbitrary code, Numba raises errors of many kinds
-        rule, log = f"{type(critic).__name__}.{name}", logging.getLogger("marlpe")
-        log.debug(
+        rule = f"{type(critic).__name__}.{name}"
+        _log.debug(
             "%s is not compiled on %s", rule, "entries" if on_entries else "arrays", exc_info=True
         )
         if not on_entries:
             cause = error if isinstance(error, NotCompilable) else "Numba cannot compile it"
-            log.info("%s stays in Python: %s", rule, cause)
+            _log.info("%s stays in Python: %s", rule, cause)
         return None
     return callback

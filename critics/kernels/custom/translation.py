@@ -10,7 +10,7 @@ what it does not know.
 import dis
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -63,7 +63,7 @@ class Translation:
         if inspect.ismethod(value) and value.__self__ is self.critic:
             return self._twin(value.__func__, is_method=True)
         if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
-            return value
+            return self.lookups.own_copy(value)
         if value in self._functions:
             return self._functions[value]
         return self._twin(value, is_method=False)
@@ -76,7 +76,8 @@ class Translation:
             _require_plain(function.__code__)
             for name in ("__code__", "__defaults__"):
                 self.lookups.read(Lookup(function, name), self.critic)
-            parts = function.__code__, function.__globals__, None, function.__defaults__
+            defaults = self.lookups.own_copy(function.__defaults__)
+            parts = function.__code__, function.__globals__, None, defaults
             twin = FunctionType(*parts, function.__closure__)
             compiler = type(
                 "TwinCompiler", (_Compiler,), {"source": _Source(self, function, is_method)}
@@ -169,11 +170,7 @@ class _Rewriter:
         self._critic = source.translation.critic
         self._code = code
         self.calls_own_code = False
-        self._returned = [
-            each.value
-            for block in code.blocks.values()
-            for each in block.find_exprs("cast")  # which comes before every `return`
-        ]
+        self._tuples = [each for block in code.blocks.values() for each in self._sequences(block)]
 
     def rewritten(self, block: Any) -> list[Any]:
         self._scope, self._body = block.scope, []
@@ -200,6 +197,15 @@ class _Rewriter:
                 self._body.append(ir.Assign(self._call(count_turn, turns), turns, self._place))
                 blocks[header].body[-1:-1] = self._body
 
+    def _sequences(self, block: Any) -> Iterator[Any]:
+        """The variables that may be tuples in the place of lists. As an index, one would differ."""
+        for cast in block.find_exprs("cast"):  # which comes before every `return`
+            yield cast.value
+        for call in block.find_exprs("call"):
+            lookup = self._lookup(self._definition(call.func))
+            if lookup and any(lookup(self._critic) is join for join in vocabulary.JOINS):
+                yield from (each for each in call.args[:1] if each.is_temp)
+
     def _value(self, node: Any, target: Any) -> Any:
         if lookup := self._lookup(node):
             return self._looked_up(lookup)
@@ -220,7 +226,7 @@ class _Rewriter:
                 return self._call(self._translation.of(node.fn), node.lhs, node.rhs)
             case "inplace_binop":
                 node.rhs = self._variable(self._call(safe_operand, node.lhs, node.rhs))
-            case "build_list" if target in self._returned:  # as an index, a tuple would differ
+            case "build_list" if target in self._tuples:
                 return ir.Expr.build_tuple(node.items, self._place)
             case "make_function":
                 self.calls_own_code = True

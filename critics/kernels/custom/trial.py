@@ -3,6 +3,7 @@
 Its vocabulary was chosen for that. This guards against a processor or a library that differs.
 """
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from marlpe.critics.kernels.simd_arrays import padded
 from marlpe.critics.rules.scheme import Step
 
 _TIMES = 0, 1, 2, 3, 59, 60, 999, 1000  # so that most branches on the time are taken
+_DRAWS = (
+    lambda rng, shape: rng.uniform(0, 2, shape),
+    lambda rng, shape: rng.uniform(-2, 2, shape),
+    lambda rng, shape: rng.normal(size=shape) * 10 ** rng.uniform(-3, 3, shape),
+    lambda rng, shape: rng.integers(-2, 3, shape),  # with zeros and ties
+)
 
 
 def require_same_bits(critic: Any, name: str, callback: Callback, shape: tuple[int, int]) -> None:
@@ -26,10 +33,10 @@ def require_same_bits(critic: Any, name: str, callback: Callback, shape: tuple[i
     callback.write(critic, part)
 
     has_run = False
-    for time in _TIMES:
+    for time, draw in zip(_TIMES, cycle(_DRAWS)):
         step = Step(0.1, time, int(critic.local_steps))
         vectors = np.zeros((n_kept + n_sent + 1, n_agents, padded(d)))
-        vectors[..., :d] = rng.uniform(rng.choice([0, -2]), 2, (len(vectors), *shape))
+        vectors[..., :d] = draw(rng, (len(vectors), *shape))
         stacks = np.split(vectors, [n_kept, n_kept + n_sent])
         results = np.zeros((n_sent if name == "send" else n_kept, *vectors.shape[1:]))
         if not _call(part, Stacks._make([*stacks, results, np.empty_like(vectors)]), d, step[:3]):

@@ -12,7 +12,8 @@ from numba.core.typed_passes import NopythonRewrites
 from marlpe.critics.kernels.custom import vocabulary
 from marlpe.critics.kernels.custom.lookups import NotCompilable
 from marlpe.critics.kernels.custom.stand_ins.arithmetic import integer_product
-from marlpe.critics.kernels.custom.stand_ins.rows import dot
+from marlpe.critics.kernels.custom.stand_ins.kinds import holds, is_mask
+from marlpe.critics.kernels.custom.stand_ins.rows import dot, transposed
 
 _DTYPES = types.float64, types.int64, types.boolean
 _PLAIN_ARRAYS = types.float64[::1], types.float64[:, ::1]
@@ -23,7 +24,7 @@ _UNLIKE_ON_FLAGS = operator.add, operator.iadd, operator.sub, operator.invert, o
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class CheckTypes(FunctionPass):
-    """Refuses what Numba does otherwise than NumPy on these types, and checks integer products."""
+    """Refuses what Numba does otherwise than NumPy on these types, or replaces its operator."""
 
     _name = "marlpe_check_types"
 
@@ -34,15 +35,15 @@ class CheckTypes(FunctionPass):
         for kind in state.typemap.values():
             if isinstance(kind, types.Array) and kind.dtype not in _DTYPES:
                 raise NotCompilable(f"it has an array of {kind.dtype}")
+        for block in state.func_ir.blocks.values():
+            for statement in block.body:
+                _require_transposes_in_products(statement, state.typemap)
         for node, signature in state.calltypes.items():
             if not (isinstance(node, ir.Expr) and signature):
                 continue
             _require_like_numpy(node, signature, state.typemap)
-            is_product = node.op in _OPERATIONS and node.fn in _PRODUCTS
-            if is_product and isinstance(signature.return_type, types.Integer):
-                node.fn = node.immutable_fn = integer_product
-            elif node.op == "inplace_binop" and signature.args[0] in _PLAIN_ARRAYS:
-                node.fn = vocabulary.IN_PLACE.get(node.fn, node.fn)
+            if node.op in _OPERATIONS:
+                _replace_operator(node, signature)
         return True
 
 
@@ -54,6 +55,18 @@ class FuseExpressions(NopythonRewrites):
 
     def run_pass(self, state: Any) -> bool:
         return not state.calls_own_code and super().run_pass(state)
+
+
+def _replace_operator(node: Any, signature: Any) -> None:
+    result = signature.return_type
+    if node.fn in _PRODUCTS and isinstance(result, types.Integer):
+        node.fn = node.immutable_fn = integer_product
+    elif node.op == "inplace_binop" and signature.args[0] in _PLAIN_ARRAYS:
+        node.fn = vocabulary.IN_PLACE.get(node.fn, node.fn)
+    elif is_mask(result):
+        node.fn = vocabulary.ON_MASKS.get(node.fn, node.fn)
+    elif isinstance(result, types.Array) and holds(result, types.Float):
+        node.fn = vocabulary.ON_FLOATS.get(node.fn, node.fn)
 
 
 def _require_like_numpy(node: Any, signature: Any, types_of: dict[str, Any]) -> None:
@@ -68,16 +81,37 @@ def _require_like_numpy(node: Any, signature: Any, types_of: dict[str, Any]) -> 
     are_flags = all(isinstance(kind, types.Boolean) for kind in operands)
     if are_flags and node.op in _OPERATIONS and node.fn in _UNLIKE_ON_FLAGS:
         raise NotCompilable("it computes with flags, which Python and NumPy do differently")
-    called = getattr(types_of[node.func.name], "typing_key", None) if node.op == "call" else None
+    changes_array = node.op == "inplace_binop" and isinstance(signature.args[0], types.Array)
+    if changes_array and node.immutable_fn in vocabulary.ON_FLOATS:
+        raise NotCompilable("it uses //= or %= on an array")
+    called = _called(node, types_of)
+    if called == (types.Array, "fill") and holds(signature.recvr, types.Integer):
+        raise NotCompilable("it fills an array of integers")  # NumPy raises for NaN
     if isinstance(called, np.ufunc) and len(signature.args) > called.nin:
         raise NotCompilable("it gives a ufunc an output, which may overlap an input")
-    if called is not dot and any(map(_is_transposed, operands)):
-        raise NotCompilable("it uses a transpose outside of a matrix product")
+
+
+def _require_transposes_in_products(statement: Any, types_of: dict[str, Any]) -> None:
+    """A transpose may also get another name, unless that may stand for an array in C order too."""
+    if not any(_is_transposed(types_of[each.name]) for each in statement.list_vars()):
+        return
+    if isinstance(statement, ir.Assign):
+        value = statement.value
+        is_renaming = isinstance(value, ir.Var) or getattr(value, "op", None) == "phi"
+        if is_renaming and _is_transposed(types_of[statement.target.name]):
+            return
+        if _called(value, types_of) in (transposed, dot):
+            return
+    raise NotCompilable("it uses a transpose outside of a matrix product")
+
+
+def _called(node: Any, types_of: dict[str, Any]) -> Any:
+    if getattr(node, "op", None) != "call":
+        return None
+    return getattr(types_of[node.func.name], "typing_key", None)
 
 
 def _is_transposed(kind: Any) -> bool:
-    if isinstance(kind, types.BaseTuple):
-        return any(map(_is_transposed, kind))
     return isinstance(kind, types.Array) and kind.layout == "F"
 
 

@@ -12,10 +12,10 @@ from marlpe.critics.kernels.custom.stand_ins import arithmetic, assignments, row
 
 _IN_NUMPY = """
     abs add all any argmax argmin array asarray ceil column_stack concatenate copy copysign
-    count_nonzero cumsum divide empty empty_like equal expand_dims fabs flip float64 floor full
+    count_nonzero divide empty empty_like equal expand_dims fabs flip float64 floor full
     full_like greater greater_equal hstack isfinite isinf isnan less less_equal logical_and
     logical_not logical_or logical_xor maximum minimum multiply nan_to_num negative not_equal ones
-    ones_like outer repeat reshape rint roll sign sqrt square stack subtract trunc vstack where
+    ones_like outer repeat reshape rint roll sqrt square stack subtract trunc vstack where
     zeros zeros_like
 """
 _IN_MATH = "acos asin atan cos cosh exp expm1 fabs log log10 log1p log2 sin sinh sqrt tan tanh"
@@ -42,6 +42,8 @@ _FOR_BOTH: dict[Any, Any] = {function: function for function in _AS_THEY_ARE} | 
     np.round: arithmetic.rounded,
     np.arange: inlined(lambda stop: np.arange(len(range(stop)))),  # of integers only
     np.clip: arithmetic.clip,
+    np.sign: arithmetic.sign,
+    np.cumsum: rows.cumulative_sums,
 }
 
 FOR_ENTRIES = _FOR_BOTH | OWN_FUNCTIONS
@@ -73,11 +75,23 @@ ATTRIBUTES = {"size", "time", "period", "shape", "ndim", "reshape", "astype", "f
 METHODS = set(_METHODS.split())
 """Those of arrays that do the same as the function of `np`, which takes their place."""
 
+JOINS = np.column_stack, np.concatenate, np.hstack, np.stack, np.vstack
+"""Numba's versions of these take a tuple, and no list."""
+
 IN_PLACE = {
     operator.iadd: assignments.in_place(operator.iadd, np.add),
     operator.isub: assignments.in_place(operator.isub, np.subtract),
     operator.imul: assignments.in_place(operator.imul, np.multiply),
     operator.itruediv: assignments.in_place(operator.itruediv, np.divide),
 }
+ON_FLOATS = {
+    operator.floordiv: arithmetic.by_loop(np.floor_divide),
+    operator.mod: arithmetic.by_loop(np.remainder),
+}
+"""Operators on arrays. Numba's differ from NumPy's for an infinity or a zero."""
+
+ON_MASKS = {operator.add: operator.or_, operator.mul: operator.and_}
+"""Within a longer expression, Numba's sum or product of two masks would be integers."""
+
 CALLED_OPERATORS = {operator.pow, operator.matmul}
 REFUSED_OPERATORS = {operator.ipow, operator.imatmul, operator.lshift, operator.ilshift}

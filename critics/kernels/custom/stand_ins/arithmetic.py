@@ -12,9 +12,11 @@ from numba.np.numpy_support import as_dtype
 
 from marlpe.critics.kernels.custom.inlining import by_types, inlined
 from marlpe.critics.kernels.custom.numpy_loops import inner_loop
+from marlpe.critics.kernels.custom.stand_ins import HandBack
 from marlpe.critics.kernels.custom.stand_ins.kinds import (
     BYTES,
     constant,
+    holds,
     is_floats,
     is_number,
 )
@@ -28,14 +30,14 @@ _MOST_TURNS = 10**6  # of a function's `while` loops, in one call
 @inlined
 def integer_product(a: int, b: int) -> int:
     if abs(float(a) * b) >= LARGEST_INTEGER:
-        raise OverflowError
+        raise HandBack
     return a * b
 
 
 @inlined
 def count_turn(turns: int) -> int:
     if turns >= _MOST_TURNS:
-        raise TimeoutError
+        raise HandBack
     return turns + 1
 
 
@@ -46,7 +48,7 @@ def checked(function: Callable[..., Any], largest: float) -> Callable[..., Any]:
     def stand_in(x: Any) -> Any:
         result = function(x)
         if not (abs(x) < largest and math.isfinite(result)):
-            raise OverflowError
+            raise HandBack
         return result
 
     return stand_in
@@ -58,13 +60,13 @@ def power(base: Any, exponent: Any) -> Any:
 
     def of_integers(base: Any, exponent: Any) -> Any:
         if exponent < 0 or abs(_pow(base, exponent)) >= LARGEST_INTEGER:
-            raise OverflowError
+            raise HandBack
         return base**exponent
 
     def of_numbers(base: Any, exponent: Any) -> Any:
         result = _pow(base, exponent)
         if not math.isfinite(result):  # Python raises, or gives a complex number
-            raise OverflowError
+            raise HandBack
         return result
 
     def of_array(base: Any, exponent: Any) -> Any:
@@ -102,7 +104,7 @@ def by_loop(ufunc: Any) -> Callable[..., Any]:
     loop = inner_loop(ufunc)
 
     def of_array(x: Any) -> Any:
-        result = _spread(x, x.shape)
+        result = _as_operand(x, x.shape)
         loop((result, result), (result.size,), (BYTES, BYTES))
         return result
 
@@ -116,7 +118,7 @@ def by_loop(ufunc: Any) -> Callable[..., Any]:
     def of_two(a: Any, b: Any) -> Any:
         def of_arrays(a: Any, b: Any) -> Any:
             result = np.empty(_common_shape(a, b))
-            operands = _spread(a, result.shape), _spread(b, result.shape), result
+            operands = _as_operand(a, result.shape), _as_operand(b, result.shape), result
             loop(operands, (result.size,), strides)
             return result
 
@@ -140,18 +142,19 @@ def _gives_floats(ufunc: Any, *kinds: Any) -> bool:
 
 @by_types
 def _common_shape(a: Any, b: Any) -> Any:
+    """The shape to which two operands broadcast. At least one is an array."""
     if is_number(a) or is_number(b):
         return (lambda a, b: b.shape) if is_number(a) else (lambda a, b: a.shape)
     return lambda a, b: np.add(a, b).shape
 
 
 @by_types
-def _spread(x: Any, shape: Any) -> Any:
+def _as_operand(x: Any, shape: Any) -> Any:
     """A number as a float, or a copy of an array as floats of this shape, in C order."""
 
     def of_array(x: Any, shape: Any) -> Any:
         if min(x.strides) < 0:  # on a reversed view NumPy takes other loops, which round otherwise
-            raise ValueError
+            raise HandBack
         return np.multiply(x, 1.0, np.empty(shape))
 
     return (lambda x, shape: float(x)) if is_number(x) else of_array
@@ -164,14 +167,20 @@ _power_by_loop = by_loop(np.power)
 def numpy_power(base: Any, exponent: Any) -> Any:
     """`np.power`."""
 
-    def with_many(base: Any, exponent: Any) -> Any:
+    def with_array_of_exponents(base: Any, exponent: Any) -> Any:
         if exponent.shape[-1] == 1:  # NumPy may or may not take its short cuts for one exponent
-            raise ValueError
+            raise HandBack
         return _power_by_loop(base, exponent)
 
     if is_number(exponent):
         return lambda base, exponent: _power_by_loop(base, exponent)
-    return with_many
+    return with_array_of_exponents
+
+
+@by_types
+def sign(x: Any) -> Any:
+    """`np.sign`, which takes no flags and gives 0 for -0. Numba's would give -0."""
+    return None if holds(x, types.Boolean) else lambda x: np.sign(x) + 0
 
 
 @by_types
@@ -186,6 +195,6 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
 @inlined
 def rounded(a: Any, decimals: int = 0) -> Any:
     if not 0 <= decimals < _MOST_DECIMALS:
-        raise ValueError
+        raise HandBack
     scale = float(10**decimals)
     return np.rint(a * scale) / scale

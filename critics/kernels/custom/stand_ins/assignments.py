@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from marlpe.critics.kernels.custom.inlining import by_types
-from marlpe.critics.kernels.custom.stand_ins.kinds import (
-    is_floats,
-    is_mask,
-    is_number,
-)
+from marlpe.critics.kernels.custom.inlining import by_types, inlined
+from marlpe.critics.kernels.custom.stand_ins import HandBack
+from marlpe.critics.kernels.custom.stand_ins.kinds import holds, is_floats, is_mask, is_number
 
 
 @by_types
@@ -21,15 +18,13 @@ def safe_operand(target: Any, operand: Any) -> Any:
     def of_arrays(target: Any, operand: Any) -> Any:
         for axis in range(1, operand.ndim + 1):
             if operand.shape[-axis] not in (1, target.shape[-axis]):
-                raise ValueError
-        if are_plain:
-            start, other_start = np.intp(target.ctypes.data), np.intp(operand.ctypes.data)
-            if start + target.nbytes <= other_start or other_start + operand.nbytes <= start:
-                return operand
+                raise HandBack
+        if is_plain and not _may_overlap(target, operand):
+            return operand
         return operand.copy()
 
     if isinstance(target, types.Array) and isinstance(operand, types.Array):
-        are_plain = target.layout == operand.layout == "C" and operand.mutable
+        is_plain = operand.layout == "C" and operand.mutable  # as its copy would be
         return of_arrays if operand.ndim <= target.ndim else None
     return lambda target, operand: operand
 
@@ -56,15 +51,15 @@ def in_place(operation: Callable[..., Any], ufunc: Any) -> Callable[..., Any]:
 
 @by_types
 def require_fitting(array: Any, index: Any) -> Any:
-    """Raise for a mask of another length than its axis, which Numba would let pass."""
+    """Hand back for a mask of another length than its axis, which Numba would let pass."""
 
     def of_mask(array: Any, index: Any) -> None:
         if index.shape != array.shape[: index.ndim]:
-            raise IndexError
+            raise HandBack
 
     def of_row_and_mask(array: Any, index: Any) -> None:
         if index[1].shape != array.shape[1:]:
-            raise IndexError
+            raise HandBack
 
     if is_mask(index):
         return of_mask
@@ -77,7 +72,45 @@ def require_fitting(array: Any, index: Any) -> Any:
 @by_types
 def flat_target(array: Any, index: Any, value: Any) -> Any:
     """The array and the index of `array[index] = value`. Numba takes no mask with two axes."""
+
+    def by_array(array: Any, index: Any, value: Any) -> Any:
+        if _may_overlap(array, (index, value)):  # NumPy would copy them first
+            raise HandBack
+        return array, index
+
+    if holds(array, types.Integer) and holds(value, types.Float):  # NumPy may raise for NaN
+        return None
     if is_mask(index) and index.ndim == 2 and is_floats(array, 2):
         is_possible = array.layout == "C" and is_number(value)
         return (lambda array, index, value: (array.ravel(), index.ravel())) if is_possible else None
+    parts = index if isinstance(index, types.BaseTuple) else [index]
+    if any(isinstance(part, types.Array) for part in parts):
+        return by_array
     return lambda array, index, value: (array, index)
+
+
+@by_types
+def _may_overlap(array: Any, other: Any) -> Any:
+    """Whether the other is an array within the bounds of this one's memory, or has such an item."""
+
+    def with_array(array: Any, other: Any) -> bool:
+        (start, end), (other_start, other_end) = _bounds(array), _bounds(other)
+        return start < other_end and other_start < end
+
+    if isinstance(other, types.BaseTuple) and len(other):
+        return lambda array, other: _may_overlap(array, other[0]) or _may_overlap(array, other[1:])
+    if isinstance(other, types.Array) and other.mutable and other.dtype == array.dtype:
+        return with_array
+    return lambda array, other: False
+
+
+@inlined
+def _bounds(array: Any) -> tuple[Any, Any]:
+    start = last = np.intp(array.ctypes.data)
+    for axis in range(array.ndim):
+        reach = (array.shape[axis] - 1) * array.strides[axis]
+        if reach < 0:
+            start += reach
+        else:
+            last += reach
+    return start, last + array.itemsize

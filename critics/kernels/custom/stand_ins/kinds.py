@@ -19,6 +19,11 @@ def is_number(kind: Any) -> bool:
     return isinstance(kind, types.Float | types.Integer)
 
 
+def holds(kind: Any, number: Any) -> bool:
+    """Whether it is this kind of number, or an array of such."""
+    return isinstance(getattr(kind, "dtype", kind), number)
+
+
 def constant(kind: Any) -> Any:
     """The value of an argument that is written out or left out. Of any other, its type."""
     if isinstance(kind, types.Omitted):

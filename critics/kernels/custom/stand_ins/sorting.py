@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from marlpe.critics.kernels.custom.inlining import by_types, inlined
+from marlpe.critics.kernels.custom.stand_ins import HandBack
 from marlpe.critics.kernels.custom.stand_ins.kinds import constant, is_floats
 
 # Past these, NumPy sorts so much faster that the rule is best left to Python.
@@ -16,11 +17,11 @@ _MOST_COMPARISONS = 2**17  # for all rows together
 @inlined
 def _ranks(row: Any) -> Any:
     if len(row) > _LONGEST:
-        raise ValueError
+        raise HandBack
     ranks = np.empty(len(row), np.uint64)
     for k in range(np.uint64(len(row))):
         if np.isnan(row[k]):
-            raise ValueError
+            raise HandBack
         n_below = 0
         for other in range(np.uint64(len(row))):
             n_below += row[other] < row[k]
@@ -32,6 +33,8 @@ def _ranks(row: Any) -> Any:
 def _sort_row(row: Any, in_order: Any) -> None:
     in_order.fill(np.nan)
     for k, rank in enumerate(_ranks(row)):
+        if in_order[rank] == 0 and np.signbit(in_order[rank]) != np.signbit(row[k]):
+            raise HandBack  # NumPy's order of 0 and -0 depends on the processor
         in_order[rank] = row[k]
     for place in range(1, len(row)):
         if np.isnan(in_order[place]):  # equal entries have shared the first of their places
@@ -40,11 +43,11 @@ def _sort_row(row: Any, in_order: Any) -> None:
 
 @inlined
 def _order_row(row: Any, order: Any) -> None:
-    """It raises for a tie, whose order in NumPy depends on the processor."""
+    """It hands back for a tie, whose order in NumPy depends on the processor."""
     order.fill(-1)
     for k, rank in enumerate(_ranks(row)):
         if order[rank] >= 0:
-            raise ValueError
+            raise HandBack
         order[rank] = k
 
 
@@ -56,7 +59,7 @@ def _along_last_axis(write_row: Callable[..., None], dtype: Any) -> Callable[...
 
     def of_rows(a: Any, axis: Any = -1) -> Any:
         if a.size * a.shape[1] > _MOST_COMPARISONS:
-            raise ValueError
+            raise HandBack
         results = np.empty(a.shape, dtype)
         for i in range(len(a)):
             write_row(a[i], results[i])

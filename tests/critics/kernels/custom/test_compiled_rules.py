@@ -185,6 +185,21 @@ def test_what_a_rule_reads_may_change_between_calls(on_entries, monkeypatch):
     assert not both_ways(kind)._rules.has_learn
 
 
+@pytest.mark.parametrize("as_default", [False, True])
+def test_a_large_array_may_be_replaced_by_its_equal_and_then_changed(eager, as_default):
+    table = np.ones((8000, D))  # past the size up to which Numba copies a constant
+
+    def row(tables=(table,)):
+        return tables[0][0] if as_default else table[0]
+
+    kind = scheme(lambda self, kept, g, step: (kept[0] + step.size * row() * g,))
+    assert both_ways(kind)._rules.has_learn
+    old, table = table, table.copy()
+    row.__defaults__ = ((table,),)
+    old[:] = 0.5
+    assert both_ways(kind)._rules.has_learn
+
+
 def test_a_rule_in_python_may_change_what_a_compiled_one_reads(eager):
     class Annealed(CustomTD):
         local_steps = 20

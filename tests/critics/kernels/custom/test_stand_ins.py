@@ -20,7 +20,9 @@ def _pairs(w, g):
 def _statistics(w, g):
     spreads = g.std(axis=1, keepdims=True) + np.var(w[0]) + np.median(g, axis=1)[:, None]
     norms = np.linalg.norm(g, 1, axis=1) + np.linalg.norm(g[0], np.inf) + np.linalg.norm(g)
-    orders = np.cumsum(w[0]) * (g.argsort() < 3) + np.sort(np.rint(9 * g)) + np.argsort(w[0]) / 99
+    orders = (
+        np.cumsum(w[0]) * (g.argsort() < 3) + np.sort(np.rint(9 * g) + 0) + np.argsort(w[0]) / 99
+    )
     return spreads + norms[:, None] + g.sum() + orders
 
 
@@ -62,9 +64,11 @@ EDGES = scheme(_at_the_edges)
 
 
 @pytest.mark.parametrize("seed", range(3), ids=["ties", "a reversed view", "one exponent a row"])
-def test_where_numpy_has_ways_of_its_own_python_takes_over(eager, seed):
+def test_where_numpy_has_ways_of_its_own_python_takes_over(eager, caplog, seed):
+    caplog.set_level("INFO", "marlpe")
     assert both_ways(EDGES, given=[array[:20] for array in GIVEN], seed=seed)._rules.has_learn
     assert not both_ways(EDGES, seed=seed)._rules.has_learn
+    assert caplog.messages == ["Mine: a compiled rule could not go on, so Python takes over"]
 
 
 @pytest.mark.parametrize("seed", [3, 4], ids=["writing", "reading"])
