@@ -96,6 +96,18 @@ def load_each(typing: Any, stack: Any, index: Any, lengths: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Have the processor start to bring the line of `array[index]` into its cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = _pointers((context, builder, signature, values), SimdType(WIDTH))[0]
+        hints = map(cgutils.int32_t, (1, 3, 1))  # it will be written, is needed soon, and is data
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *hints)
+
+    return types.void(array, index), emit
+
+
+@intrinsic
 def store(typing: Any, array: Any, index: Any, simd: Any) -> Any:
     """The reverse of `load`."""
 

@@ -14,7 +14,7 @@ import numpy as np
 from marlpe._core.arrays import Floats, Integers
 from marlpe._core.numerics.compiling import rule
 from marlpe.critics.kernels.simd import greatest, next_index, zeros
-from marlpe.critics.kernels.simd_arrays import WIDTH, load, padded, store
+from marlpe.critics.kernels.simd_arrays import WIDTH, load, padded, prefetch, store
 from marlpe.critics.kernels.stages.edges import Edges, Heard, Indices, difference
 
 _SCALE_BITS = 32
@@ -23,6 +23,7 @@ _LAST_BITS = 2**29 - 1  # no vector is longer. Sizes that differ only in these c
 _NOBODY = -1  # loses to every size
 _FEW = 16  # entries to keep, which a tournament finds sooner than a bisection
 _LEAST_SCALE = 1e-290  # a smaller one is sent as 0
+_AHEAD = 12  # edges. Where links change, a round's estimates lie far apart, and outside the cache
 
 
 class Compression(NamedTuple):
@@ -77,7 +78,11 @@ def compress(compression: Compression, edges: Edges, heard: Heard) -> None:
     stride = len(compression.is_entry)
     sending = compression.shared if len(compression.shared) else heard.edges
     for start in range(0, table.shape[1], stride):
-        for e in sending:
+        for m, e in enumerate(sending):
+            if m + _AHEAD < len(sending):
+                coming = edges.carried[sending[m + _AHEAD]]
+                for j in range(start, start + min(stride, 2 * WIDTH), WIDTH):
+                    prefetch(table, (coming, j))
             vector = _Vector(edges.told[e], edges.carried[e], start, start + stride)
             if start >= compression.n_vectors * stride:
                 _send_exactly(table, vector)
