@@ -74,15 +74,11 @@ def costs_of_fitting(d, count, n_kinds=None, **settings):
     viewers = (RING.n_agents,) if settings.get("view") == "own" else ()
     kinds = kinds_of_features((count + 1) * np.prod(viewers, dtype=int), d)
     rewards = samples(count, RING.n_agents, 1)[1]
-    theirs = None
     for make in list(kinds.values())[:n_kinds]:
         features = make().reshape(count + 1, *viewers, d)
         arrays = features[:-1], rewards, features[1:]
         run, bare = (partial(each, *arrays, **settings) for each in (fit, bare_fit))
-        if d < 1000:
-            ours, theirs = seconds(run, bare, spell=0.1)
-        else:
-            ours, theirs = once(run), theirs or min(once(bare) for _ in range(1 + (d < 2000)))
+        ours, theirs = seconds(run, bare, spell=0.3)
         yield f"{ours / theirs:.2f}"
 
 
