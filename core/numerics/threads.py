@@ -36,7 +36,12 @@ def numpy_threads(n_multiplications: int) -> Threads:
 def _threads(package: ModuleType, n_multiplications: int) -> Threads:
     # A limit is the whole process's. Python's threads would restore each other's limits.
     is_main = threading.current_thread() is threading.main_thread()
-    return _one_thread(_own_blas(package)) if is_main and n_multiplications < _LONG else ALL_THREADS
+    if not is_main or n_multiplications >= _LONG:
+        return ALL_THREADS
+    blas = _own_blas(package)
+    # A limit of one that is already there may end meanwhile, and must not be put back then.
+    has_threads = any(library.num_threads > 1 for library in blas.lib_controllers)
+    return _one_thread(blas) if has_threads else ALL_THREADS
 
 
 @contextmanager

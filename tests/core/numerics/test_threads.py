@@ -62,6 +62,15 @@ def test_a_block_in_another_thread_may_overlap_with_one_in_the_main_thread():
     assert threads() == (2, 2)
 
 
+def test_a_users_limit_that_ends_within_the_block_is_not_put_back():
+    users = ExitStack()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(lambda: users.enter_context(threadpool_limits(1, user_api="blas"))).result()
+        with numpy_threads(3):
+            other.submit(users.close).result()
+    assert threads() == (2, 2)
+
+
 def test_a_user_can_still_set_limits_in_another_thread():
     def limited():
         with threadpool_limits(1, user_api="blas"):
