@@ -26,6 +26,7 @@ from marlpe._core.numerics.pipelines import RuleCompiler
 from marlpe.critics.kernels.custom import vocabulary
 from marlpe.critics.kernels.custom.inlining import inlined
 from marlpe.critics.kernels.custom.lookups import Lookup, Lookups, NotCompilable, is_namespace
+from marlpe.critics.kernels.custom.mixed_numbers import MixedNumbers
 from marlpe.critics.kernels.custom.stand_ins.arithmetic import count_turn
 from marlpe.critics.kernels.custom.stand_ins.assignments import (
     flat_target,
@@ -52,6 +53,7 @@ class Translation:
     def __init__(self, critic: Any, functions: dict[Any, Any]) -> None:
         self.critic = critic
         self.lookups = Lookups()
+        self.mixed_numbers = MixedNumbers()
         self._functions = functions
         self._twins: dict[tuple[FunctionType, bool], Callable[..., Any]] = {}
 

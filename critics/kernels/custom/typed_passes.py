@@ -11,7 +11,7 @@ from numba.core.typed_passes import NopythonRewrites
 
 from marlpe.critics.kernels.custom import vocabulary
 from marlpe.critics.kernels.custom.lookups import NotCompilable
-from marlpe.critics.kernels.custom.stand_ins.arithmetic import integer_product
+from marlpe.critics.kernels.custom.stand_ins.arithmetic import integer_product, rounded
 from marlpe.critics.kernels.custom.stand_ins.kinds import holds, is_mask
 from marlpe.critics.kernels.custom.stand_ins.rows import dot, transposed
 
@@ -19,7 +19,11 @@ _DTYPES = types.float64, types.int64, types.boolean
 _PLAIN_ARRAYS = types.float64[::1], types.float64[:, ::1]
 _OPERATIONS = "unary", "binop", "inplace_binop"
 _PRODUCTS = operator.mul, operator.imul
-_UNLIKE_ON_FLAGS = operator.add, operator.iadd, operator.sub, operator.invert, operator.neg
+_LOGIC = {
+    *(operator.and_, operator.or_, operator.xor, operator.not_, operator.eq, operator.ne),
+    *(operator.iand, operator.ior, operator.ixor),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
+}
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -35,6 +39,7 @@ class CheckTypes(FunctionPass):
         for kind in state.typemap.values():
             if isinstance(kind, types.Array) and kind.dtype not in _DTYPES:
                 raise NotCompilable(f"it has an array of {kind.dtype}")
+        state.source.translation.mixed_numbers.check(state.func_ir, state.typemap)
         for block in state.func_ir.blocks.values():
             for statement in block.body:
                 _require_transposes_in_products(statement, state.typemap)
@@ -78,17 +83,30 @@ def _require_like_numpy(node: Any, signature: Any, types_of: dict[str, Any]) -> 
             raise NotCompilable("it picks columns by an array")
     elif types.ellipsis in operands:
         raise NotCompilable("it uses an object, and not just its attributes")
-    are_flags = all(isinstance(kind, types.Boolean) for kind in operands)
-    if are_flags and node.op in _OPERATIONS and node.fn in _UNLIKE_ON_FLAGS:
+    called = _called(node, types_of)
+    if _computes_with_flags(node, called, types_of):
         raise NotCompilable("it computes with flags, which Python and NumPy do differently")
     changes_array = node.op == "inplace_binop" and isinstance(signature.args[0], types.Array)
     if changes_array and node.immutable_fn in vocabulary.ON_FLOATS:
         raise NotCompilable("it uses //= or %= on an array")
-    called = _called(node, types_of)
+    if called is rounded and holds(signature.args[0], types.Integer | types.Boolean):
+        raise NotCompilable("it rounds integers")  # which would become floats
     if called == (types.Array, "fill") and holds(signature.recvr, types.Integer):
         raise NotCompilable("it fills an array of integers")  # NumPy raises for NaN
     if isinstance(called, np.ufunc) and len(signature.args) > called.nin:
         raise NotCompilable("it gives a ufunc an output, which may overlap an input")
+
+
+def _computes_with_flags(node: Any, called: Any, types_of: dict[str, Any]) -> bool:
+    """Whether it is arithmetic on single flags, which Numba takes for integers."""
+    if node.op in _OPERATIONS:
+        function, operands = node.fn, node.list_vars()
+    elif isinstance(called, np.ufunc):
+        function, operands = called, node.args
+    else:
+        return False
+    are_flags = all(isinstance(types_of[each.name], types.Boolean) for each in operands)
+    return are_flags and function not in _LOGIC
 
 
 def _require_transposes_in_products(statement: Any, types_of: dict[str, Any]) -> None:

@@ -78,6 +78,12 @@ def flat_target(array: Any, index: Any, value: Any) -> Any:
             raise HandBack
         return array, index
 
+    def by_slices(array: Any, index: Any, value: Any) -> Any:
+        part = array[index]
+        if _may_overlap(part, value) and not _is_same(part, value):  # Numba misses some overlaps
+            raise HandBack
+        return array, index
+
     if holds(array, types.Integer) and holds(value, types.Float):  # NumPy may raise for NaN
         return None
     if is_mask(index) and index.ndim == 2 and is_floats(array, 2):
@@ -86,7 +92,17 @@ def flat_target(array: Any, index: Any, value: Any) -> Any:
     parts = index if isinstance(index, types.BaseTuple) else [index]
     if any(isinstance(part, types.Array) for part in parts):
         return by_array
+    if isinstance(value, types.Array):
+        return by_slices
     return lambda array, index, value: (array, index)
+
+
+@by_types
+def _is_same(a: Any, b: Any) -> Any:
+    """Whether two views show the same entries, as in the assignment that ends `w[i] += x`."""
+    if a.ndim != b.ndim:
+        return lambda a, b: False
+    return lambda a, b: (a.ctypes.data, a.shape, a.strides) == (b.ctypes.data, b.shape, b.strides)
 
 
 @by_types

@@ -86,6 +86,50 @@ def test_an_assignment_by_an_array_hands_back_if_it_overlaps_its_target(assign):
         function(g, g)
 
 
+def _shifts(w, g):
+    g[0, 10:] = w[0, 9:-1]
+
+
+def _reverses_a_part(w, g):
+    g[0, 1:4] = w[0, 4:1:-1]
+
+
+def _spreads(w, g):
+    g[0, ::2] = w[0, :10]
+
+
+@pytest.mark.parametrize("assign", [_shifts, _reverses_a_part, _spreads])
+def test_an_assignment_by_slices_hands_back_if_it_overlaps_its_target(assign):
+    function, (w, g) = compiled(assign), RNG.uniform(size=(2, 3, 19))
+    expected = g.copy()
+    assign(w, expected)
+    function(w, g)
+    assert_array_equal(g, expected)
+    with pytest.raises(HandBack):
+        function(g, g)
+
+
+def _works_on_rows(w, g):
+    g[0] += w[0]
+    g[1] = g[0]
+    g[2, :9] = g[2, 10:]
+    g[2] *= min(1, w[0, 0]) if np.logical_and(w[0, 0] > 0, w[0, 1] > 0) else 0
+
+
+def test_parts_that_are_the_same_or_apart_need_no_handing_back():
+    w, g = RNG.uniform(size=(2, 3, 19))
+    expected = g.copy()
+    _works_on_rows(w, expected)
+    compiled(_works_on_rows)(w, g)
+    assert_array_equal(g, expected)
+
+
+def _one_or_half(x):
+    if x > 0:
+        return 1, x
+    return 0.5, x
+
+
 def _stores_a_float(w, g):
     np.arange(3)[0] = g[0, 0]
 
@@ -101,6 +145,14 @@ def _takes_a_remainder_in_place(w, g):
         (lambda w, g: (g.T if g[0, 0] > 0 else w)[0], "transpose"),
         (lambda w, g: np.arange(3).fill(g[0, 0]), "integers"),
         (lambda w, g: np.sign(g > 0), "No implementation"),
+        (lambda w, g: (g[0, 0] > 0) * (w[0, 0] > 0), "flags"),
+        (lambda w, g: np.sqrt(g[0, 0] > 0), "flags"),
+        (lambda w, g: np.round(np.arange(3)), "rounds integers"),
+        (lambda w, g: True if g[0, 0] > 0 else 0.5, "a flag or a number"),
+        (lambda w, g: np.full(3, 1 if g[0, 0] > 0 else 0.5), "an integer or a float"),
+        (lambda w, g: np.where(g > 0, 1, min(1, g[0, 0])), "an integer or a float"),
+        (lambda w, g: (g > 0) * _one_or_half(g[0, 0])[0], "an integer or a float"),
+        (lambda w, g: np.full(3, [1, 0.5][len(g) % 2]), "an integer or a float"),
         (_stores_a_float, "No implementation"),
         (_takes_a_remainder_in_place, "%="),
     ],
