@@ -99,7 +99,7 @@ def _compare(relation: str, builder: Any, a: Any, b: Any) -> Any:
 
 
 def _extreme(relation: str, builder: Any, a: Any, b: Any) -> Any:
-    """The larger or the smaller, or NaN if either is."""
+    """The larger or the smaller, or NaN if either is. For a tie the first, as in Numba."""
     is_first = builder.or_(builder.fcmp_ordered(relation, a, b), builder.fcmp_unordered("!=", a, a))
     return builder.select(is_first, a, b)
 
@@ -129,8 +129,8 @@ _ON_FLOATS: dict[Any, Callable[..., Any]] = {
     np.rint: _llvm("rint"),
     np.square: lambda builder, x: builder.fmul(x, x),
     np.sign: _sign,
-    np.maximum: partial(_extreme, ">"),
-    np.minimum: partial(_extreme, "<"),
+    np.maximum: partial(_extreme, ">="),
+    np.minimum: partial(_extreme, "<="),
     np.where: _where,
     np.copy: lambda builder, x: x,
     np.zeros_like: lambda builder, x: _ZERO,

@@ -20,7 +20,7 @@ _DRAWS = (
     lambda rng, shape: rng.uniform(0, 2, shape),
     lambda rng, shape: rng.uniform(-2, 2, shape),
     lambda rng, shape: rng.normal(size=shape) * 10 ** rng.uniform(-3, 3, shape),
-    lambda rng, shape: rng.integers(-2, 3, shape),  # with zeros and ties
+    lambda rng, shape: rng.choice([-2, -1, -0.0, 0, 1, 2], shape),  # with zeros and ties
 )
 
 
@@ -48,10 +48,17 @@ def require_same_bits(critic: Any, name: str, callback: Callback, shape: tuple[i
         with np.errstate(all="ignore"):
             expected = getattr(critic, name)(*arguments, step)
         for compiled, in_python in zip(results[..., :d], expected, strict=True):
-            if not np.array_equal(compiled, np.broadcast_to(in_python, shape), equal_nan=True):
+            if not _are_same(compiled, np.broadcast_to(in_python, shape)):
                 raise NotCompilable("compiled, it gives other numbers")
     if not has_run:
         raise NotCompilable("compiled, it always hands back to Python")
+
+
+def _are_same(a: Any, b: Any) -> bool:
+    """In the signs of zeros too, which a quotient or `copysign` would bring to light."""
+    zeros = a == 0
+    has_same_signs = np.array_equal(np.signbit(a[zeros]), np.signbit(b[zeros]))
+    return has_same_signs and np.array_equal(a, b, equal_nan=True)
 
 
 @kernel

@@ -43,12 +43,14 @@ class CheckTypes(FunctionPass):
         for block in state.func_ir.blocks.values():
             for statement in block.body:
                 _require_transposes_in_products(statement, state.typemap)
-        for node, signature in state.calltypes.items():
+        for node, signature in list(state.calltypes.items()):
             if not (isinstance(node, ir.Expr) and signature):
                 continue
             _require_like_numpy(node, signature, state.typemap)
             if node.op in _OPERATIONS:
                 _replace_operator(node, signature)
+            elif _called(node, state.typemap) in (np.maximum, np.minimum):
+                _swap_operands(node, state)
         return True
 
 
@@ -74,6 +76,14 @@ def _replace_operator(node: Any, signature: Any) -> None:
         node.fn = vocabulary.ON_FLOATS.get(node.fn, node.fn)
 
 
+def _swap_operands(call: Any, state: Any) -> None:
+    """Of 0 and -0, NumPy gives the second and Numba the first. A stand-in would not be fused."""
+    call.args = call.args[::-1]
+    kinds = state.calltypes.pop(call).args[::-1]
+    function = state.typemap[call.func.name]
+    state.calltypes[call] = state.typingctx.resolve_function_type(function, kinds, {})
+
+
 def _require_like_numpy(node: Any, signature: Any, types_of: dict[str, Any]) -> None:
     operands = [types_of[each.name] for each in node.list_vars()]
     if node.op.endswith("getitem"):
@@ -84,6 +94,8 @@ def _require_like_numpy(node: Any, signature: Any, types_of: dict[str, Any]) -> 
     elif types.ellipsis in operands:
         raise NotCompilable("it uses an object, and not just its attributes")
     called = _called(node, types_of)
+    if isinstance(called, np.ufunc) and (node.vararg or node.kws):
+        raise NotCompilable("it gives a ufunc its operands by * or by name")
     if _computes_with_flags(node, called, types_of):
         raise NotCompilable("it computes with flags, which Python and NumPy do differently")
     changes_array = node.op == "inplace_binop" and isinstance(signature.args[0], types.Array)

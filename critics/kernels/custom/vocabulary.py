@@ -8,7 +8,7 @@ import numpy as np
 
 from marlpe.critics.kernels.custom.entries import OWN_FUNCTIONS
 from marlpe.critics.kernels.custom.inlining import inlined
-from marlpe.critics.kernels.custom.stand_ins import arithmetic, assignments, rows, sorting
+from marlpe.critics.kernels.custom.stand_ins import arithmetic, assignments, clipping, rows, sorting
 
 _IN_NUMPY = """
     abs add all any argmax argmin array asarray ceil column_stack concatenate copy copysign
@@ -41,7 +41,7 @@ _FOR_BOTH: dict[Any, Any] = {function: function for function in _AS_THEY_ARE} | 
     math.pow: inlined(lambda base, exponent: arithmetic.power(float(base), float(exponent))),
     np.round: arithmetic.rounded,
     np.arange: inlined(lambda stop: np.arange(len(range(stop)))),  # of integers only
-    np.clip: arithmetic.clip,
+    np.clip: clipping.clip,
     np.sign: arithmetic.sign,
     np.cumsum: rows.cumulative_sums,
 }

@@ -183,15 +183,6 @@ def sign(x: Any) -> Any:
     return None if holds(x, types.Boolean) else lambda x: np.sign(x) + 0
 
 
-@by_types
-def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    if constant(a_min) is None:
-        return lambda a, a_min=None, a_max=None: np.minimum(a, a_max)
-    if constant(a_max) is None:
-        return lambda a, a_min=None, a_max=None: np.maximum(a, a_min)
-    return lambda a, a_min=None, a_max=None: np.minimum(np.maximum(a, a_min), a_max)
-
-
 @inlined
 def rounded(a: Any, decimals: int = 0) -> Any:
     if not 0 <= decimals < _MOST_DECIMALS:
