@@ -62,7 +62,7 @@ def test_on_entries_zeros_have_numpys_signs(on_entries, function):
 
 @pytest.mark.parametrize("function", [_extremes, _clipped, _single_numbers])
 def test_on_arrays_zeros_have_numpys_signs(eager, function):
-    assert _compiles(lambda g: function(g[:, :]))
+    assert _compiles(lambda g: function(g[:, :]))  # an index rules out compiling on entries
 
 
 def test_python_clips_at_an_array_with_zeros_since_their_signs_depend_on_its_shape(eager):
